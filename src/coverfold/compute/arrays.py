@@ -1,0 +1,30 @@
+"""Array types, and the checks that fitted state makes before a compiled kernel trusts it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+
+def require(condition: object, claim: str) -> None:
+    """Refuse fitted state of which `claim` is untrue."""
+    if not condition:
+        raise ValueError(f"inconsistent model: expected {claim}")
+
+
+def require_array(name: str, array: Array, dtype: DTypeLike, *shape: int | None) -> None:
+    """Require a type and a shape, in which `None` stands for any length."""
+    require(
+        isinstance(array, np.ndarray)
+        and array.dtype == dtype
+        and array.ndim == len(shape)
+        and all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)),
+        f"{name} to be a {np.dtype(dtype)} array of shape {shape}",
+    )
+
+
+def require_indices(name: str, indices: Array, count: int) -> None:
+    """Require every index to lie in [0, count)."""
+    require(indices.size == 0 or (indices.min() >= 0 and indices.max() < count), f"{name} below {count}")

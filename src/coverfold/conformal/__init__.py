@@ -1,0 +1,1 @@
+"""Prediction sets with finite-sample coverage."""

@@ -1,0 +1,1 @@
+"""Densities on manifolds: kernel sums and mixtures."""

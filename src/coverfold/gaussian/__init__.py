@@ -1,0 +1,1 @@
+"""Joint Gaussian confidence regions for the mean."""

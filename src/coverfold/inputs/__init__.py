@@ -1,0 +1,1 @@
+"""Users' frames and arrays turned into checked arrays."""

@@ -1,0 +1,92 @@
+"""What every estimator does with its input."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from coverfold.compute.arrays import Array
+from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.covariates import Covariates
+from coverfold.manifolds import Euclidean, Manifold
+
+
+def read_responses(manifold: Manifold | None, y: Any) -> tuple[Manifold, Array]:
+    """The manifold as these responses use it, and the responses as checked points, one a row."""
+    if manifold is None:
+        shape = np.asarray(y).shape
+        if len(shape) not in (1, 2):
+            raise ValueError(f"y has shape {shape}: without a manifold it must be numbers or rows of numbers")
+        manifold = Euclidean(*shape[1:])
+    elif not isinstance(manifold, Manifold):
+        raise ValueError(f"manifold must be a manifold, such as coverfold.Sphere(2); got {manifold!r}")
+    manifold = manifold.adapt(y)
+    return manifold, read_points(manifold, y)
+
+
+def read_points(manifold: Manifold, y: Any, name: str = "y") -> Array:
+    """Checked points, one a row."""
+    points = manifold.validate(y)
+    if points.ndim != len(manifold.shape) + 1:
+        raise ValueError(f"{name} has shape {points.shape}, but needs one point of shape {manifold.shape} a row")
+    return points
+
+
+class ManifoldEstimator(RegressorMixin, BaseEstimator):
+    """Base of the estimators. Subclasses take the parameters `manifold` and `periodic`."""
+
+    _allows_missing: ClassVar[bool] = False
+    manifold: Manifold | None
+    periodic: Any
+
+    def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
+        """Learn `covariates_` and `manifold_`, and return both arguments as checked arrays."""
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        covariates = Covariates.learn(X, self.periodic)
+        values = covariates.read(X, allow_missing=self._allows_missing)
+        manifold, points = read_responses(self.manifold, y)
+        check_lengths(X=len(values), y=len(points))
+        if not len(values):
+            raise ValueError("X has no rows (0 samples)")
+        self.covariates_, self.manifold_ = covariates, manifold
+        return values, points
+
+    def _read_queries(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.covariates_.read(X, allow_missing=self._allows_missing, reader=type(self).__name__)
+
+    def _read_pairs(self, X: Any, y: Any) -> tuple[Array, Array]:
+        values, points = self._read_queries(X), read_points(self.manifold_, y)
+        check_lengths(X=len(values), y=len(points))
+        return values, points
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of covariates seen in `fit`."""
+        return len(self.covariates_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The covariates' names, if `fit` saw a data frame."""
+        if self.covariates_.names is None:
+            raise AttributeError("the model was fitted on columns without names")
+        return np.array(self.covariates_.names, dtype=object)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the Fréchet variance that `predict` explains: R², for numbers."""
+        predicted, points = self.predict(X), read_points(self.manifold_, y)
+        check_lengths(X=len(predicted), y=len(points))
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
+        error, variance = (
+            np.average(self.manifold_.distance(centre, points) ** 2, weights=weights)
+            for centre in (predicted, self.manifold_.mean(points, weights))
+        )
+        return float(1 - error / variance) if variance else float(error == 0)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._allows_missing
+        tags.target_tags.multi_output = True
+        return tags

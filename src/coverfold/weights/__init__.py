@@ -1,0 +1,1 @@
+"""Weights over the training rows: cells, potential neighbours, forests, local polynomials."""
