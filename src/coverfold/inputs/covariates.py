@@ -85,7 +85,9 @@ class Covariates:
 
     def _check_width(self, width: int, reader: str) -> None:
         if width != len(self):
-            raise ValueError(f"X has {width} features, but {reader} is expecting {len(self)} features as input")
+            raise ValueError(
+                f"X has {width} features, but {reader} is expecting {len(self)} features as input"
+            )
 
     def _read_column(self, j: int, column: nw.Series[Any]) -> Array:
         if self.kinds[j] == CATEGORY:

@@ -29,7 +29,9 @@ def read_points(manifold: Manifold, y: Any, name: str = "y") -> Array:
     """Checked points, one a row."""
     points = manifold.validate(y)
     if points.ndim != len(manifold.shape) + 1:
-        raise ValueError(f"{name} has shape {points.shape}, but needs one point of shape {manifold.shape} a row")
+        raise ValueError(
+            f"{name} has shape {points.shape}, but needs one point of shape {manifold.shape} a row"
+        )
     return points
 
 

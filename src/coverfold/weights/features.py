@@ -1,0 +1,89 @@
+"""Covariates as the plain, finite numbers that trees, networks and local fits need."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require_array, require_indices
+from coverfold.inputs.covariates import CATEGORY, DATE, Covariates
+
+_VALUE, _COSINE, _SINE, _EQUALS, _IS_MISSING = range(5)
+_DAY = 86_400.0
+_YEAR = 365.2425 * _DAY
+_MOST_INDICATORS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Each feature is one rule applied to one covariate.
+
+    An angle gives its cosine and sine; a date also gives those of the time of day and of year; a category
+    gives an indicator for each common level; and a gap is filled with the median and flagged.
+    """
+
+    width: int  # The number of covariates
+    source: Array
+    rule: Array
+    argument: Array  # A period, or a category's code
+    filler: Array
+
+    def __post_init__(self) -> None:
+        require_array("source", self.source, np.int64, None)
+        require_array("rule", self.rule, np.int64, len(self))
+        require_array("argument", self.argument, np.float64, len(self))
+        require_array("filler", self.filler, np.float64, len(self))
+        require_indices("source", self.source, self.width)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @classmethod
+    def learn(cls, covariates: Covariates, values: Array) -> Self:
+        """Choose the features of a matrix that `covariates` has read."""
+        recipes = [
+            (j, rule, argument)
+            for j, column in enumerate(values.T)
+            for rule, argument in _recipes(column, covariates.kinds[j], covariates.periods[j])
+        ]
+        source, rule, argument = (np.array(field) for field in zip(*recipes, strict=True))
+        filler = np.zeros(len(recipes))
+        for k in np.flatnonzero(rule == _VALUE):
+            column = values[:, source[k]]
+            present = column[~np.isnan(column)]
+            filler[k] = np.median(present) if len(present) else 0
+        return cls(len(covariates), source, rule, argument.astype(float), filler)
+
+    def expand(self, values: Array) -> Array:
+        """A C-ordered float64 matrix with one column per feature."""
+        features = np.take(values, self.source, axis=1)
+        for k in np.flatnonzero(self.rule != _VALUE):
+            column, argument = features[:, k], self.argument[k]
+            if self.rule[k] == _EQUALS:
+                column[:] = column == argument
+            elif self.rule[k] == _IS_MISSING:
+                column[:] = np.isnan(column)
+            else:
+                wave = np.cos if self.rule[k] == _COSINE else np.sin
+                # Rounded, or the cosines of 10° and 350° would differ, and a tree could split between them.
+                column[:] = wave(column % argument * (2 * np.pi / argument)).round(9)
+        np.copyto(features, self.filler, where=np.isnan(features))
+        return features
+
+
+def _recipes(column: Array, kind: str, period: float) -> list[tuple[int, float]]:
+    present = column[~np.isnan(column)]
+    recipes = [(_IS_MISSING, 0.0)] if 0 < len(present) < len(column) else []
+    if kind == CATEGORY and len(present):
+        counts = np.bincount(present.astype(int))
+        common = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
+        recipes += [(_EQUALS, float(code)) for code in common]
+        if len(counts) <= _MOST_INDICATORS:
+            return recipes
+    cycles = [period] if period else []
+    if kind == DATE and len(present):
+        cycles = [
+            cycle for cycle in (_DAY, _YEAR) if np.ptp(present) > 0.9 * cycle and np.ptp(present % cycle)
+        ]
+    recipes += [(wave, cycle) for cycle in cycles for wave in (_COSINE, _SINE)]
+    return recipes if period else [*recipes, (_VALUE, 0.0)]
