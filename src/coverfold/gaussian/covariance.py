@@ -1,0 +1,199 @@
+"""An estimated covariance, kept as a sparse factor, and the laws of the statistics that it studentises."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import blocks
+
+_BLOCK = 2**22  # Entries of a dense temporary.
+_NULL_EIGENVALUE = 1e-12  # Of a correlation matrix, as a share of the largest.
+_EXACT_ROOT = 1024  # Past this many coordinates, the band's simulation folds the factor's columns together.
+
+
+class HypothesisTest(NamedTuple):
+    """Hotelling's T², its two degrees of freedom (the first is the covariance's rank), and its p-value."""
+
+    statistic: float
+    degrees_of_freedom: int
+    residual_degrees_of_freedom: float
+    p_value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance `factor @ factor.T` of p coordinates that are linear in n rows' noise."""
+
+    factor: Any  # CSR (p, n + q): a column for each training row, then any further terms.
+    design: Any  # CSR (p, n·dim): the factor if every row had unit noise. It sets the degrees of freedom.
+    dim: int
+    dof_per_row: Array  # (p,): what one row's residual is worth; 0 where nothing measures the noise.
+    rounding: Array  # (p,): differences that floating point alone can cause.
+
+    @property
+    def training_rows(self) -> int:
+        return self.design.shape[1] // self.dim
+
+    def combine(self, matrix: Any) -> Self:
+        """The covariance of `matrix @ coordinates`, for a CSR matrix without empty rows."""
+        least = np.minimum.reduceat(self.dof_per_row[matrix.indices], matrix.indptr[:-1])
+        return type(self)(
+            matrix @ self.factor, matrix @ self.design, self.dim, least, abs(matrix) @ self.rounding
+        )
+
+    def dense(self) -> Array:
+        return _gram(self.factor)
+
+    @cached_property
+    def standard_errors(self) -> Array:
+        errors = row_norms(self.factor)
+        return np.where(errors > self.rounding, errors, 0)
+
+    @cached_property
+    def dof(self) -> Array:
+        """Satterthwaite's degrees of freedom for each coordinate's variance."""
+        by_row = sparse.kron(sparse.eye_array(self.training_rows), np.ones((self.dim, 1)), format="csr")
+        shares = unit_rows(self.design).power(2) @ by_row
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.dof_per_row > 0, self.dof_per_row / shares.power(2).sum(axis=1), 0)
+
+    def half_widths(self, alpha: float) -> Array:
+        """Student's half-widths, each of which misses with probability `alpha`."""
+        known = self.dof > 0
+        widths = -special.stdtrit(np.where(known, self.dof, 1), alpha / 2) * self.standard_errors
+        return np.where(known, np.maximum(widths, self.rounding), np.inf)
+
+    def pointwise_alpha(self, alpha: float) -> float:
+        """How often each interval may miss, if one or more are to miss with probability `alpha`.
+
+        The Gaussian maximum sets a level, not a width, so each coordinate keeps its own Student tail.
+        """
+        varying = np.flatnonzero((self.standard_errors > 0) & (self.dof > 0))
+        if len(varying) < 2:
+            return alpha
+        sidak = float(-np.expm1(np.log1p(-alpha) / len(varying)))  # Enough under any correlation.
+        draws = 20_000 if len(varying) <= 200 else 4_000
+        if draws * alpha < 30:
+            return sidak
+        rng = np.random.default_rng(0)
+        root = _correlation_root(self.factor[varying], rng).astype(np.float32)
+        if root.shape[1] == 1:
+            return alpha
+        maxima = [
+            abs(rng.standard_normal((part.stop - part.start, root.shape[1]), np.float32) @ root.T).max(axis=1)
+            for part in blocks(draws, max(64, _BLOCK // len(root)))
+        ]
+        critical = float(np.quantile(np.concatenate(maxima), 1 - alpha))
+        return float(np.clip(2 * special.ndtr(-critical), sidak, alpha))
+
+    def test(self, offsets: Array) -> HypothesisTest:
+        """Test that the coordinates' errors are `offsets`. Off the covariance's range, T² is infinite."""
+        values, vectors = self._axes
+        varying, errors = self._varying, self.standard_errors[self._varying]
+        scores = offsets[varying] / errors
+        along = vectors.T @ scores
+        slack = 10 * np.sqrt(_NULL_EIGENVALUE * len(errors)) * (1 + np.linalg.norm(scores))
+        slack += np.linalg.norm(self.rounding[varying] / errors)
+        moved = (abs(offsets) > 2 * self.rounding) & self._bounded & ~varying
+        off_range = moved.any() or np.linalg.norm(scores - vectors @ along) > slack
+        statistic = np.inf if off_range else float((along**2 / values).sum())
+        rank, dof = len(values), self._joint_dof
+        if not rank:
+            p_value = float(not off_range)
+        elif np.isinf(dof):
+            p_value = special.chdtrc(rank, statistic)
+        elif (spare := dof - rank + 1) > 1e-9:
+            p_value = special.fdtrc(rank, spare, statistic * spare / (rank * dof))
+        else:  # Too few rows to estimate this many directions: nothing can be ruled out.
+            p_value = float(not off_range or rank < len(self._design_whitener.T))
+        return HypothesisTest(statistic, rank, dof, float(p_value))
+
+    @property
+    def rank(self) -> int:
+        return len(self._axes[0])
+
+    @cached_property
+    def _bounded(self) -> Array:
+        """Coordinates of points with enough voters to span their own tangent space."""
+        return self.dof > self.dim - 1 + 1e-9
+
+    @cached_property
+    def _varying(self) -> Array:
+        return self._bounded & (self.standard_errors > 0)
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Array]:
+        return _correlation_axes(self.factor[np.flatnonzero(self._varying)])
+
+    @cached_property
+    def _design_whitener(self) -> Array:
+        values, vectors = _correlation_axes(self.design[np.flatnonzero(self._varying)])
+        return vectors / np.sqrt(values)
+
+    @cached_property
+    def _joint_dof(self) -> float:
+        """The degrees of freedom of the Wishart matrix that is as noisy, in total, as this estimate.
+
+        Points with separate voters pool their degrees of freedom, and points that share voters do not.
+        """
+        whitener = self._design_whitener
+        rank = whitener.shape[1]
+        if not rank:
+            return np.inf
+        columns = unit_rows(self.design[np.flatnonzero(self._varying)]).T.tocsr()
+        used = np.unique(np.flatnonzero(np.diff(columns.indptr)) // self.dim)
+        noise = 0.0
+        for part in blocks(len(used), max(1, _BLOCK // (rank * self.dim))):
+            rows = (used[part, None] * self.dim + np.arange(self.dim)).ravel()
+            white = (columns[rows] @ whitener).reshape(-1, self.dim, rank)
+            leverages = white @ white.mT
+            noise += (np.trace(leverages, axis1=1, axis2=2) ** 2).sum() + (leverages**2).sum()
+        return float(rank * (rank + 1) / noise * self.dof_per_row[self._varying].mean())
+
+
+def row_norms(matrix: Any) -> Array:
+    """The length of each row of a sparse matrix."""
+    return np.sqrt(matrix.power(2).sum(axis=1))
+
+
+def unit_rows(matrix: Any) -> Any:
+    """A sparse matrix with each row scaled to length 1, unless it is zero."""
+    norms = row_norms(matrix)
+    scales = np.repeat(np.where(norms > 0, norms, 1), np.diff(matrix.indptr))
+    return sparse.csr_array((matrix.data / scales, matrix.indices.copy(), matrix.indptr), matrix.shape)
+
+
+def _gram(matrix: Any) -> Array:
+    """`matrix @ matrix.T`, by sparse or dense products, whichever is less work."""
+    size, heights = matrix.shape[0], np.bincount(matrix.indices).astype(float)
+    used = np.flatnonzero(heights)
+    if 100 * (heights**2).sum() <= size**2 * len(used):
+        gram = (matrix @ matrix.T).toarray()
+    else:
+        columns, gram = matrix.T.tocsr(), np.zeros((size, size))
+        for part in blocks(len(used), max(256, _BLOCK // size)):
+            block = columns[used[part]].toarray()
+            gram += block.T @ block
+    return (gram + gram.T) / 2
+
+
+def _correlation_axes(factor: Any) -> tuple[Array, Array]:
+    """The eigenvalues that are not zero, and their vectors. Correlations, so that units play no part."""
+    values, vectors = np.linalg.eigh(_gram(unit_rows(factor)))
+    kept = values > _NULL_EIGENVALUE * values.max(initial=0)
+    return values[kept], vectors[:, kept]
+
+
+def _correlation_root(factor: Any, rng: np.random.Generator) -> Array:
+    """Dense unit rows whose inner products are the correlations: to about ±0.03, if there are many."""
+    if factor.shape[0] <= _EXACT_ROOT:
+        values, vectors = _correlation_axes(factor)
+        return vectors * np.sqrt(values)
+    used = np.flatnonzero(np.bincount(factor.indices))
+    signs, folded = rng.choice([-1.0, 1.0], len(used)), rng.permutation(len(used)) % _EXACT_ROOT
+    fold = sparse.csr_array((signs, (used, folded)), shape=(factor.shape[1], folded.max() + 1))
+    return unit_rows(factor @ fold).astype(np.float32).toarray()

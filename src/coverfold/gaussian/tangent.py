@@ -1,0 +1,52 @@
+"""First-order maps into tangent coordinates, which carry a covariance with them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import Manifold
+
+
+def projection_jacobian(manifold: Manifold, means: Array, errors: Array) -> Array:
+    """`(m, dim, D)`: how the projection of each embedded mean moves, in its tangent coordinates.
+
+    A mean at depth inside the manifold moves its projection further than it moves itself: 1/r times, at
+    radius r in a sphere. That stretch is measured over a small part of the standard `errors`, `(m, D)`.
+    """
+    jacobian = manifold.embedding_jacobian(manifold.project(means))
+    metric = jacobian.mT @ jacobian
+    metric += np.eye(manifold.dim) * (metric == 0)  # An atom has no direction to move in.
+    whitener = np.linalg.inv(np.linalg.cholesky(metric))
+    basis = whitener @ jacobian.mT
+    steps = 1e-3 * np.sqrt(basis**2 @ errors[..., None] ** 2)
+    ahead, behind = (
+        manifold.embed(manifold.project(means[:, None] + way * steps * basis)) for way in (1, -1)
+    )
+    stretch = (ahead - behind) @ basis.mT / np.where(steps > 0, 2 * steps, np.inf)
+    values, vectors = np.linalg.eigh((stretch + stretch.mT) / 2)
+    # Signed weights can push a mean past a boundary, where the projection stops but the doubt does not.
+    return whitener.mT @ (vectors * np.maximum(values, 1)[:, None]) @ vectors.mT @ basis
+
+
+def linearise_contrasts(manifold: Manifold, estimate: Array, rows: Any) -> tuple[Array, Any]:
+    """Each CSR row's combination of points, in one chart, and its derivative in their own charts."""
+    if len(bad := np.flatnonzero(abs(rows.sum(axis=1)) > 1e-9 * abs(rows).sum(axis=1))):
+        raise ValueError(
+            f"c, row {bad[0]}: points on {manifold!r} can be compared but not added, "
+            "so the coefficients must sum to zero"
+        )
+    dim = manifold.dim
+    bases = estimate[np.repeat(rows.argmin(axis=1), np.diff(rows.indptr))]
+    points = estimate[rows.indices]
+    step = 1e-6
+    ahead, behind = (
+        manifold.log(bases[:, None], manifold.exp(points[:, None], way * step * np.eye(dim)))
+        for way in (1, -1)
+    )
+    change, periods = ahead - behind, manifold.tangent_periods
+    change -= np.round(change / periods) * np.where(np.isfinite(periods), periods, 0)
+    derivatives = rows.data[:, None, None] * change.mT / (2 * step)
+    matrix = sparse.bsr_array((derivatives, rows.indices, rows.indptr), np.multiply(rows.shape, dim))
+    return np.add.reduceat(rows.data[:, None] * manifold.log(bases, points), rows.indptr[:-1]), matrix.tocsr()
