@@ -20,7 +20,7 @@ def normality(terms: Any) -> dict[str, Array]:
 
 
 def outside_data(training: Array, queries: Array, periods: Any) -> Array:
-    """Which queries lie beyond a column's range, or much further from every row than rows are from each other.
+    """Which queries lie beyond a column's range, or much further from every row than rows lie apart.
 
     `periods` is 0 for a column that does not wrap. A missing value counts as its column's middle.
     """
