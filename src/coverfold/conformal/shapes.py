@@ -1,0 +1,61 @@
+"""What an estimator supplies, for its sets to be tested, measured and read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.density.mixture import TangentMixture
+from coverfold.manifolds.base import Manifold
+
+
+class Shapes(ABC):
+    """A block of m sets, made ready to evaluate.
+
+    A subclass does the work that is needed once a row (weights, thresholds) when it is built, and supplies
+    `margin`, `cover` and `take`. It is used by one thread, and what it says of a row must not depend on the
+    other rows. Points reach it already on the manifold, but may be very far from the set.
+
+    `centre` is `(m, *shape)`. `whole` and `empty` are `(m,)` masks, or one flag for all; with a split
+    threshold t they are `t == -inf` and `t == inf`. A set that turns out empty need not be flagged.
+    """
+
+    def __init__(
+        self, manifold: Manifold, centre: Array, whole: Array | bool = False, empty: Array | bool = False
+    ) -> None:
+        self.manifold, self.centre = manifold, centre
+        self.whole, self.empty = np.full(len(centre), whole), np.full(len(centre), empty)
+
+    def __len__(self) -> int:
+        return len(self.centre)
+
+    @abstractmethod
+    def margin(self, points: Array) -> Array:
+        """`(m, k)` for points `(m, k, *shape)`: continuous, and at least 0 just inside the row's set.
+
+        It is a log-density or the like, less its threshold, so that its peaks are modes. It is +inf for a
+        whole set and −inf for an empty one, as `ranks.margin_over` makes it.
+        """
+
+    def contains(self, points: Array) -> Array:
+        """`margin(points) >= 0`. Override it where there is a quicker way."""
+        return self.margin(points) >= 0
+
+    @abstractmethod
+    def cover(self) -> Sequence[TangentMixture]:
+        """Charts whose components lie roughly where the sets do, with shares that sum to 1 over them all.
+
+        The fitted density's own components will do, at any level: they are moved, stretched and given
+        heavy tails as needed. Each separate piece should have a component near it. A point costs one
+        `log` for each chart after the first, and about 20 ns for each component. Pad with shares of 0.
+        """
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self:
+        """The sets at these positions of the block. Searches call it often, so it should only index."""
+
+    def exact_log_volume(self) -> Array | None:
+        """`(m,)` logarithms of the volumes, where a formula gives them. Whole and empty rows are ignored."""
+        return None

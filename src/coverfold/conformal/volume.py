@@ -1,0 +1,164 @@
+"""Volumes and other integrals, by adaptive quasi-Monte-Carlo importance sampling.
+
+Short pilot rounds fit each row's proposal to its integrand. Longer rounds follow until the row's error is
+small enough, and the last of them is the answer. Seeds are fixed, and every choice is made row by row.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import blocks
+from coverfold.conformal.proposal import Draw, Proposal
+from coverfold.conformal.shapes import Shapes
+from coverfold.density.mixture import TangentMixture
+from coverfold.manifolds.base import Manifold
+
+RowFunction = Callable[[Array, Array], Array]
+"""Given some rows' positions `(r,)` and points `(r, k, *shape)`, it returns `(r, k)` values."""
+
+TOLERANCE = 0.005  # The relative standard error aimed at: a quarter of the 2% that is promised.
+_PILOTS = 24
+_MOST_POINTS = 2**18
+_NUMBERS_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True)
+class Integral:
+    """One integral a row."""
+
+    log_value: Array
+    error: Array  # The relative standard error.
+    proposal: Proposal  # As fitted to the integrand.
+
+
+def integrate(
+    manifold: Manifold,
+    cover: Sequence[TangentMixture],
+    log_function: RowFunction,
+    *,
+    guide: RowFunction | None = None,
+    tolerance: float = TOLERANCE,
+) -> Integral:
+    """Each row's integral by volume of `exp(log_function)`, which lies roughly where `cover` does.
+
+    Where the function is zero at nearly every point drawn, the points move up the slope of `guide`.
+    """
+    with np.errstate(all="ignore"):  # Far in the tails, and in rows with no hit yet, anything overflows.
+        proposal, found = _pilot(Proposal.over(manifold, cover), log_function, guide)
+        log_value, error = np.full(len(found), -np.inf), np.zeros(len(found))
+        sizes = np.where(found, 4 * pilot_size(manifold), 0)
+        most = min(_MOST_POINTS, 2 ** int(math.log2(2**24 / _width(proposal))))
+        while sizes.any():
+            n = int(sizes[sizes > 0].min())
+            for rows in chunks(np.flatnonzero(sizes == n), n, proposal):
+                current = proposal.take(rows)
+                draw = current.draw(n, seed=n)
+                weights, log_density, log_value[rows] = weigh(draw, log_function(rows, draw.points))
+                error[rows] = _standard_error(draw, weights)
+                again = (error[rows] > tolerance) & (n < most)
+                rate = 0.5 + 0.5 / manifold.dim
+                growth = 2 ** np.clip(np.ceil(np.log2(error[rows] / tolerance) / rate), 1, 3)
+                sizes[rows] = np.where(again, np.minimum(n * growth, most), 0)
+                if again.any():
+                    refitted = current.refitted(draw, weights * again[:, None], log_density)
+                    proposal.put(rows[again], refitted.take(np.flatnonzero(again)))
+    return Integral(log_value, error, proposal)
+
+
+def measure(shapes: Shapes) -> Integral:
+    """The volumes of sets, none of which is flagged as whole or empty."""
+    return integrate(
+        shapes.manifold,
+        shapes.cover(),
+        lambda rows, points: np.where(shapes.take(rows).contains(points), 0.0, -np.inf),
+        guide=lambda rows, points: shapes.take(rows).margin(points),
+    )
+
+
+def log_volumes(shapes: Shapes) -> Array:
+    """The logarithm of each set's volume."""
+    total = math.log(shapes.manifold.volume)
+    logs = shapes.exact_log_volume()
+    if logs is None:
+        logs = np.zeros(len(shapes))
+        if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
+            logs[rows] = measure(shapes.take(rows)).log_value
+    return np.where(shapes.whole, total, np.where(shapes.empty, -np.inf, np.minimum(logs, total)))
+
+
+def pilot_size(manifold: Manifold) -> int:
+    """The points in a short round."""
+    return int(np.clip(2 ** math.ceil(math.log2(128 * manifold.dim)), 256, 4096))
+
+
+def chunks(rows: Array, n: int, proposal: Proposal) -> list[Array]:
+    """The rows, in groups whose n points each take little memory."""
+    size = max(1, _NUMBERS_AT_ONCE // (n * _width(proposal)))
+    return [rows[block] for block in blocks(len(rows), size) if len(rows)]
+
+
+def weigh(draw: Draw, log_values: Array) -> tuple[Array, Array, Array]:
+    """The points' weights, which sum to 1 unless all are 0; the proposal's log-density; the log-integral."""
+    hit = draw.valid & (log_values > -np.inf)
+    log_density = draw.log_density(hit)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        log_weights = np.where(hit, log_values - log_density, -np.inf)
+        top = np.nan_to_num(log_weights.max(axis=1), neginf=0.0)
+        weights = np.exp(log_weights - top[:, None])
+        total = weights.sum(axis=1)
+        return weights / np.maximum(total, 1)[:, None], log_density, top + np.log(total / hit.shape[1])
+
+
+def _width(proposal: Proposal) -> int:
+    manifold = proposal.manifold
+    return math.prod(manifold.shape) + manifold.dim * len(proposal.charts)
+
+
+def _pilot(
+    proposal: Proposal, log_function: RowFunction, guide: RowFunction | None
+) -> tuple[Proposal, Array]:
+    """The fitted proposal, and in which rows the function was anywhere above zero."""
+    n, active = pilot_size(proposal.manifold), np.ones(len(proposal.uniform), bool)
+    found, elite = ~active, n // 8
+    for seed in range(_PILOTS):
+        for rows in chunks(np.flatnonzero(active), n, proposal):
+            current = proposal.take(rows)
+            draw = current.draw(n, seed)
+            log_values = np.where(draw.valid, log_function(rows, draw.points), -np.inf)
+            hits = (log_values > -np.inf).sum(axis=1)
+            found[rows] |= hits > 0
+            if guide and (lost := hits < elite).any():
+                # The cross-entropy method: aim at a larger level set, which shrinks round by round.
+                heights = guide(rows[lost], draw.points[lost])
+                heights = np.where(draw.valid[lost] & ~np.isnan(heights), heights, -np.inf)
+                level = np.partition(heights, -elite, axis=1)[:, -elite, None]
+                log_values[lost] = np.where((heights >= level) & (heights > -np.inf), 0.0, -np.inf)
+            weights, log_density, _ = weigh(draw, log_values)
+            squares = (weights**2).sum(axis=1)
+            active[rows] = (hits < elite) | (squares > 1 / 24)
+            seen = np.flatnonzero(squares > 0)
+            proposal.put(rows[seen], current.refitted(draw, weights, log_density).take(seen))
+        proposal = proposal.narrowed()
+        if not active.any():
+            break
+    return proposal, found
+
+
+def _standard_error(draw: Draw, weights: Array) -> Array:
+    """The relative error: that of independent points, less what even points gain at an integrand's edge."""
+    m, strata = len(weights), sum(chart.shares.shape[1] for chart in draw.proposal.charts) + 1
+    index = (draw.sources + strata * np.arange(m)[:, None]).ravel()
+    count, total, square = (
+        np.bincount(index, values, m * strata).reshape(m, strata)
+        for values in (None, weights.ravel(), weights.ravel() ** 2)
+    )
+    count = np.maximum(count, 1)
+    variance = np.maximum(square - total**2 / (count + 1), 0)
+    # The gain comes from the points that carry the weight: one heavy point is as uncertain as ever.
+    carriers = np.maximum(total**2 / np.maximum(square, 1e-300), 1)
+    variance[:, :-1] *= carriers[:, :-1] ** (-1 / draw.proposal.manifold.dim)
+    return np.where(total.any(axis=1), np.sqrt(variance.sum(axis=1)), 1.0)
