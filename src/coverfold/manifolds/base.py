@@ -1,13 +1,23 @@
 """The interface that every manifold offers."""
 
 from abc import ABC, abstractmethod
+from math import prod
 from typing import Any, Self
 
+import numpy as np
+
 from coverfold.compute.arrays import Array
+from coverfold.manifolds.averages import dense_groups, descend, weight_matrix, weight_vector, weighted_sums
+from coverfold.manifolds.batches import batch_shape, norm
+from coverfold.manifolds.reading import as_floats, as_size, refuse_far, refuse_non_finite
 
 
 class Manifold(ABC):
-    """Immutable geometry on plain arrays. Every method broadcasts over leading batch axes."""
+    """Immutable geometry on plain arrays. Every method broadcasts over leading batch axes.
+
+    A subclass needs `dim`, `shape`, `volume`, `embed`, `project`, `exp`, `log` and `volume_density`.
+    Only `validate` and `mean` check that points lie on the manifold.
+    """
 
     @property
     @abstractmethod
@@ -25,62 +35,127 @@ class Manifold(ABC):
         """The total volume; infinite unless the manifold is compact."""
 
     @abstractmethod
-    def validate(self, points: Any) -> Array:
-        """A new float64 array of points on the manifold, or a `ValueError` naming the row and the cause."""
-
-    @abstractmethod
-    def embed(self, points: Array) -> Array:
+    def embed(self, points: Any) -> Array:
         """Flat vectors, `(..., D)`, that are equal just when the points are."""
 
     @abstractmethod
-    def project(self, embedded: Array) -> Array:
+    def project(self, embedded: Any) -> Array:
         """The points nearest to any vectors `(..., D)` of the embedding space."""
 
     @abstractmethod
-    def exp(self, base: Array, v: Array) -> Array:
+    def exp(self, base: Any, v: Any) -> Array:
         """The points at orthonormal tangent coordinates `v`, `(..., dim)`."""
 
     @abstractmethod
-    def log(self, base: Array, point: Array) -> Array:
+    def log(self, base: Any, point: Any) -> Array:
         """The tangent coordinates of `point`, which `exp` undoes."""
 
     @abstractmethod
-    def volume_density(self, base: Array, v: Array) -> Array:
+    def volume_density(self, base: Any, v: Any) -> Array:
         """Volume per unit of tangent coordinates; zero past the cut locus or a boundary."""
 
-    @abstractmethod
-    def distance(self, a: Array, b: Array) -> Array:
+    def validate(self, points: Any) -> Array:
+        """A new float64 array of points on the manifold, or a `ValueError` naming the row and the cause."""
+        values = self._rows(points)
+        refuse_non_finite(values, len(self.shape))
+        with np.errstate(all="ignore"):  # Whatever overflows is far from the manifold, and is refused.
+            return np.asarray(self._snap(values), order="C")
+
+    def distance(self, a: Any, b: Any) -> Array:
         """The distance, in radians where it is an angle."""
+        return norm(self.log(self._points(a), self._points(b)))
 
-    @abstractmethod
-    def mean(self, points: Array, weights: Any = None) -> Array:
+    def mean(self, points: Any, weights: Any = None) -> Array:
         """The Fréchet mean of n points; for `(m, n)` weights, dense or sparse, m means."""
+        points = self.validate(points)
+        if points.ndim != len(self.shape) + 1 or not len(points):
+            raise ValueError(f"a mean needs one or more rows of shape {self.shape}; got shape {points.shape}")
+        if np.ndim(weights) == 2:
+            return self._sparse_means(points, weight_matrix(weights, len(points)))
+        return self._means(points[None], weight_vector(weights, len(points))[None])[0]
 
-    @abstractmethod
     def sample_uniform(self, n: int, random_state: Any = None) -> Array:
         """Points drawn uniformly by volume, where that is finite."""
+        if not np.isfinite(self.volume):
+            raise ValueError(f"{self!r} has infinite volume, so it has no uniform distribution")
+        if isinstance(random_state, np.random.RandomState):
+            random_state = random_state.randint(2**31)
+        return self._sample(as_size("n", n, least=0), np.random.default_rng(random_state))
 
     @property
-    @abstractmethod
     def tangent_periods(self) -> Array:
         """`(dim,)`: 2π for a tangent coordinate that simply wraps, as an angle does, else infinity."""
+        return np.full(self.dim, np.inf)
 
-    @abstractmethod
     def adapt(self, points: Any) -> Self:
         """The manifold that answers in the conventions of the user's raw `points`."""
+        return self
 
-    @abstractmethod
-    def embedding_scale(self, points: Array) -> Array:
+    def embedding_scale(self, points: Any) -> Array:
         """`(D,)` divisors that free the embedding of these points from their units."""
+        return np.ones(self._embedding_size)
 
-    @abstractmethod
-    def tangent_scale(self, points: Array) -> Array:
+    def tangent_scale(self, points: Any) -> Array:
         """`(dim,)` divisors that do the same for tangent coordinates."""
+        return np.ones(self.dim)
 
-    @abstractmethod
-    def embedding_jacobian(self, base: Array) -> Array:
+    def embedding_jacobian(self, base: Any) -> Array:
         """`(..., D, dim)`: the derivative of `embed(exp(base, v))` at v = 0."""
+        step = 1e-5
+        bases = np.expand_dims(self._points(base), -len(self.shape) - 1)
+        ahead, behind = (self.embed(self.exp(bases, h * np.eye(self.dim))) for h in (step, -step))
+        return (ahead - behind).swapaxes(-1, -2) / (2 * step)
 
-    @abstractmethod
-    def is_atom(self, points: Array) -> Array:
+    def is_atom(self, points: Any) -> Array:
         """Which points are the one outcome, such as a calm, that has a probability but no volume."""
+        return np.zeros(batch_shape(self._points(points), len(self.shape)), dtype=bool)
+
+    @property
+    def _embedding_size(self) -> int:
+        with np.errstate(all="ignore"):  # Only the shape matters, so any array will do for a point.
+            return self.embed(np.ones((1, *self.shape))).shape[-1]
+
+    def _points(self, points: Any) -> Array:
+        return as_floats(points, self.shape)
+
+    def _tangents(self, v: Any) -> Array:
+        return as_floats(v, (self.dim,))
+
+    def _vectors(self, embedded: Any) -> Array:
+        return as_floats(embedded, (self._embedding_size,))
+
+    def _rows(self, points: Any) -> Array:
+        """Users' data, in which a single column stands for plain numbers."""
+        values = self._points(points)
+        return values[:, 0] if self.shape == () and values.shape[1:] == (1,) else values
+
+    def _snap(self, points: Array) -> Array:
+        """A new array of the points that these finite values round to. Any further off are refused."""
+        embedded = self.embed(points)
+        nearest = np.array(self.project(embedded), dtype=float)
+        refuse_far(norm(self.embed(nearest) - embedded), f"on {self!r}")
+        return nearest
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        """The means of m groups of k points, with weights `(m, k)` whose rows sum to 1."""
+        start = self.project(weighted_sums(weights, self.embed(points)))
+        return descend(self.exp, self.log, start, points, weights)
+
+    def _sparse_means(self, points: Array, weights: Any) -> Array:
+        means = np.empty((weights.shape[0], *self.shape))
+        for rows, columns, shares in dense_groups(weights, prod(self.shape)):
+            means[rows] = self._means(points.take(columns, axis=0), shares)
+        return means
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} does not define sample_uniform")
+
+
+class ProjectedMean(Manifold):
+    """A manifold whose distance is that of its embedding, so that a mean is a projected average."""
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        return self.project(weighted_sums(weights, self.embed(points)))
+
+    def _sparse_means(self, points: Array, weights: Any) -> Array:
+        return self.project(weights @ self.embed(points))

@@ -1,0 +1,33 @@
+"""Geometry on plain arrays: the interface, and one file per manifold."""
+
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.cylinder import Cylinder
+from coverfold.manifolds.euclidean import Euclidean
+from coverfold.manifolds.grassmann import Grassmann
+from coverfold.manifolds.laws import check_manifold
+from coverfold.manifolds.product import Product
+from coverfold.manifolds.reading import PointError
+from coverfold.manifolds.rotations import Rotations
+from coverfold.manifolds.simplex import Simplex
+from coverfold.manifolds.spd import SPD
+from coverfold.manifolds.sphere import Sphere
+from coverfold.manifolds.stiefel import Stiefel
+from coverfold.manifolds.torus import Torus
+
+__all__ = [
+    "SPD",
+    "Circle",
+    "Cylinder",
+    "Euclidean",
+    "Grassmann",
+    "Manifold",
+    "PointError",
+    "Product",
+    "Rotations",
+    "Simplex",
+    "Sphere",
+    "Stiefel",
+    "Torus",
+    "check_manifold",
+]

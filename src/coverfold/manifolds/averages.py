@@ -1,0 +1,112 @@
+"""Weights for means, the descent to a Fréchet mean, and a robust spread."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.batches import norm
+from coverfold.manifolds.reading import PointError, as_floats, refuse
+
+_BLOCK = 2**18  # Numbers gathered at a time.
+_MOST_STEPS = 200
+_WEIGHT_RULE = "weights must be finite and not negative"
+
+
+def weight_vector(weights: Any, count: int) -> Array:
+    """One weight a point, scaled to sum to 1."""
+    if weights is None:
+        return np.full(count, 1 / count)
+    shares = as_floats(weights, ())
+    if shares.shape != (count,):
+        raise ValueError(f"there are {count} points, but the weights have shape {shares.shape}")
+    refuse(~(np.isfinite(shares) & (shares >= 0)), lambda row: f"{_WEIGHT_RULE}; got {shares[row]}")
+    if not shares.any():
+        raise ValueError("every weight is zero, so there is no mean")
+    return shares / shares.sum()
+
+
+def weight_matrix(weights: Any, count: int) -> Any:
+    """A new sparse matrix whose rows sum to 1, the same however the weights were stored."""
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(
+        weights if hasattr(weights, "tocsr") else as_floats(weights, ()), dtype=float, copy=True
+    )
+    if matrix.shape[1] != count:
+        raise ValueError(f"there are {count} points, but the weights have shape {matrix.shape}")
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    if len(bad := np.flatnonzero(~(np.isfinite(matrix.data) & (matrix.data >= 0)))):
+        row = int(np.searchsorted(matrix.indptr, bad[0], side="right")) - 1
+        raise PointError((row,), f"{_WEIGHT_RULE}; got {matrix.data[bad[0]]}", int(matrix.indices[bad[0]]))
+    totals = matrix @ np.ones(count)
+    refuse(totals == 0, lambda _: "every weight is zero, so there is no mean")
+    matrix.data /= np.repeat(totals, np.diff(matrix.indptr))
+    return matrix
+
+
+def dense_groups(weights: Any, point_size: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Rows of sparse weights in groups of like length: their numbers `(m,)`, columns and weights `(m, k)`.
+
+    A row is padded with zero weights to a length that depends on itself alone, and so does its mean.
+    """
+    counts = np.diff(weights.indptr).astype(np.int64)
+    grain = 2 ** np.maximum(np.frexp(counts)[1].astype(np.int64) - 3, 0)
+    lengths = -(-counts // grain) * grain
+    for length in np.unique(lengths):
+        group, places = np.flatnonzero(lengths == length), np.arange(length)
+        step = max(1, _BLOCK // (length * point_size))
+        for start in range(0, len(group), step):
+            rows = group[start : start + step]
+            last = counts[rows, None] - 1
+            entries = weights.indptr[rows, None] + np.minimum(places, last)
+            yield rows, weights.indices[entries], weights.data[entries] * (places <= last)
+
+
+def weighted_sums(weights: Array, vectors: Array) -> Array:
+    """`(m, d)` sums of vectors `(m, k, d)` with weights `(m, k)`."""
+    return (weights[:, None, :] @ vectors)[:, 0]
+
+
+def descend(
+    exp: Callable[[Array, Array], Array],
+    log: Callable[[Array, Array], Array],
+    start: Array,
+    points: Array,
+    weights: Array,
+) -> Array:
+    """Move each of m centres until the weighted logarithms of its k points cancel."""
+    centres, active = np.array(start), np.arange(len(start))
+    residuals = log(centres[:, None], points)
+    pull, step = weighted_sums(weights, residuals), np.ones(len(start))
+    enough = 1e-10 * norm(weighted_sums(weights, abs(residuals))) + 1e-14
+    for _ in range(_MOST_STEPS):
+        if not (moving := norm(pull) > enough).all():
+            active, points, weights, pull, step, enough = (
+                values[moving] for values in (active, points, weights, pull, step, enough)
+            )
+        if not len(active):
+            break
+        centres[active] = exp(centres[active], step[:, None] * pull)
+        before, pull = pull, weighted_sums(weights, log(centres[active][:, None], points))
+        # A secant step: whole steps overshoot where the curvature is negative, and crawl where it is positive.
+        removed = 1 - (before * pull).sum(axis=1) / (before * before).sum(axis=1)
+        step = np.clip(step / np.maximum(removed, 1e-3), 1e-2, 1.9)
+    return centres
+
+
+def spread(vectors: Array, *, bounded: bool = False) -> float:
+    """The typical distance of rows `(n, d)` from their centre, which a few wild rows barely move.
+
+    It is proportional to the unit and never zero: constant rows give their own size, or else 1.
+    """
+    if not len(vectors):
+        return 1.0
+    centre = vectors.mean(axis=0) if bounded else np.median(vectors, axis=0)
+    size, distances = float(norm(centre)), norm(vectors - centre)
+    apart = distances[distances > 1e-10 * size]
+    if not len(apart):
+        return size or 1.0
+    return float(np.sqrt(np.mean(np.minimum(distances, 5 * np.median(apart)) ** 2)))

@@ -1,0 +1,74 @@
+"""Broadcast batches laid out as the kernels want them."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+
+# Slack at the edge of a chart, so that the logarithm of a point on the edge keeps its volume density.
+EDGE = 1e-9
+
+
+def batch_shape(array: Array, rank: int) -> tuple[int, ...]:
+    """The axes before the last `rank`."""
+    return array.shape[: array.ndim - rank]
+
+
+def flatten(array: Array, rank: int) -> Array:
+    """The last `rank` axes as one."""
+    split = array.ndim - rank
+    return array.reshape((*array.shape[:split], prod(array.shape[split:])))
+
+
+def norm(vectors: Array) -> Array:
+    """Lengths along the last axis."""
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+def packed(array: Array) -> Array:
+    """The one memory layout for which kernels are compiled."""
+    return array if array.flags.carray else np.array(array, order="C")
+
+
+def for_each_base(values: Array, base: Array, rank: int) -> Array:
+    """Values that do not depend on the base points, repeated over their batch."""
+    shape = np.broadcast_shapes(values.shape, batch_shape(base, rank))
+    return (values if shape == values.shape else np.broadcast_to(values, shape).copy())[()]
+
+
+def over_rows(run: Callable[..., None], rows: Array, shape: tuple[int, ...], *constants: Any) -> Array:
+    """Call `run(rows (n, a), out (n, b), *constants)` on flat rows; each result has `shape`."""
+    batch = rows.shape[:-1]
+    out = np.empty((prod(batch), prod(shape)))
+    run(packed(rows).reshape(len(out), rows.shape[-1]), out, *constants)
+    return out.reshape(batch + shape)[()]
+
+
+def over_pairs(
+    run: Callable[..., None], bases: Array, rows: Array, shape: tuple[int, ...], *constants: Any
+) -> Array:
+    """Call `run(bases (m, a), rows (m, k, b), out (m, k, c), *constants)` on flat rows that broadcast.
+
+    Trailing batch axes along which the base stays the same become k, so work on a base is done once.
+    """
+    batch = rows.shape[:-1]
+    split = len(batch)
+    if bases.shape[:-1] != batch:
+        batch = np.broadcast_shapes(bases.shape[:-1], batch)
+        own = (1,) * (len(batch) + 1 - bases.ndim) + bases.shape[:-1]
+        split = max((axis + 1 for axis, length in enumerate(own) if length != 1), default=0)
+        bases = _stretch(bases.reshape(own[:split] + bases.shape[-1:]), batch[:split])
+        rows = _stretch(rows, batch)
+    m, k = prod(batch[:split]), prod(batch[split:])
+    out = np.empty((m, k, prod(shape)))
+    run(
+        packed(bases).reshape(m, bases.shape[-1]), packed(rows).reshape(m, k, rows.shape[-1]), out, *constants
+    )
+    return out.reshape(batch + shape)[()]
+
+
+def _stretch(rows: Array, batch: tuple[int, ...]) -> Array:
+    return rows if rows.shape[:-1] == batch else np.broadcast_to(rows, batch + rows.shape[-1:])

@@ -1,0 +1,123 @@
+"""Angles."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from math import pi, tau
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.batches import EDGE, for_each_base
+from coverfold.manifolds.reading import refuse, settle
+
+
+@dataclass(frozen=True)
+class Circle(Manifold):
+    """Angles in the unit in which a whole turn is `period`. Distances and volumes are in radians.
+
+    Answers lie in [0, period), or in [−period/2, period/2) if `centred`.
+    """
+
+    period: float
+    _: KW_ONLY
+    centred: bool = False
+
+    _embedding_size = 2
+
+    def __post_init__(self) -> None:
+        period: Any = self.period
+        if isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < np.inf:
+            raise ValueError(f"period must be a positive number, such as 360, 2π or 24; got {period!r}")
+        settle(self, period=float(period), centred=bool(self.centred))
+
+    @property
+    def dim(self) -> int:
+        return 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def volume(self) -> float:
+        return tau
+
+    @property
+    def tangent_periods(self) -> Array:
+        return np.array([tau])
+
+    def embed(self, points: Any) -> Array:
+        # One tangent of the half angle costs less than a cosine and a sine.
+        half = np.tan(self._points(points) * (pi / self.period))
+        scale = 2 / (1 + half * half)
+        embedded = np.empty((*half.shape, 2))
+        np.subtract(scale, 1, out=embedded[..., 0])
+        np.multiply(scale, half, out=embedded[..., 1])
+        return embedded
+
+    def project(self, embedded: Any) -> Array:
+        vectors = self._vectors(embedded)
+        return self._wrap(np.arctan2(vectors[..., 1], vectors[..., 0]) * (self.period / tau))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        return self._wrap(self._points(base) + self._tangents(v)[..., 0] * (self.period / tau))
+
+    def log(self, base: Any, point: Any) -> Array:
+        turns = np.asarray(self._points(point) - self._points(base))[..., None]
+        turns /= self.period
+        whole = turns + 0.5
+        turns -= np.floor(whole, out=whole)
+        turns *= tau
+        return turns
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        inside = abs(self._tangents(v)[..., 0]) <= pi + EDGE
+        return for_each_base(inside.astype(float), self._points(base), 0)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return abs(self.log(a, b)[..., 0])
+
+    def adapt(self, points: Any) -> Self:
+        """Answers are centred on zero if any of these angles is negative."""
+        return replace(self, centred=self.centred or bool((self._points(points) < 0).any()))
+
+    def embedding_jacobian(self, base: Any) -> Array:
+        return (self.embed(base)[..., ::-1] * (-1, 1))[..., None]
+
+    def _wrap(self, angles: Array) -> Array:
+        low = -self.period / 2 if self.centred else 0.0
+        wrapped = np.asarray(angles - low)
+        wrapped /= self.period
+        np.floor(wrapped, out=wrapped)
+        wrapped *= -self.period
+        wrapped += angles
+        wrapped[(wrapped < low) | (wrapped >= low + self.period)] = low  # Rounding can reach either end.
+        return wrapped[()]
+
+    def _snap(self, points: Array) -> Array:
+        refuse(abs(points) > 2 * self.period, lambda row: self._explain(points[row]))
+        return self._wrap(points)
+
+    def _explain(self, angle: float) -> str:
+        cause = "a code for a missing value, or in another unit"
+        if self.period < 180 and abs(angle) <= 360:
+            cause = "in degrees (use period=360), or a code for a missing value"
+        return f"the angle {angle:g} is more than two periods ({self.period:g}) from zero; it is probably {cause}"
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        """The global minimum: cut the circle after each angle in turn, and keep the least variance."""
+        order = np.argsort(points, axis=1)
+        turns = np.take_along_axis(points, order, axis=1) / self.period
+        weights = np.take_along_axis(weights, order, axis=1)
+        mean = (weights * turns).sum(axis=1)
+        # Moving the first angles on by a turn adds their share to the mean, and this to the variance.
+        moved = np.cumsum(weights, axis=1)
+        change = 2 * np.cumsum(weights * (turns - mean[:, None]), axis=1) + moved * (1 - moved)
+        rows, best = np.arange(len(points)), change.argmin(axis=1)
+        shift = np.where(change[rows, best] < -1e-12, moved[rows, best], 0)
+        return self._wrap((mean + shift) * self.period)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return self._wrap(rng.uniform(0, self.period, n))

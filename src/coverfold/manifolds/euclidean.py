@@ -1,0 +1,85 @@
+"""Plain numbers and vectors."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.averages import spread
+from coverfold.manifolds.base import ProjectedMean
+from coverfold.manifolds.batches import batch_shape, flatten, for_each_base, norm
+from coverfold.manifolds.reading import as_floats, as_size, settle
+
+
+@dataclass(frozen=True)
+class Euclidean(ProjectedMean):
+    """Vectors of `n` numbers; without `n`, plain numbers."""
+
+    n: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.n is not None:
+            settle(self, n=as_size("n", self.n))
+
+    @property
+    def dim(self) -> int:
+        return self.n or 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.n is None else (self.n,)
+
+    @property
+    def volume(self) -> float:
+        return np.inf
+
+    def embed(self, points: Any) -> Array:
+        return self._flat(points).copy()
+
+    def project(self, embedded: Any) -> Array:
+        return self._shaped(self._tangents(embedded).copy())
+
+    def exp(self, base: Any, v: Any) -> Array:
+        return self._points(base) + self._shaped(self._tangents(v))
+
+    def log(self, base: Any, point: Any) -> Array:
+        return self._flat(point) - self._flat(base)
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        return for_each_base(np.ones(self._tangents(v).shape[:-1]), self._points(base), len(self.shape))
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return abs(self.log(a, b)[..., 0]) if self.dim == 1 else norm(self.log(a, b))
+
+    def adapt(self, points: Any) -> Self:
+        """Numbers are answered with numbers, and a column with a column."""
+        if self.dim > 1:
+            return self
+        values = as_floats(points, ())
+        if self.n is None and values.ndim == 2 and values.shape[1] > 1:
+            return replace(self, n=values.shape[1])
+        return replace(self, n=1 if np.ndim(points) == 2 else None)
+
+    def embedding_scale(self, points: Any) -> Array:
+        return np.array([spread(column[:, None]) for column in self._flat(points).reshape(-1, self.dim).T])
+
+    def tangent_scale(self, points: Any) -> Array:
+        return self.embedding_scale(points)
+
+    def embedding_jacobian(self, base: Any) -> Array:
+        return np.tile(np.eye(self.dim), (*batch_shape(self._points(base), len(self.shape)), 1, 1))
+
+    def _flat(self, points: Any) -> Array:
+        return flatten(self._points(points), len(self.shape))
+
+    def _shaped(self, vectors: Array) -> Array:
+        return vectors.reshape(vectors.shape[:-1] + self.shape)[()]
+
+    def _rows(self, points: Any) -> Array:
+        if self.n == 1 and (values := as_floats(points, ())).ndim == 1 and len(values) != 1:
+            return values[:, None]
+        return super()._rows(points)
+
+    def _snap(self, points: Array) -> Array:
+        return points.copy()

@@ -1,0 +1,128 @@
+"""Axes, planes and other subspaces."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import exp, pi
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import eigen, sphere_kernels
+from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
+from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.matrices import complete, polar, transpose
+from coverfold.manifolds.sphere import Sphere, log_area
+from coverfold.manifolds.stiefel import Frames
+
+
+@dataclass(frozen=True)
+class Grassmann(Frames):
+    """Subspaces of ℝⁿ, each given by any `(n, p)` orthonormal basis. `Grassmann(3, 1)` holds axes."""
+
+    @staticmethod
+    def from_plunge_azimuth(plunge: Any, azimuth: Any) -> Array:
+        """Axes in (north, east, down), from degrees below the horizontal and clockwise from north."""
+        return Sphere.from_lat_lon(plunge, azimuth)[..., None]
+
+    @staticmethod
+    def to_plunge_azimuth(points: Any) -> tuple[Array, Array]:
+        """The plunge, in [0, 90], and the azimuth, in [0, 360), of each axis's lower end."""
+        axes = Grassmann(3, 1).validate(points)[..., 0]
+        plunge, azimuth = Sphere.to_lat_lon(np.where(axes[..., 2:] < 0, -axes, axes))
+        return plunge, Circle(360)._wrap(azimuth)
+
+    @property
+    def dim(self) -> int:
+        return self.p * (self.n - self.p)
+
+    @property
+    def volume(self) -> float:
+        return exp(self._log_frame_volume - sum(log_area(size + 1) for size in range(self.p)))
+
+    def embed(self, points: Any) -> Array:
+        points = self._points(points)
+        return flatten(points @ transpose(points), 2)
+
+    def project(self, embedded: Any) -> Array:
+        vectors = self._vectors(embedded)
+        matrices = vectors.reshape((*vectors.shape[:-1], self.n, self.n))
+        values, rows = eigen.eigh(matrices + matrices.swapaxes(-1, -2))
+        largest = np.argsort(values, axis=-1, kind="stable")[..., -self.p :, None]
+        return self._basis(transpose(np.take_along_axis(rows, largest, axis=-2)))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        if self.p == 1:
+            return over_pairs(sphere_kernels.exp, self._basis(base)[..., 0], self._tangents(v), self.shape)
+        outward = self._outward(v)
+        squares, rows = eigen.eigh(transpose(outward) @ outward)
+        angles = np.sqrt(abs(squares))
+        local = [eigen.compose(np.cos(angles), rows), outward @ eigen.compose(_sinc(angles), rows)]
+        return complete(self._basis(base)) @ np.concatenate(local, axis=-2)
+
+    def log(self, base: Any, point: Any) -> Array:
+        base, point = self._basis(base), self._points(point)
+        if self.p == 1:
+            return over_pairs(sphere_kernels.log, base[..., 0], _facing(base, point)[..., 0], (self.dim,))
+        local = transpose(complete(base)) @ point
+        return flatten(_unbend(local[..., : self.p, :], local[..., self.p :, :]), 2)
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        reach = pi / 2 + EDGE
+        if self.p == 1:
+            density = over_rows(sphere_kernels.density, self._tangents(v), (), reach)
+        else:
+            wide = self._outward(v) if 2 * self.p > self.n else transpose(self._outward(v))
+            angles = np.sqrt(abs(eigen.eigenvalues(wide @ transpose(wide))))
+            first, second = (angles.take(at, axis=-1) for at in np.triu_indices(angles.shape[-1], 1))
+            alone = (_sinc(angles) ** abs(self.n - 2 * self.p) * (angles <= reach)).prod(axis=-1)
+            density = abs(alone * (_sinc(first - second) * _sinc(first + second)).prod(axis=-1))
+        return for_each_base(density, self._points(base), 2)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        a, b = self._points(a), self._points(b)
+        if self.p == 1:
+            return over_pairs(sphere_kernels.distance, a[..., 0], b[..., 0], (), True)
+        inside = transpose(a) @ b
+        return norm(flatten(_unbend(inside, b - a @ inside), 2))
+
+    @property
+    def _embedding_size(self) -> int:
+        return self.n**2
+
+    @cached_property
+    def _reference(self) -> Array:
+        """An oblique basis. Frames jump at right angles to it, which should be nowhere that data favour."""
+        return polar(
+            np.eye(self.n, self.p)
+            + 1
+            + np.sin(np.arange(1.0, self.n * self.p + 1) ** 2).reshape(self.shape) / 2
+        )
+
+    def _basis(self, points: Any) -> Array:
+        """Each subspace's one basis that lies nearest to the reference."""
+        points = self._points(points)
+        if self.p == 1:
+            return _facing(self._reference, points)
+        return points @ polar(transpose(points) @ self._reference)
+
+    def _outward(self, v: Any) -> Array:
+        v = self._tangents(v)
+        return v.reshape((*v.shape[:-1], self.n - self.p, self.p))
+
+
+def _facing(target: Array, axes: Array) -> Array:
+    """The end of each axis that is nearer to the target."""
+    return axes * np.copysign(1, np.einsum("...ij,...ij->...", target, axes))[..., None, None]
+
+
+def _unbend(inside: Array, outside: Array) -> Array:
+    """The velocity of the geodesic to a basis, from its parts inside and outside the base."""
+    turn = transpose(polar(inside))
+    stretch = eigen.apply(lambda cosines: 1 / _sinc(np.arccos(np.minimum(cosines, 1))), inside @ turn)
+    return outside @ (turn @ stretch)
+
+
+def _sinc(angles: Array) -> Array:
+    angles = abs(angles) + 1e-300
+    return np.sin(angles) / angles

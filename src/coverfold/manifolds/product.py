@@ -1,0 +1,196 @@
+"""Several manifolds side by side."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod, sqrt
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.averages import spread
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.batches import flatten
+from coverfold.manifolds.reading import PointError, settle
+
+
+class Factored(Manifold):
+    """The geometry of points whose columns belong to separate factors."""
+
+    @property
+    @abstractmethod
+    def factors(self) -> tuple[Manifold, ...]:
+        """The manifolds, in the order of their columns."""
+
+    @property
+    def dim(self) -> int:
+        return self._coordinates[-1].stop
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._columns[-1].stop,)
+
+    @property
+    def volume(self) -> float:
+        return prod(factor.volume for factor in self.factors)
+
+    @property
+    def tangent_periods(self) -> Array:
+        return np.concatenate([factor.tangent_periods for factor in self.factors])
+
+    def split(self, points: Any) -> list[Array]:
+        """Each factor's points, in its own shape."""
+        values = self._points(points)
+        return [
+            values[..., columns].reshape(values.shape[:-1] + tuple(factor.shape))
+            for factor, columns in zip(self.factors, self._columns, strict=True)
+        ]
+
+    def join(self, parts: Iterable[Any]) -> Array:
+        """One array of points from each factor's own."""
+        return side_by_side(
+            [flatten(f._points(part), len(f.shape)) for f, part in zip(self.factors, parts, strict=True)]
+        )
+
+    def embed(self, points: Any) -> Array:
+        return side_by_side([factor.embed(part) for factor, part in self._parts(points)])
+
+    def project(self, embedded: Any) -> Array:
+        vectors = self._vectors(embedded)
+        return self.join(f.project(vectors[..., at]) for f, at in zip(self.factors, self._axes, strict=True))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        return self.join(factor.exp(part, step) for factor, part, step in self._steps(base, v))
+
+    def log(self, base: Any, point: Any) -> Array:
+        return side_by_side([factor.log(start, end) for factor, start, end in self._pairs(base, point)])
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        first, *others = (factor.volume_density(part, step) for factor, part, step in self._steps(base, v))
+        return prod(others, start=first)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        first, *others = (factor.distance(start, end) ** 2 for factor, start, end in self._pairs(a, b))
+        return np.sqrt(sum(others, start=first))
+
+    def embedding_jacobian(self, base: Any) -> Array:
+        base = self._points(base)
+        jacobian = np.zeros((*base.shape[:-1], self._embedding_size, self.dim))
+        for (factor, part), rows, columns in zip(
+            self._parts(base), self._axes, self._coordinates, strict=True
+        ):
+            jacobian[..., rows, columns] = factor.embedding_jacobian(part)
+        return jacobian
+
+    @cached_property
+    def _columns(self) -> list[slice]:
+        return _slices(prod(factor.shape) for factor in self.factors)
+
+    @cached_property
+    def _coordinates(self) -> list[slice]:
+        return _slices(factor.dim for factor in self.factors)
+
+    @cached_property
+    def _axes(self) -> list[slice]:
+        return _slices(factor._embedding_size for factor in self.factors)
+
+    @property
+    def _embedding_size(self) -> int:
+        return self._axes[-1].stop
+
+    def _parts(self, points: Any) -> Iterable[tuple[Manifold, Array]]:
+        return zip(self.factors, self.split(points), strict=True)
+
+    def _pairs(self, a: Any, b: Any) -> Iterable[tuple[Manifold, Array, Array]]:
+        return zip(self.factors, self.split(a), self.split(b), strict=True)
+
+    def _steps(self, base: Any, v: Any) -> Iterable[tuple[Manifold, Array, Array]]:
+        v = self._tangents(v)
+        return zip(self.factors, self.split(base), (v[..., at] for at in self._coordinates), strict=True)
+
+    def _snap(self, points: Array) -> Array:
+        parts = []
+        for (factor, part), columns in zip(self._parts(points), self._columns, strict=True):
+            try:
+                parts.append(factor.validate(part).reshape(part.shape))
+            except PointError as error:
+                raise PointError(error.row, error.cause, columns.start + (error.column or 0)) from None
+        return self.join(parts)
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        return self.join(factor._means(part, weights) for factor, part in self._parts(points))
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return self.join(factor.sample_uniform(n, rng) for factor in self.factors)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Product(Factored):
+    """The factors' points, flattened side by side.
+
+    A calm in one factor is an ordinary point on that factor's boundary: with the other factors free it is
+    not a single outcome. A point is an atom only if it is one in every factor.
+    """
+
+    manifolds: tuple[Manifold, ...]
+
+    def __init__(self, *factors: Manifold, manifolds: Iterable[Manifold] = ()) -> None:
+        factors = (*factors, *manifolds)
+        if not factors or not all(isinstance(factor, Manifold) for factor in factors):
+            raise ValueError(
+                f"a product takes manifolds, as in Product(Sphere(2), Euclidean(3)); got {factors}"
+            )
+        settle(self, manifolds=factors)
+
+    def __repr__(self) -> str:
+        return f"Product({', '.join(map(repr, self.manifolds))})"
+
+    @property
+    def factors(self) -> tuple[Manifold, ...]:
+        return self.manifolds
+
+    def adapt(self, points: Any) -> Self:
+        return type(self)(*(factor.adapt(part) for factor, part in self._parts(self._listed(points))))
+
+    def embedding_scale(self, points: Any) -> Array:
+        scales = []
+        for factor, part in self._parts(self._listed(points)):
+            own = factor.embedding_scale(part)
+            size = spread(factor.embed(part) / own, bounded=factor.volume < np.inf)
+            scales.append(own * size / sqrt(factor.dim))
+        return np.concatenate(scales)
+
+    def tangent_scale(self, points: Any) -> Array:
+        scales = []
+        for factor, part in self._parts(self._listed(points)):
+            own, centre = factor.tangent_scale(part), factor.project(factor.embed(part).mean(axis=0))
+            scales.append(own * spread(factor.log(centre, part) / own) / sqrt(factor.dim))
+        return np.concatenate(scales)
+
+    def is_atom(self, points: Any) -> Array:
+        return np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
+
+    def _listed(self, points: Any) -> Array:
+        return self._points(points).reshape(-1, *self.shape)
+
+    def _sparse_means(self, points: Array, weights: Any) -> Array:
+        return self.join(factor._sparse_means(part, weights) for factor, part in self._parts(points))
+
+
+def side_by_side(blocks: list[Array]) -> Array:
+    """Blocks of columns, joined. NumPy copies a narrow block fastest one column at a time."""
+    joined = np.empty((*blocks[0].shape[:-1], sum(block.shape[-1] for block in blocks)))
+    for block, at in zip(blocks, _slices(block.shape[-1] for block in blocks), strict=True):
+        if block.shape[-1] > 3:
+            joined[..., at] = block
+        else:
+            for column in range(block.shape[-1]):
+                joined[..., at.start + column] = block[..., column]
+    return joined
+
+
+def _slices(sizes: Iterable[int]) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]

@@ -1,0 +1,130 @@
+"""Users' values as float arrays, and the errors that say where they are wrong."""
+
+from collections.abc import Callable
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+
+# A point this near to the manifold is a rounded point of it.
+ROUNDING = 2e-3
+
+Index = tuple[int, ...]
+
+
+class PointError(ValueError):
+    """A refused point: its index in the batch, the cause, and the flattened column if one is to blame."""
+
+    def __init__(self, row: Index, cause: str, column: int | None = None) -> None:
+        super().__init__(row, cause, column)
+        self.row, self.cause, self.column = row, cause, column
+
+    def __str__(self) -> str:
+        row = self.row if len(self.row) > 1 else (*self.row, 0)[0]
+        return f"row {row}{'' if self.column is None else f', column {self.column}'}: {self.cause}"
+
+
+def refuse(bad: Array, cause: Callable[[Index], str], column: int | None = None) -> None:
+    """Raise for the first row that is `bad`."""
+    if bad.any():
+        row = _first(bad)
+        raise PointError(row, cause(row), column)
+
+
+def refuse_far(gaps: Array, what: str) -> None:
+    """Refuse points that are further from the manifold than rounding explains."""
+    refuse(
+        np.logical_not(gaps <= ROUNDING),
+        lambda row: (
+            f"the point is not {what}: it is off by {gaps[row]:.3g}, and rounding explains {ROUNDING}"
+        ),
+    )
+
+
+def refuse_non_finite(values: Array, rank: int) -> None:
+    """Refuse NaN and infinity in points of `rank` axes."""
+    if not (finite := np.isfinite(values)).all():
+        index = _first(~finite)
+        cause = "the value is missing (NaN)" if np.isnan(values[index]) else "infinity is not a value"
+        raise _error_at(index, values.shape, rank, cause)
+
+
+def as_floats(values: Any, shape: Index) -> Array:
+    """A float64 array that ends in `shape`, and may be the caller's own. Matrices may come flattened."""
+    array = values if type(values) is np.ndarray and values.dtype == np.float64 else _convert(values, shape)
+    if array.shape[array.ndim - len(shape) :] == shape:
+        return array
+    if len(shape) > 1 and array.shape[-1:] == (prod(shape),):
+        return array.reshape(array.shape[:-1] + shape)
+    raise ValueError(f"expected rows of shape {shape}, but got an array of shape {array.shape}")
+
+
+def as_size(name: str, value: Any, least: int = 1) -> int:
+    """A manifold's size as a plain integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
+    return int(value)
+
+
+def settle(manifold: object, **fields: Any) -> None:
+    """Put the fields of a frozen manifold in their plain form, so that equal manifolds compare equal."""
+    vars(manifold).update(fields)
+
+
+def _convert(values: Any, shape: Index) -> Array:
+    if hasattr(values, "as_quat"):
+        return np.asarray(values.as_matrix(), dtype=float)
+    if isinstance(values, list | tuple) and values and all(hasattr(value, "as_quat") for value in values):
+        values = [value.as_matrix() for value in values]
+    if hasattr(values, "toarray"):
+        raise ValueError("points cannot be a sparse matrix; call its toarray()")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise _ragged(values) from error
+    if hasattr(values, "columns") and shape == () and array.shape[1:] == (1,):
+        array = array[:, 0]
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported: points must be real numbers")
+    if array.dtype.kind in "mM":
+        raise ValueError("points must be numbers, not dates or durations")
+    if array.dtype.kind not in "biuf":
+        array = _from_objects(np.asarray(values, dtype=object).reshape(array.shape), len(shape))
+    array = array.astype(float, copy=False)
+    return np.where(values.mask, np.nan, array) if isinstance(values, np.ma.MaskedArray) else array
+
+
+def _from_objects(objects: Array, rank: int) -> Array:
+    if objects.ndim == 1 and len(objects) and all(np.ndim(value) for value in objects):
+        return _convert(list(objects), ())  # A column whose cells are whole points.
+    numbers = np.empty(objects.shape)
+    for index, value in np.ndenumerate(objects):
+        if isinstance(value, str | bytes):
+            raise _error_at(index, objects.shape, rank, f"{value!r} is text, not a number")
+        if isinstance(value, complex):
+            raise _error_at(index, objects.shape, rank, f"{value!r} is complex, not a real number")
+        try:
+            numbers[index] = np.nan if value is None or type(value).__name__ == "NAType" else float(value)
+        except TypeError as error:
+            raise _error_at(index, objects.shape, rank, f"{value!r} is not a number") from error
+    return numbers
+
+
+def _ragged(rows: Any) -> PointError:
+    shapes = [np.asarray(row, dtype=object).shape for row in rows]
+    row = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
+    return PointError((row,), f"the rows differ in shape: this one has {shapes[row]}, the first {shapes[0]}")
+
+
+def _error_at(index: Index, shape: Index, rank: int, cause: str) -> PointError:
+    split = max(len(shape) - rank, min(len(shape) - 1, 1), 0)
+    if not rank or not shape:
+        return PointError(index, cause)
+    return PointError(index[:split], cause, int(np.ravel_multi_index(index[split:], shape[split:])))
+
+
+def _first(flags: Array) -> Index:
+    return tuple(int(i) for i in np.unravel_index(np.argmax(flags), flags.shape))

@@ -1,0 +1,181 @@
+"""Orientations of a rigid body."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import pi
+from typing import Any, Literal
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import map_blocks
+from coverfold.manifolds import rotation_kernels
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
+from coverfold.manifolds.eigen import apply
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
+from coverfold.manifolds.sphere import Sphere
+from coverfold.manifolds.symmetry import Tensor, exact_group, invariant_tensors, named_group
+
+Order = Literal["xyzw", "wxyz"]
+
+
+@dataclass(frozen=True, repr=False)
+class Rotations(Manifold):
+    """`(3, 3)` rotation matrices, or SciPy rotations. The tangent coordinates of R at C are log(CᵀR).
+
+    With a `symmetry`, R and RG are one point for each G of that finite group: a name such as "O" or "D2",
+    a SciPy `Rotation`, or matrices. C is then the base's equivalent that is nearest to the identity.
+    """
+
+    symmetry: Any = None
+
+    def __post_init__(self) -> None:
+        if self.symmetry is not None:
+            listed = named_group(self.symmetry) if isinstance(self.symmetry, str) else self.symmetry
+            matrices = self._points(listed).reshape(-1, 3, 3)
+            nearest = Rotations().validate(matrices)
+            # Exact matrices are kept bit for bit, so that a manifold rebuilt from its field is equal.
+            group = exact_group(matrices if np.allclose(matrices, nearest, 0, 1e-14) else nearest)
+            nested = tuple(tuple(map(tuple, matrix)) for matrix in group.tolist())
+            settle(self, symmetry=nested if len(group) > 1 else None)
+        if self.symmetry:
+            self._tensors  # noqa: B018  (a group with too many folds is refused now, not on first use)
+
+    def __repr__(self) -> str:
+        return f"Rotations(symmetry=<{len(self.symmetry)} rotations>)" if self.symmetry else "Rotations()"
+
+    @staticmethod
+    def from_quaternions(quaternions: Any, *, order: Order) -> Array:
+        """Matrices from unit quaternions whose scalar is last ("xyzw", as in SciPy and ROS) or first ("wxyz")."""
+        from scipy.spatial.transform import Rotation
+
+        scalar_first, values = _scalar_first(order), as_floats(quaternions, (4,))
+        refuse_non_finite(values, 1)
+        refuse_far(abs(norm(values) - 1), "a unit quaternion")
+        rotations = Rotation.from_quat(values.reshape(-1, 4).copy(), scalar_first=scalar_first)
+        return rotations.as_matrix().reshape((*values.shape[:-1], 3, 3))
+
+    @staticmethod
+    def to_quaternions(points: Any, *, order: Order) -> Array:
+        """Unit quaternions in the stated order, with a scalar that is not negative."""
+        from scipy.spatial.transform import Rotation
+
+        scalar_first, matrices = _scalar_first(order), Rotations().validate(points)
+        rotations = Rotation.from_matrix(matrices.reshape(-1, 3, 3))
+        return rotations.as_quat(canonical=True, scalar_first=scalar_first).reshape((*matrices.shape[:-2], 4))
+
+    @property
+    def dim(self) -> int:
+        return 3
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, 3)
+
+    @property
+    def volume(self) -> float:
+        return 8 * pi**2 / len(self._group)
+
+    def embed(self, points: Any) -> Array:
+        if not self.symmetry:
+            return self._flat(points).copy()
+        points = self._points(points)
+        return np.concatenate([tensor.at(points) for tensor in self._tensors], axis=-1)
+
+    def project(self, embedded: Any) -> Array:
+        vectors = self._vectors(embedded)
+        if not self.symmetry:
+            return _nearest(vectors)
+        rows = vectors.reshape(-1, vectors.shape[-1])
+        nearest = map_blocks(lambda block: self._climb(rows[block]), len(rows), 2**15 // rows.shape[1], None)
+        return nearest.reshape(vectors.shape[:-1] + self.shape)
+
+    def exp(self, base: Any, v: Any) -> Array:
+        return over_pairs(rotation_kernels.exp, self._flat(base), self._tangents(v), self.shape, self._group)
+
+    def log(self, base: Any, point: Any) -> Array:
+        return over_pairs(rotation_kernels.log, self._flat(base), self._flat(point), (3,), self._group)
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        density = over_rows(rotation_kernels.density, self._tangents(v), (), self._group, EDGE)
+        return for_each_base(density, self._points(base), 2)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return over_pairs(rotation_kernels.log, self._flat(a), self._flat(b), (), self._group)
+
+    @property
+    def _embedding_size(self) -> int:
+        return sum(len(tensor.powers) for tensor in self._tensors) if self.symmetry else 9
+
+    @cached_property
+    def _group(self) -> Array:
+        return self.to_quaternions(self.symmetry, order="wxyz") if self.symmetry else np.eye(1, 4)
+
+    @cached_property
+    def _tensors(self) -> list[Tensor]:
+        return invariant_tensors(np.array(self.symmetry))
+
+    @cached_property
+    def _derivatives(self) -> Any:
+        """`(12·D, D)`: what takes an embedding to its 3 first and 9 second derivatives under turns in space."""
+        from scipy.sparse import block_diag, csr_array, vstack
+
+        first = [block_diag([csr_array(t.generators[axis]) for t in self._tensors]) for axis in range(3)]
+        return vstack(first + [(a @ b + b @ a) / 2 for a in first for b in first], format="csr")
+
+    @cached_property
+    def _starts(self) -> tuple[Array, Array]:
+        """Rotations spread over the manifold, and their embeddings."""
+        rotations = Rotations().sample_uniform(256, random_state=0)
+        return rotations, self.embed(rotations)
+
+    def _flat(self, points: Any) -> Array:
+        return flatten(self._points(points), 2)
+
+    def _climb(self, targets: Array) -> Array:
+        """Maximise the product of the embedding with each target, by Newton's method from the best start."""
+        starts, embedded = self._starts
+        targets = Sphere(targets.shape[1] - 1).project(targets)
+        points = starts[(targets[:, None] @ embedded.T)[:, 0].argmax(axis=1)]
+        slopes = (self._derivatives @ targets.T).T.reshape(len(targets), 12, targets.shape[1]).copy()
+        active, plain = np.arange(len(targets)), Rotations()
+        longest = 1 / max(tensor.order for tensor in self._tensors)
+        for _ in range(60):
+            rates = slopes[active] @ self.embed(points[active])[..., None]
+            inverse = apply(lambda bends: 1 / (abs(bends) + 1e-9), rates[:, 3:].reshape(-1, 3, 3))
+            turns = -(inverse @ rates[:, :3])[..., 0]
+            lengths = norm(turns)
+            turns *= (longest / np.maximum(lengths, longest))[:, None]
+            points[active] = plain.exp(np.eye(3), turns) @ points[active]
+            if not len(active := active[lengths > 1e-8]):
+                break
+        return self.exp(points, np.zeros(3))
+
+    def _snap(self, points: Array) -> Array:
+        nearest = _nearest(flatten(np.clip(points, -2, 2), 2))
+        gaps = norm(flatten(points - nearest, 2))
+        if (gaps > 1).any():
+            refuse(
+                abs(np.linalg.det(points) + 1) < 0.1, lambda _: "the matrix is a reflection (determinant −1)"
+            )
+        refuse_far(gaps, "a rotation matrix")
+        return nearest
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return self.from_quaternions(Sphere(3).sample_uniform(n, rng), order="xyzw")
+
+
+def _nearest(vectors: Array) -> Array:
+    nearest = over_rows(rotation_kernels.polar, vectors, (3, 3))
+    if (hard := np.isnan(nearest[..., 0, 0])).any():
+        left, _, right = np.linalg.svd(vectors[hard].reshape(-1, 3, 3))
+        left[:, :, 2] *= np.sign(np.linalg.det(left @ right))[:, None]
+        nearest[hard] = left @ right
+    return nearest
+
+
+def _scalar_first(order: str) -> bool:
+    if order not in ("xyzw", "wxyz"):
+        raise ValueError(f'order must be "xyzw" (scalar last) or "wxyz" (scalar first); got {order!r}')
+    return order == "wxyz"

@@ -1,0 +1,130 @@
+"""Shares of a whole."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from math import exp, log, pi
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
+from coverfold.manifolds import sphere_kernels
+from coverfold.manifolds.averages import descend, weighted_sums
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.batches import EDGE, over_pairs, over_rows
+from coverfold.manifolds.reading import ROUNDING, as_size, refuse, settle
+from coverfold.manifolds.sphere import log_area
+
+
+@dataclass(frozen=True)
+class Simplex(Manifold):
+    """`parts` shares that sum to 1 or to 100, zeros allowed, measured by their square roots on the sphere.
+
+    Answers sum to 1, or to 100 if `percent`.
+    """
+
+    parts: int
+    _: KW_ONLY
+    percent: bool = False
+
+    def __post_init__(self) -> None:
+        settle(self, parts=as_size("parts", self.parts, least=2), percent=bool(self.percent))
+
+    @property
+    def dim(self) -> int:
+        return self.parts - 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.parts,)
+
+    @property
+    def volume(self) -> float:
+        return exp(log_area(self.parts) - self.parts * log(2))
+
+    def embed(self, points: Any) -> Array:
+        return np.sqrt(over_rows(_shares, self._points(points), self.shape, False, 1.0))
+
+    def project(self, embedded: Any) -> Array:
+        return over_rows(_shares, self._points(embedded), self.shape, True, self._total)
+
+    def exp(self, base: Any, v: Any) -> Array:
+        return self.project(self._move(self.embed(base), v))
+
+    def log(self, base: Any, point: Any) -> Array:
+        return self._between(self.embed(base), self.embed(point))
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        inside = over_rows(_least, self._move(self.embed(base), v), ()) >= -EDGE
+        return over_rows(sphere_kernels.density, self._tangents(v), (), pi / 2 + EDGE) * inside
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return over_pairs(sphere_kernels.distance, self.embed(a), self.embed(b), (), False)
+
+    def adapt(self, points: Any) -> Self:
+        """Answers are in per cent if most of these rows are."""
+        large = self._points(points).sum(axis=-1) > 10
+        return replace(self, percent=self.percent or bool(2 * large.sum() > large.size))
+
+    def embedding_jacobian(self, base: Any) -> Array:
+        # A quarter turn along a frame's vector ends on that vector, with no clipping at the boundary.
+        return self._move(self.embed(base)[..., None, :], pi / 2 * np.eye(self.dim)).swapaxes(-1, -2)
+
+    @property
+    def _total(self) -> float:
+        return 100.0 if self.percent else 1.0
+
+    def _move(self, roots: Array, v: Any) -> Array:
+        return over_pairs(sphere_kernels.exp, roots, self._tangents(v), self.shape)
+
+    def _between(self, start: Array, end: Array) -> Array:
+        return over_pairs(sphere_kernels.log, start, end, (self.dim,))
+
+    def _snap(self, points: Array) -> Array:
+        sums, least = np.einsum("...i->...", points), over_rows(_least, points, ())
+        totals = np.where(sums > 10, 100, 1)
+        refuse(least < -ROUNDING * totals, lambda row: f"the share {least[row]:g} is negative")
+        refuse(
+            abs(sums / totals - 1) > ROUNDING + EDGE,
+            lambda row: (
+                f"the shares sum to {sums[row]:g}, not to 1 or 100; if they are amounts, divide by their sum"
+            ),
+        )
+        return over_rows(_shares, points, self.shape, False, self._total)
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        roots = self.embed(points)
+        start = self.embed(self.project(weighted_sums(weights, roots)))
+        return self.project(descend(self._move, self._between, start, roots, weights))
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return self.project(abs(rng.standard_normal((n, self.parts))))
+
+
+@kernel
+def _shares(rows: Array, out: Array, square: bool, total: float) -> None:
+    """The positive parts, or their squares, scaled to `total`. If there is none, the largest takes all."""
+    for i in range(rows.shape[0]):
+        whole = 0.0
+        for a in range(rows.shape[1]):
+            part = max(rows[i, a], 0.0)
+            out[i, a] = part * part if square else part
+            whole += out[i, a]
+        if whole == 0:
+            largest = 0
+            for a in range(rows.shape[1]):
+                if rows[i, a] > rows[i, largest]:
+                    largest = a
+            out[i, largest] = whole = 1.0
+        scale = total / whole
+        for a in range(rows.shape[1]):
+            out[i, a] *= scale
+
+
+@kernel
+def _least(rows: Array, out: Array) -> None:
+    for i in range(rows.shape[0]):
+        least = rows[i, 0]
+        for a in range(1, rows.shape[1]):
+            least = min(least, rows[i, a])
+        out[i, 0] = least

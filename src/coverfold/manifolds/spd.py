@@ -1,0 +1,129 @@
+"""Covariance matrices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import isqrt, sqrt
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import eigen
+from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.batches import flatten, for_each_base, norm
+from coverfold.manifolds.matrices import cholesky, transpose
+from coverfold.manifolds.reading import as_floats, as_size, refuse, refuse_far, settle
+
+_LARGEST_EXPONENT = 150  # Keeps the products of entries finite.
+
+
+@dataclass(frozen=True)
+class SPD(Manifold):
+    """Symmetric positive definite `(n, n)` matrices with the affine-invariant metric.
+
+    At a base with Cholesky factor L, the tangent coordinates of P are the upper triangle of log(L⁻¹PL⁻ᵀ),
+    row by row, with √2 times each entry off the diagonal. The embedding is the same at the identity.
+    """
+
+    n: int
+
+    def __post_init__(self) -> None:
+        settle(self, n=as_size("n", self.n))
+
+    @staticmethod
+    def from_upper_triangle(entries: Any) -> Array:
+        """Symmetric matrices from their upper triangles, row by row: xx, xy, xz, yy, yz, zz."""
+        entries = np.atleast_1d(as_floats(entries, ()))
+        n = isqrt(2 * entries.shape[-1])
+        if not n or n * (n + 1) != 2 * entries.shape[-1]:
+            raise ValueError(f"an upper triangle has 1, 3, 6, 10, … entries, not {entries.shape[-1]}")
+        return entries.take(SPD(n)._places, axis=-1)
+
+    @staticmethod
+    def to_upper_triangle(matrices: Any) -> Array:
+        """The upper triangles, row by row."""
+        n = np.atleast_1d(as_floats(matrices, ())).shape[-1]
+        return flatten(as_floats(matrices, (n, n)), 2).take(SPD(n)._upper, axis=-1)
+
+    @property
+    def dim(self) -> int:
+        return self.n * (self.n + 1) // 2
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.n, self.n)
+
+    @property
+    def volume(self) -> float:
+        return np.inf
+
+    def embed(self, points: Any) -> Array:
+        logarithms = eigen.apply(_log, self._points(points))
+        return flatten(logarithms, 2).take(self._upper, axis=-1) * self._lengths
+
+    def project(self, embedded: Any) -> Array:
+        return eigen.apply(_exp, self._symmetric(embedded))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        values, rows = eigen.eigh(self._symmetric(v))
+        rows = rows @ transpose(cholesky(self._points(base))[0])
+        return eigen.compose(np.broadcast_to(_exp(values), rows.shape[:-1]), rows)
+
+    def log(self, base: Any, point: Any) -> Array:
+        return self.embed(self._whiten(base, point))
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        values = eigen.eigenvalues(self._symmetric(v))
+        first, second = np.triu_indices(self.n, 1)
+        halves = abs(values.take(first, axis=-1) - values.take(second, axis=-1)) / 2 + 1e-300
+        with np.errstate(over="ignore"):
+            density = np.minimum((np.sinh(halves) / halves).prod(axis=-1), 1e200)
+        return for_each_base(density, self._points(base), 2)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return norm(_log(eigen.eigenvalues(self._whiten(a, b))))
+
+    @property
+    def _embedding_size(self) -> int:
+        return self.dim
+
+    @cached_property
+    def _upper(self) -> Array:
+        return np.ravel_multi_index(np.triu_indices(self.n), self.shape)
+
+    @cached_property
+    def _places(self) -> Array:
+        places = np.zeros(self.shape, dtype=np.intp)
+        places.flat[self._upper] = range(self.dim)
+        return np.maximum(places, places.T)
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return np.where(self._upper % (self.n + 1) == 0, 1, sqrt(2))
+
+    def _symmetric(self, v: Any) -> Array:
+        return (self._tangents(v) / self._lengths).take(self._places, axis=-1)
+
+    def _whiten(self, base: Any, point: Any) -> Array:
+        inverse = cholesky(self._points(base))[1]
+        return inverse @ self._points(point) @ transpose(inverse)
+
+    def _snap(self, points: Array) -> Array:
+        # Both checks are relative to the diagonal, so that no variable's unit matters.
+        cause = "the matrix is singular or not positive definite"
+        sizes = np.sqrt(np.einsum("...ii->...i", points))
+        symmetric = (points + points.swapaxes(-1, -2)) / 2
+        inflation = norm(flatten(cholesky(symmetric)[1] * sizes[..., None, :], 2))
+        gaps = norm(flatten((points - symmetric) / sizes[..., None] / sizes[..., None, :], 2))
+        refuse(~np.isfinite(gaps), lambda _: cause)
+        refuse_far(gaps, "a symmetric matrix")
+        refuse(np.logical_not(inflation < 3e6), lambda _: cause)
+        return symmetric
+
+
+def _log(values: Array) -> Array:
+    return np.log(np.maximum(values, 1e-300))
+
+
+def _exp(values: Array) -> Array:
+    return np.exp(np.clip(values, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))

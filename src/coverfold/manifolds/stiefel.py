@@ -1,0 +1,113 @@
+"""Orthonormal frames."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import exp, log, sqrt
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.base import Manifold, ProjectedMean
+from coverfold.manifolds.batches import flatten, for_each_base, norm
+from coverfold.manifolds.matrices import complete, invert, polar, transpose
+from coverfold.manifolds.reading import as_size, refuse_far, settle
+from coverfold.manifolds.sphere import log_area
+
+
+@dataclass(frozen=True)
+class Frames(Manifold):
+    """What manifolds of `p` orthonormal columns in ℝⁿ share."""
+
+    n: int
+    p: int
+
+    def __post_init__(self) -> None:
+        settle(self, n=as_size("n", self.n, least=2), p=as_size("p", self.p))
+        if self.p >= self.n:
+            raise ValueError(
+                f"p must be less than n; got n={self.n}, p={self.p}. "
+                "For a full frame, leave out the last column, or use Rotations"
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.n, self.p)
+
+    @property
+    def _log_frame_volume(self) -> float:
+        return sum(log_area(self.n - column) for column in range(self.p))
+
+    def _snap(self, points: Array) -> Array:
+        nearest = polar(np.clip(points, -2, 2))
+        refuse_far(norm(flatten(points - nearest, 2)), "a matrix with orthonormal columns")
+        return nearest
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return polar(rng.standard_normal((n, *self.shape)))
+
+
+@dataclass(frozen=True)
+class Stiefel(Frames, ProjectedMean):
+    """`(n, p)` matrices with orthonormal columns, with the distance and volume that ℝⁿˣᵖ gives them.
+
+    `exp` is the Cayley retraction, which reaches all but a set of no volume, and `log` is its inverse.
+    The coordinates are turns within the frame, then turns out of it.
+    """
+
+    @property
+    def dim(self) -> int:
+        return self.n * self.p - self.p * (self.p + 1) // 2
+
+    @property
+    def volume(self) -> float:
+        return exp(self._log_frame_volume + self.p * (self.p - 1) / 4 * log(2))
+
+    def embed(self, points: Any) -> Array:
+        return flatten(self._points(points), 2).copy()
+
+    def project(self, embedded: Any) -> Array:
+        return polar(self._points(self._vectors(embedded)))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        core, outward = self._core(v)
+        inverse = invert(core)[0]
+        local = np.concatenate([2 * inverse - np.eye(self.p), outward @ inverse], axis=-2)
+        return complete(self._points(base)) @ local
+
+    def log(self, base: Any, point: Any) -> Array:
+        local = transpose(complete(self._points(base))) @ self._points(point)
+        half = invert(local[..., : self.p, :] + np.eye(self.p))[0]
+        if (unreached := np.logical_not(norm(flatten(half, 2)) < 1e12)).any():
+            local[unreached] = self._nudge @ local[unreached]
+            half = invert(local[..., : self.p, :] + np.eye(self.p))[0]
+        rows, columns = self._pairs
+        within = 2 * sqrt(2) * (half[..., columns, rows] - half[..., rows, columns])
+        return np.concatenate([within, 2 * flatten(local[..., self.p :, :] @ half, 2)], axis=-1)
+
+    def volume_density(self, base: Any, v: Any) -> Array:
+        size = np.fmax(invert(self._core(v)[0])[1], 1)
+        return for_each_base(size ** (1.0 - self.n), self._points(base), 2)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return norm(flatten(self._points(a) - self._points(b), 2))
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, ...]:
+        return np.triu_indices(self.p, 1)
+
+    @cached_property
+    def _nudge(self) -> Array:
+        """A tiny turn in no special direction, which brings into the chart a point that it misses."""
+        entries = np.sin(np.arange(1.0, self.n**2 + 1) ** 2).reshape(self.n, self.n)
+        return polar(np.eye(self.n) + 3e-5 * (entries - entries.T))
+
+    def _core(self, v: Any) -> tuple[Array, Array]:
+        """I − A/2 + BᵀB/4 and B, for the skew turn A within the frame and the turn B out of it."""
+        v, (rows, columns) = self._tangents(v), self._pairs
+        outward = v[..., len(rows) :].reshape((*v.shape[:-1], self.n - self.p, self.p))
+        core = transpose(outward) @ outward / 4 + np.eye(self.p)
+        within = v[..., : len(rows)] / (2 * sqrt(2))
+        core[..., rows, columns] -= within
+        core[..., columns, rows] += within
+        return core, outward
