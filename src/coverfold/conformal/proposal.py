@@ -49,12 +49,12 @@ class Proposal:
 
     manifold: Manifold
     charts: tuple[TangentMixture, ...]
-    uniform: Array  # (m,); it reaches what no chart does
+    uniform: Array  # (m,); for sets that are nearly the whole manifold
 
     @classmethod
     def over(cls, manifold: Manifold, cover: Sequence[TangentMixture]) -> Self:
         """A first, wide proposal."""
-        uniform = _FIRST_UNIFORM if manifold.volume < np.inf else 0.0
+        uniform = _FIRST_UNIFORM if _wants_uniform(manifold) else 0.0
         scale = (1 - uniform) / sum(chart.shares.sum(axis=1, keepdims=True) for chart in cover)
         charts = tuple(
             TangentMixture(
@@ -91,7 +91,7 @@ class Proposal:
         shares = np.concatenate([*(chart.shares for chart in self.charts), self.uniform[:, None]], axis=1)
         counts = np.diff(np.rint(np.cumsum(shares, axis=1) * n).astype(np.int64), axis=1, prepend=0)
         sources = np.repeat(np.tile(np.arange(shares.shape[1]), m), counts.ravel()).reshape(m, n)
-        standard = (_even_draws if evenly else _random_draws)(manifold.dim, self.charts[0].dof, n, seed)
+        standard = (even_draws if evenly else _random_draws)(manifold.dim, self.charts[0].dof, n, seed)
         starts = np.cumsum([0, *(chart.shares.shape[1] for chart in self.charts)])
         charts = tuple(
             replace(chart, shares=counts[:, start:stop] / n)
@@ -198,6 +198,17 @@ def _shrunk_fit(
     return shift, spread[..., None, None] * np.linalg.cholesky(np.eye(dim) + trust[..., None, None] * shape)
 
 
+def _wants_uniform(manifold: Manifold) -> bool:
+    """In one or two dimensions a chart's tails reach everywhere, and random points would only add noise."""
+    if manifold.dim <= 2 or manifold.volume == np.inf:
+        return False
+    try:
+        manifold.sample_uniform(1, 0)
+    except NotImplementedError:
+        return False
+    return True
+
+
 def _usable_roots(chart: TangentMixture) -> Array:
     """Roots in which padding, or a set with no width, divides nothing by zero."""
     roots = np.where(chart.shares[..., None, None] > 0, chart.roots, 0.0)
@@ -206,8 +217,8 @@ def _usable_roots(chart: TangentMixture) -> Array:
     return roots
 
 
-@lru_cache(maxsize=32)
-def _even_draws(dim: int, dof: float, n: int, seed: int) -> Array:
+@lru_cache(maxsize=128)
+def even_draws(dim: int, dof: float, n: int, seed: int) -> Array:
     """Standard Student t draws from Sobol points, whose first coordinate sets the radius."""
     from scipy.stats import qmc
 

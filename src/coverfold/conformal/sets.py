@@ -1,24 +1,32 @@
 """Prediction sets, as every estimator returns them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from numbers import Integral
-from typing import Any, Self, overload
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.threads import map_blocks
+from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
+from coverfold.conformal.ranks import warn
+from coverfold.conformal.reading import geojson, ranges, sampling, table
+from coverfold.conformal.reading.cloud import holds_atom, survey
+from coverfold.conformal.reading.coordinates import choose
+from coverfold.conformal.reading.pieces import pieces
+from coverfold.conformal.reading.results import Arc, Bounds, Piece, Radii, Radius
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import log_volumes
-from coverfold.inputs.checks import check_lengths
+from coverfold.conformal.volume import TOLERANCE, log_volumes, round_size, volume_from_log
+from coverfold.inputs.checks import check_count, check_lengths, generator
 from coverfold.inputs.estimator import read_points
-from coverfold.manifolds.base import Manifold
+from coverfold.manifolds import Manifold, Sphere
 
 __all__ = ["PredictionSet", "PredictionSets", "Shapes"]
 
-_MEASURED_AT_ONCE = 64
+Answer = TypeVar("Answer")
+
+_NUMBERS_AT_ONCE = 2**19
 _POINTS_AT_ONCE = 8192
 
 
@@ -82,29 +90,121 @@ class PredictionSets:
             inside[order] = map_blocks(test, len(self), self._block_size, self._n_jobs)
         return inside
 
+    def __repr__(self) -> str:
+        return f"<{len(self):,} prediction sets at {100 * self.confidence_level:.6g}% on {self.manifold!r}>"
+
+    @property
+    def centre(self) -> Array:
+        """The predicted points. A set in several pieces need not hold its centre: see `pieces`."""
+        return self._array(lambda shapes: shapes.centre, *self.manifold.shape, size=self._block_size)
+
+    @property
+    def is_whole(self) -> Array:
+        """Which sets are the whole manifold, for want of rows to rank."""
+        return self._array(lambda shapes: shapes.whole, size=self._block_size).astype(bool)
+
+    @property
+    def holds_calm(self) -> Array:
+        """Which sets hold the calm, an outcome with no volume. All false on a manifold without one."""
+        return self._array(holds_atom, size=self._block_size).astype(bool)
+
     def volume(self) -> Array:
         """Each set's volume, within 2%. Angles count in radians."""
-        logs = self.log_volume()
-        with np.errstate(over="ignore"):
-            return np.where(logs == math.log(self.manifold.volume), self.manifold.volume, np.exp(logs))
+        return volume_from_log(self.manifold, self.log_volume())
 
     def log_volume(self) -> Array:
         """The logarithms of the volumes, which stay finite in many dimensions."""
-        return self._each(log_volumes)
+        logs, errors = self._array(log_volumes, 2).T
+        if len(rough := np.flatnonzero(errors > 2 * TOLERANCE)):
+            warn(
+                f"{len(rough)} sets, the first in row {rough[0]}, are too irregular to measure within 2%: "
+                f"their volumes have standard errors of up to {errors.max():.0%}"
+            )
+        return logs
 
-    def _each(self, read: Callable[[Shapes], Array]) -> Array:
-        """What `read` says of each row's set, asking once for each distinct set."""
-        if not len(self):
-            return np.empty(0)
-        keys, positions = np.unique(self._keys, return_inverse=True)
-        size = min(self._block_size, _MEASURED_AT_ONCE)
-        return map_blocks(lambda block: read(self._shapes(keys[block])), len(keys), size, self._n_jobs)[
-            positions
+    def share(self) -> Array:
+        """Each set's share of the manifold's volume. Where that is infinite, it is 0 unless the set is whole."""
+        return table.share_of(self.manifold, self.volume())
+
+    def bounds(self, f: Callable[[Array], Any]) -> Bounds:
+        """`(low, high)`: the range over each set of `f`, which turns an array of n points into n numbers.
+
+        They are found by search, and `.error` says how exactly. An empty set gives NaN, and the whole of an
+        unbounded manifold (−inf, inf).
+        """
+        return Bounds(*self._array(lambda shapes: ranges.bounds(survey(shapes), f), 3).T)
+
+    def radius(self) -> Radii:
+        """The radius of the smallest ball about each centre that holds the set, with its `.error`."""
+        return Radii(*self._array(lambda shapes: ranges.radius(survey(shapes)), 2).T)
+
+    def arcs(self, coordinate: int | str | None = None) -> list[list[Arc]]:
+        """Each set's arcs of an angle, in the user's unit. Among several angles, `coordinate` picks one."""
+        angle = choose(self.manifold, coordinate, angle=True)
+        return self._list(lambda shapes: ranges.arcs(survey(shapes), angle))
+
+    def intervals(self, coordinate: int | str | None = None) -> list[list[Bounds]]:
+        """Each set's intervals of a number, such as a speed. Among several, `coordinate` picks one."""
+        number = choose(self.manifold, coordinate, angle=False)
+        return self._list(lambda shapes: ranges.intervals(survey(shapes), number))
+
+    def pieces(self) -> list[list[Piece]]:
+        """Each set's connected parts, largest first, with their `mode`, `share` and `volume`."""
+        return self._list(lambda shapes: pieces(survey(shapes)))
+
+    def sample(self, n: int, random_state: Any = None) -> Array:
+        """`(rows, n, *shape)` points, uniform by volume inside each set. This is not the fitted density."""
+        n, seed = check_count("n", n), int(generator(random_state).integers(2**62))
+        points = self._array(lambda shapes: sampling.sample(shapes, n, seed), n, *self.manifold.shape)
+        if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
+            warn(
+                f"{len(bad)} sets, the first in row {bad[0]}, have no volume or an infinite one: their samples are NaN"
+            )
+        return points
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """A pandas frame with a row for each set: its centre, ranges, volume and radius.
+
+        `names` renames the coordinates. A range spans every piece, and is exact to about 0.5% of its width.
+        """
+        import pandas as pd
+
+        columns = table.column_names(self.manifold, names)
+        frame = pd.DataFrame(self._array(table.rows, len(columns)), columns=columns)
+        return frame.astype({"holds_calm": bool}) if "holds_calm" in frame else frame
+
+    def to_geojson(self) -> dict[str, Any]:
+        """Sets on `Sphere(2)` as a FeatureCollection (RFC 7946), ready for `json.dump`."""
+        if self.manifold != Sphere(2):
+            raise ValueError(f"GeoJSON describes sets on Sphere(2), and these are on {self.manifold!r}")
+        level = self.confidence_level
+        features = [
+            {"type": "Feature", "geometry": geometry, "properties": {"row": row, "confidence_level": level}}
+            for row, geometry in enumerate(self._list(lambda shapes: [geojson.geometry(shapes)], size=1))
         ]
+        return {"type": "FeatureCollection", "features": features}
+
+    def _array(self, read: Callable[[Shapes], Array], *shape: int, size: int | None = None) -> Array:
+        answers, positions = self._distinct(read, size)
+        return np.concatenate([np.empty((0, *shape)), *answers])[positions]
+
+    def _list(self, read: Callable[[Shapes], list[Answer]], size: int | None = None) -> list[Answer]:
+        answers, positions = self._distinct(read, size)
+        joined = [answer for block in answers for answer in block]
+        return [copy(joined[position]) for position in positions]
+
+    def _distinct(self, read: Callable[[Shapes], Answer], size: int | None) -> tuple[list[Answer], Array]:
+        """What `read` says of each block of distinct sets, and each row's position among those sets."""
+        keys, positions = np.unique(self._keys, return_inverse=True)
+        if size is None:  # Leave room for a cloud of points a set, and work for every thread.
+            room = _NUMBERS_AT_ONCE // (round_size(self.manifold) * math.prod(self.manifold.shape))
+            size = max(1, min(room, self._block_size, -(-len(keys) // thread_count(self._n_jobs))))
+        tasks = blocks(len(keys), size) if len(keys) else []
+        return map_threads(lambda block: read(self._shapes(keys[block])), tasks, self._n_jobs), positions
 
 
 class PredictionSet:
-    """One row's prediction set."""
+    """One row's prediction set. It reads as a batch does, and answers with single values."""
 
     def __init__(self, batch: PredictionSets) -> None:
         self.manifold, self.confidence_level = batch.manifold, batch.confidence_level
@@ -126,6 +226,63 @@ class PredictionSet:
     def log_volume(self) -> float:
         """The logarithm of the volume."""
         return float(self._batch.log_volume()[0])
+
+    def share(self) -> float:
+        """The set's share of the manifold's volume."""
+        return float(self._batch.share()[0])
+
+    @property
+    def centre(self) -> Any:
+        """The predicted point."""
+        return self._batch.centre[0]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the set is the whole manifold."""
+        return bool(self._batch.is_whole[0])
+
+    @property
+    def holds_calm(self) -> bool:
+        """Whether the set holds the calm."""
+        return bool(self._batch.holds_calm[0])
+
+    def bounds(self, f: Callable[[Array], Any]) -> Bounds:
+        """`(low, high)`: the range over the set of `f`, which turns an array of n points into n numbers."""
+        found = self._batch.bounds(f)
+        return Bounds(float(found.low[0]), float(found.high[0]), float(found.error[0]))
+
+    def radius(self) -> Radius:
+        """The radius of the smallest ball about the centre that holds the set."""
+        found = self._batch.radius()
+        return Radius(found[0], float(found.error[0]))
+
+    def arcs(self, coordinate: int | str | None = None) -> list[Arc]:
+        """The arcs that an angle takes, in the user's unit."""
+        return self._batch.arcs(coordinate)[0]
+
+    def intervals(self, coordinate: int | str | None = None) -> list[Bounds]:
+        """The intervals that a number takes."""
+        return self._batch.intervals(coordinate)[0]
+
+    def pieces(self) -> list[Piece]:
+        """The connected parts, largest first."""
+        return self._batch.pieces()[0]
+
+    def sample(self, n: int, random_state: Any = None) -> Array:
+        """n points, uniform by volume inside the set."""
+        return self._batch.sample(n, random_state)[0]
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """A pandas frame of one row."""
+        return self._batch.to_frame(names)
+
+    def to_geojson(self) -> dict[str, Any]:
+        """A set on `Sphere(2)` as a GeoJSON Polygon or MultiPolygon."""
+        return self._batch.to_geojson()["features"][0]["geometry"]
+
+    def __repr__(self) -> str:
+        words = table.describe(self._batch._shapes(self._batch._keys))
+        return f"<{100 * self.confidence_level:.6g}% set on {self.manifold!r}: {words}>"
 
     def _at(self, points: Any, read: Callable[[Shapes, Array], Array]) -> Array:
         points, batch = self.manifold.validate(points), self._batch

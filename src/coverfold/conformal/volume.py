@@ -50,19 +50,21 @@ def integrate(
     with np.errstate(all="ignore"):  # Far in the tails, and in rows with no hit yet, anything overflows.
         proposal, found = _pilot(Proposal.over(manifold, cover), log_function, guide)
         log_value, error = np.full(len(found), -np.inf), np.zeros(len(found))
-        sizes = np.where(found, 4 * pilot_size(manifold), 0)
+        sizes = np.where(found, round_size(manifold), 0)
         most = min(_MOST_POINTS, 2 ** int(math.log2(2**24 / _width(proposal))))
         while sizes.any():
-            n = int(sizes[sizes > 0].min())
-            for rows in chunks(np.flatnonzero(sizes == n), n, proposal):
+            size = int(sizes[sizes > 0].min())
+            n = min(size, most)
+            for rows in chunks(np.flatnonzero(sizes == size), n, proposal):
                 current = proposal.take(rows)
-                draw = current.draw(n, seed=n)
+                draw = current.draw(n, seed=size)
                 weights, log_density, log_value[rows] = weigh(draw, log_function(rows, draw.points))
                 error[rows] = _standard_error(draw, weights)
-                again = (error[rows] > tolerance) & (n < most)
+                # Past the limit only a better fit can help, which is worth a few tries if the error is large.
+                again = (error[rows] > tolerance * (1 if n < most else 1.6)) & (size < 32 * most)
                 rate = 0.5 + 0.5 / manifold.dim
                 growth = 2 ** np.clip(np.ceil(np.log2(error[rows] / tolerance) / rate), 1, 3)
-                sizes[rows] = np.where(again, np.minimum(n * growth, most), 0)
+                sizes[rows] = np.where(again, np.minimum(n * growth, most) if n < most else 2 * size, 0)
                 if again.any():
                     refitted = current.refitted(draw, weights * again[:, None], log_density)
                     proposal.put(rows[again], refitted.take(np.flatnonzero(again)))
@@ -80,14 +82,30 @@ def measure(shapes: Shapes) -> Integral:
 
 
 def log_volumes(shapes: Shapes) -> Array:
-    """The logarithm of each set's volume."""
-    total = math.log(shapes.manifold.volume)
-    logs = shapes.exact_log_volume()
-    if logs is None:
-        logs = np.zeros(len(shapes))
-        if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
-            logs[rows] = measure(shapes.take(rows)).log_value
-    return np.where(shapes.whole, total, np.where(shapes.empty, -np.inf, np.minimum(logs, total)))
+    """`(m, 2)`: the logarithm of each set's volume, and its standard error."""
+    logs, errors = np.zeros((2, len(shapes)))
+    if shapes.exact_log_volume() is None and len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
+        integral = measure(shapes.take(rows))
+        logs[rows], errors[rows] = integral.log_value, integral.error
+    return np.c_[settled_log_volumes(shapes, logs), errors]
+
+
+def settled_log_volumes(shapes: Shapes, measured: Array) -> Array:
+    """What was measured, unless the answer is known exactly."""
+    total, exact = math.log(shapes.manifold.volume), shapes.exact_log_volume()
+    logs = np.minimum(measured if exact is None else exact, total)
+    return np.where(shapes.whole, total, np.where(shapes.empty, -np.inf, logs))
+
+
+def volume_from_log(manifold: Manifold, logs: Array) -> Array:
+    """Volumes, of which a whole set's is the manifold's to the last digit."""
+    with np.errstate(over="ignore"):
+        return np.where(logs == math.log(manifold.volume), manifold.volume, np.exp(logs))
+
+
+def round_size(manifold: Manifold) -> int:
+    """The points in the first long round."""
+    return 4 * pilot_size(manifold)
 
 
 def pilot_size(manifold: Manifold) -> int:

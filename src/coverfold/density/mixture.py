@@ -66,17 +66,16 @@ class TangentMixture:
         return mass, square, first, second + np.tril(second, -1).swapaxes(-1, -2)
 
     def place(self, components: Array, standard: Array) -> Array:
-        """Coordinates `(m, k, dim)` of standard draws, `(k, dim)` or `(m, k, dim)`, in `components` `(m, k)`."""
-        standard = _plain(standard if standard.ndim == 3 else standard[None])
+        """The coordinates of k standard draws, `(k, dim)`, when they come from `components`, `(m, k)`."""
         require(len(components) == len(self.means), "components for each row")
         require_indices("components", components, self.means.shape[1])
         out = np.empty((*components.shape, self.means.shape[2]))
-        require(standard.shape[1:] == out.shape[1:] and len(standard) in (1, len(out)), "one draw a point")
-        _place(_plain(self.means), _plain(self.roots), _plain(components, np.int64), standard, out)
+        require(standard.shape == out.shape[1:], "one draw a point")
+        _place(_plain(self.means), _plain(self.roots), _plain(components, np.int64), _plain(standard), out)
         return out
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
-        """`(m, n, dim)` random coordinates. All rows use the same random numbers, so none depends on another."""
+        """`(m, n, dim)` random coordinates. Rows share their random numbers, so none depends on another."""
         edges = np.cumsum(self.shares, axis=1)
         components = (rng.random((n, 1)) * edges[:, None, -1:] >= edges[:, None, :-1]).sum(axis=2)
         standard = rng.standard_normal((n, self.means.shape[2]))
@@ -114,7 +113,7 @@ def _plain(array: Array, dtype: type = np.float64) -> Array:
 def _fall(
     means: Array, roots: Array, periods: Array, dof: float, v: Array, i: int, j: int, k: int, z: Array
 ) -> float:
-    """How far row i's component k has fallen from its peak at point j, in logs. `z` gets the whitened point."""
+    """How far row i's component k is below its peak at point j, in logs. `z` gets the whitened point."""
     square = 0.0
     for a in range(len(z)):
         offset = v[i, j, a] - means[i, k, a]
@@ -179,11 +178,10 @@ def _moments(
 @kernel
 def _place(means: Array, roots: Array, components: Array, standard: Array, out: Array) -> None:
     for i in range(out.shape[0]):
-        source = i if len(standard) > 1 else 0
         for j in range(out.shape[1]):
             k = components[i, j]
             for a in range(out.shape[2]):
                 total = means[i, k, a]
                 for b in range(a + 1):
-                    total += roots[i, k, a, b] * standard[source, j, b]
+                    total += roots[i, k, a, b] * standard[j, b]
                 out[i, j, a] = total

@@ -1,0 +1,160 @@
+"""The values that a function or a coordinate takes over a set."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.reading.cloud import Cloud, atom_of, holds_atom
+from coverfold.conformal.reading.coordinates import Coordinate
+from coverfold.conformal.reading.results import Arc, Bounds
+from coverfold.conformal.reading.search import EXACT, Peaks, maximise, maximise_parts
+
+Function = Callable[[Array], Any]
+_MOST_GAPS = 32
+
+
+def bounds(cloud: Cloud, f: Function, precision: float = EXACT) -> Array:
+    """`(m, 3)`: the least and greatest value of `f` over each set, its calm included, and their error."""
+    found = _extremes(cloud, f, precision)
+    if (calm := holds_atom(cloud.shapes)).any():
+        at_calm = _call(f, np.asarray(atom_of(cloud.shapes.manifold))[None])
+        found[calm, 0], found[calm, 1] = np.fmin(found[calm, 0], at_calm), np.fmax(found[calm, 1], at_calm)
+    found[cloud.log_volume == np.inf] = -np.inf, np.inf, np.inf
+    return found
+
+
+def radius(cloud: Cloud, precision: float = EXACT) -> Array:
+    """`(m, 2)`: the distance from each centre to the furthest point of its set, and its error."""
+    shapes, manifold = cloud.shapes, cloud.shapes.manifold
+
+    def distance(rows: Array, points: Array) -> Array:
+        return manifold.distance(shapes.centre[rows, None], points)
+
+    with np.errstate(all="ignore"):  # Points outside may be too far away to measure.
+        values = np.where(cloud.inside, distance(np.arange(len(shapes)), cloud.points), -np.inf)
+    peaks = maximise(cloud, distance, values, precision)
+    furthest = np.where(cloud.log_volume == np.inf, np.inf, np.maximum(peaks.value, 0))
+    if (calm := holds_atom(shapes)).any():
+        to_calm = manifold.distance(shapes.centre[calm], np.asarray(atom_of(manifold)))
+        furthest[calm] = np.maximum(furthest[calm], to_calm)
+    return np.c_[furthest, peaks.error]
+
+
+def span(cloud: Cloud, coordinate: Coordinate, precision: float) -> Array:
+    """`(m, 2)`: the ends of the shortest interval or arc that holds all that a coordinate takes."""
+    if coordinate.period:
+        return np.array([(row or [(np.nan, np.nan)])[0] for row in arcs(cloud, coordinate, precision, 1)])
+    ends = bounds(cloud, coordinate.read, precision)[:, :2]
+    ends[cloud.shapes.whole] = coordinate.limits
+    return ends
+
+
+def intervals(cloud: Cloud, coordinate: Coordinate) -> list[list[Bounds]]:
+    """For each set, the disjoint intervals that a number takes, ascending. A calm adds its speed of 0."""
+    hulls, gaps = _extremes(cloud, coordinate.read, EXACT), _gaps(cloud, coordinate, EXACT, _MOST_GAPS)
+    calm, result = holds_atom(cloud.shapes), []
+    for row, (low, high, error) in enumerate(hulls.tolist()):
+        edges = [(low, low, error), *gaps[row], (high, high, error)] if low <= high else []
+        found = [Bounds(left[1], right[0], max(left[2], right[2])) for left, right in pairwise(edges)]
+        if calm[row]:
+            still = float(coordinate.read(np.asarray(atom_of(cloud.shapes.manifold))))
+            if found and low - still <= max(error, 1e-3 * (high - low)):
+                found[0] = Bounds(still, found[0].high, found[0].error)
+            else:
+                found.insert(0, Bounds(still, still))
+        result.append([Bounds(*coordinate.limits)] if cloud.shapes.whole[row] else found)
+    return result
+
+
+def arcs(
+    cloud: Cloud, coordinate: Coordinate, precision: float = EXACT, most: int = _MOST_GAPS
+) -> list[list[Arc]]:
+    """For each set, the disjoint arcs that an angle takes, by their starts. A calm has no direction."""
+    period, first, result = coordinate.period, coordinate.limits[0], []
+    for row, gaps in enumerate(_gaps(cloud, coordinate, precision, most)):
+        found = []
+        for (_, start, error), (end, _, other) in zip(gaps, gaps[1:] + gaps[:1], strict=True):
+            width = (end - start + 1e-12 * period) % period - 1e-12 * period
+            start, end = ((angle - first) % period + first for angle in (start, end))
+            found.append(Arc(start, end, max(width, 0.0), max(error, other)))
+        if cloud.shapes.whole[row] or (not gaps and cloud.inside[row].any()):
+            found = [Arc(*coordinate.limits, period)]
+        result.append(sorted(found))
+    return result
+
+
+def _extremes(cloud: Cloud, f: Function, precision: float) -> Array:
+    """`bounds`, of the part of each set that has a volume: NaN where there is none."""
+    values = np.zeros(cloud.inside.shape)
+    if cloud.inside.any():
+        values[cloud.inside] = _call(f, cloud.points[cloud.inside])
+
+    def highest(sign: int) -> Peaks:
+        def signed(_: Array, points: Array) -> Array:
+            return sign * _call(f, points.reshape(-1, *points.shape[2:])).reshape(points.shape[:2])
+
+        return maximise(cloud, signed, np.where(cloud.inside, sign * values, -np.inf), precision)
+
+    low, high = highest(-1), highest(1)
+    found = np.c_[-low.value, high.value, np.maximum(low.error, high.error)]
+    found[~cloud.inside.any(axis=1), :2] = np.nan
+    return found
+
+
+def _call(f: Function, points: Array) -> Array:
+    values = np.asarray(f(points.copy()), dtype=float)
+    if values.shape != points.shape[:1]:
+        raise ValueError(
+            f"f must turn an array of n points into n numbers, but for points of shape {points.shape} it gave "
+            f"shape {values.shape}; write points[:, 0], say, and not points[0]"
+        )
+    if len(bad := np.flatnonzero(np.isnan(values))):
+        raise ValueError(f"f is NaN at {points[bad[0]]}, a point of the set")
+    return values
+
+
+def _gaps(cloud: Cloud, coordinate: Coordinate, precision: float, most: int) -> list[list[tuple[float, ...]]]:
+    """For each set, the stretches that a coordinate skips, ascending, as (from, to, error).
+
+    A wide space between the cloud's values may be a gap or chance. From each side a search pushes towards
+    its middle, and if both get there it was chance.
+    """
+    period, m = coordinate.period, len(cloud.inside)
+    values = coordinate.read(cloud.points)
+    ordered = np.sort(np.where(cloud.inside, values % period if period else values, np.nan), axis=1)
+    spaces = np.diff(ordered, axis=1, append=np.nan)
+    if period:
+        last = (np.arange(m), np.maximum(cloud.inside.sum(axis=1) - 1, 0))
+        spaces[last] = ordered[:, 0] + period - ordered[last]
+    spaces = np.nan_to_num(spaces)
+    widest = np.sort(np.argpartition(spaces, -most, axis=1)[:, -most:], axis=1)
+    widths = np.take_along_axis(spaces, widest, axis=1)
+    # The extent without the widest spaces, so that small pieces far apart are each read as finely as one.
+    extent = np.maximum(np.cumsum(spaces, axis=1)[:, -1] - widths.sum(axis=1), 0)
+    rows, which = np.nonzero(widths > 2 * (extent / np.maximum(cloud.inside.sum(axis=1), 1))[:, None])
+    middles = ordered[rows, widest[rows, which]] + widths[rows, which] / 2
+    both, middle, side = (
+        np.tile(rows, 2),
+        np.tile(middles, 2)[:, None],
+        np.repeat([1, -1], len(rows))[:, None],
+    )
+
+    def short_of_middle(searches: Array, reached: Array) -> Array:
+        past = side[searches] * (reached - middle[searches])
+        return -(-past % period) if period else np.where(past <= 0, past, -np.inf)
+
+    peaks = maximise_parts(
+        cloud,
+        both,
+        np.where(cloud.inside[both], short_of_middle(np.arange(len(both)), values[both]), -np.inf),
+        lambda searches, points: short_of_middle(searches, coordinate.read(points)),
+        precision * np.minimum(extent[both], 8 * np.tile(widths[rows, which], 2)),
+    )
+    (left, right), error = np.split(-peaks.value, 2), np.maximum(*np.split(peaks.error, 2))
+    result: list[list[tuple[float, ...]]] = [[] for _ in range(m)]
+    for k in np.flatnonzero(left + right > np.maximum(2 * error, 1e-4 * extent[rows])):
+        result[rows[k]].append((float(middles[k] - left[k]), float(middles[k] + right[k]), float(error[k])))
+    return result

@@ -1,0 +1,94 @@
+"""Sets as rows of a table, and as a line of text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.reading import ranges
+from coverfold.conformal.reading.cloud import atom_of, holds_atom, survey
+from coverfold.conformal.reading.coordinates import Coordinate, coordinates
+from coverfold.conformal.reading.search import QUICK
+from coverfold.conformal.shapes import Shapes
+from coverfold.conformal.volume import volume_from_log
+from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
+
+_MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.
+
+
+def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
+    """The names of the columns of `rows`. `names` replaces those of the coordinates."""
+    every = coordinates(manifold)
+    if names is None:
+        names = [coordinate.name for coordinate in every]
+    elif isinstance(names, str) or len(set(names)) != len(names) or len(names) != len(every):
+        raise ValueError(
+            f"names must be a list of {len(every)}, in place of {[c.name for c in every]}; got {names!r}"
+        )
+    stems = [f"{name}_" if name != "" else "" for name in names]
+    columns = [stem + "centre" for stem in stems]
+    for stem, coordinate in zip(stems, every, strict=True):
+        if _is_ranged(manifold, coordinate):
+            columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
+    return columns + [name for name, present in _summaries(manifold).items() if present]
+
+
+def rows(shapes: Shapes) -> Array:
+    """`(m, columns)` numbers."""
+    manifold, every, cloud = shapes.manifold, coordinates(shapes.manifold), survey(shapes)
+    columns = [coordinate.read(shapes.centre) for coordinate in every]
+    columns += [
+        ranges.span(cloud, coordinate, QUICK) for coordinate in every if _is_ranged(manifold, coordinate)
+    ]
+    volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, QUICK)[:, 0]
+    summaries = (holds_atom(shapes), volume, share_of(manifold, volume), radius, np.degrees(radius))
+    columns += [
+        column for column, present in zip(summaries, _summaries(manifold).values(), strict=True) if present
+    ]
+    return np.column_stack(columns)
+
+
+def share_of(manifold: Manifold, volume: Array) -> Array:
+    """Volumes as shares of the manifold: where that is infinite, 0 unless the set is whole."""
+    return volume / manifold.volume if manifold.volume < np.inf else (volume == np.inf).astype(float)
+
+
+def describe(shapes: Shapes) -> str:
+    """One set in a few words."""
+    if shapes.whole[0] or shapes.empty[0]:
+        return "whole" if shapes.whole[0] else "empty"
+    manifold = shapes.manifold
+    row = dict(zip(column_names(manifold, None), rows(shapes)[0], strict=True))
+    every, words = coordinates(manifold), []
+    if len(every) <= 4:
+        words.append("centre " + " ".join(f"{float(c.read(shapes.centre)[0]):.4g}" for c in every))
+    if manifold.dim <= 2 and not isinstance(manifold, Sphere) and all(c.has_range for c in every):
+        ends = np.reshape(list(row.values())[len(every) : 3 * len(every)], (-1, 2))
+        words += [
+            f"{c.name} {low:.4g} to {high:.4g}".strip() for c, (low, high) in zip(every, ends, strict=True)
+        ]
+    else:
+        words.append(
+            f"radius {row['radius_degrees']:.3g}°"
+            if "radius_degrees" in row
+            else f"radius {row['radius']:.3g}"
+        )
+    words += ["holds the calm"] * int(row.get("holds_calm", 0))
+    words.append(
+        f"volume {row['volume']:.3g}" + (f" ({100 * row['share']:.3g}% of all)" if "share" in row else "")
+    )
+    return ", ".join(words)
+
+
+def _is_ranged(manifold: Manifold, coordinate: Coordinate) -> bool:
+    return coordinate.has_range and manifold.dim <= _MOST_RANGED
+
+
+def _summaries(manifold: Manifold) -> dict[str, bool]:
+    return {
+        "holds_calm": atom_of(manifold) is not None,
+        "volume": True,
+        "share": manifold.volume < np.inf,
+        "radius": True,
+        "radius_degrees": isinstance(manifold, Sphere | Rotations | Grassmann),
+    }
