@@ -1,0 +1,115 @@
+"""What the text of one cell can mean. Where there are two readings, both are returned."""
+
+import re
+import unicodedata
+from datetime import datetime, timedelta
+
+PADDING = " \t\0\xa0\ufeff"
+
+# A category keeps the short words as labels: NA is an ocean basin, and M a sex.
+NO_LABEL = frozenset({"", "NaN", "nan", "NAN", "NULL", "null", "N/A", "n/a", "#N/A"})
+NO_VALUE = NO_LABEL | {
+    *("NA", "na", "M", "MM", "NaT", "None", "none", "<NA>", "missing", "Missing", "\\N"),
+    *("-", "--", "---", "–", "—", ".", "..", "?", "*", "**", "***", "****", "/", "//", "///", "////"),
+}
+ZERO_WORDS = frozenset({"t", "tr", "trace", "calm"})
+TRUTH_WORDS = {"true": 1.0, "false": 0.0}
+NO_DIRECTION = frozenset({"calm", "vrb", "var", "variable"})
+_COMPASS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw".split()  # noqa: SIM905
+
+# The decimal mark, and a number that uses it, with or without groups of thousands.
+_NUMBERS = {
+    ".": re.compile(r"[+-]?(?:(?:\d+|[1-9]\d{0,2}(?:[, '’]\d{3})+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.A),
+    ",": re.compile(
+        r"[+-]?(?:0|[1-9]\d*|[1-9]\d{0,2}(?:[. '’]\d{3})+|(?=,\d))(?:,\d*)?(?:[eE][+-]?\d+)?", re.A
+    ),
+}
+_AS_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+_NEARLY_NUMBER = re.compile(r"\W{0,2}\d+(?:\W(?:.{0,12}|[\d\W]*)|[^\W\d]{1,2}(?:/.*)?)?")
+
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:n]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
+_CLOCK = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?"
+_TIME_OF_DAY = re.compile(_CLOCK, re.I)
+_MOMENT = re.compile(
+    r"(?:[a-z]{3,9},? )??(\d{4}|\d\d?|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/., ] ?(\d{4}|\d\d?)"
+    rf"(?:[t ,_]+(?:{_CLOCK}|(\d\d)))?(?: ?(?:z|utc|gmt))?(?: ?([+-])(\d\d):?(\d\d)?)?"
+)
+_PACKED = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d)?:?(\d\d)?z?)?")
+
+
+def numbers_in(text: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that fits it: 1.234 has two, and 1.5 one."""
+    if not text.isascii():
+        text = re.sub(r"\s", " ", text.replace("−", "-"))
+    return {
+        mark: float(text.translate(_AS_PYTHON[mark]))
+        for mark, form in _NUMBERS.items()
+        if form.fullmatch(text)
+    }
+
+
+def hours_in(text: str) -> float | None:
+    """A time of day, in hours."""
+    clock = _TIME_OF_DAY.fullmatch(text.lower())
+    return _hours(*clock.groups()) if clock else None
+
+
+def turns_in(text: str) -> float | None:
+    """A point of the compass, such as NNW or south-east, as a share of the full turn."""
+    short = re.sub(r"(?<=[ns])o[ru]th|(?<=e)ast|(?<=w)est|(?<=\w)[- ]", "", text.lower())
+    return _COMPASS.index(short) / len(_COMPASS) if short in _COMPASS else None
+
+
+def dates_in(text: str, *, packed: bool = False) -> dict[str, datetime]:
+    """The cell's moment in UTC under each order of day, month and year that fits it.
+
+    A spelling that shows its own order, such as 2024-01-02 or 2 Jan 2024, fits all three. With `packed`,
+    2024010215 is a date too.
+    """
+    text = text.lower()
+    if packed and (digits := _PACKED.fullmatch(text)):
+        text = "{}-{}-{} {}:{}:{}".format(*digits.groups("00"))
+    if not (found := _MOMENT.fullmatch(text)):
+        return {}
+    a, mark, b, c, hour, minute, second, half, bare_hour, sign, zone_hours, zone_minutes = found.groups()
+    hours = _hours(hour or bare_hour or "0", minute, second, half)
+    if hours > 24:
+        return {}
+    if sign:
+        hours -= int(sign + "1") * _hours(zone_hours, zone_minutes)
+    shown = "mdy" if a.isalpha() else "ymd" if len(a) == 4 else "dmy" if b.isalpha() or mark == "." else None
+    readings = {}
+    for order in [shown] if shown else DATE_ORDERS:
+        part = dict(zip(order, (a, b, c), strict=True))
+        try:
+            year = int(part["y"])
+            if len(part["y"]) == 2:
+                year += 1900 if year >= 69 else 2000
+            day = datetime(year, _MONTHS.get(part["m"]) or int(part["m"]), int(part["d"]))
+            if len(part["y"]) > 1:
+                readings[order] = day + timedelta(hours=hours)
+        except (ValueError, OverflowError):
+            continue
+    return dict.fromkeys(DATE_ORDERS, readings[shown]) if shown and readings else readings
+
+
+def label_in(text: str) -> str:
+    """A category's name. 3.0 is 3, as spreadsheets write either, and accents have one spelling."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text))
+
+
+def is_measure(text: str) -> bool:
+    """Whether the cell is a number, a time or a date."""
+    return bool(numbers_in(text) or hours_in(text) is not None or dates_in(text))
+
+
+def is_nearly_number(text: str) -> bool:
+    """Whether the cell is a number, or one with something attached: 5 m/s, 12%, (3.5), 0.02s."""
+    return bool(numbers_in(text) or _NEARLY_NUMBER.fullmatch(text)) or text.lower() in TRUTH_WORDS
+
+
+def _hours(hour: str, minute: str | None, second: str | None = None, half: str | None = None) -> float:
+    whole = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
+    return whole + int(minute or 0) / 60 + float(second or 0) / 3600

@@ -1,0 +1,105 @@
+"""What a caller asks of a table: its columns, and options that settle how the file is read."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from coverfold.compute.arrays import require
+from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.io.cells import DATE_ORDERS, PADDING
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column to read. `Table.learn` fills in the rest, to be saved and imposed on later files."""
+
+    name: str
+    kind: str | None = None  # NUMBER, DATE or CATEGORY
+    period: float = 0.0  # Above 0 for an angle, which may be a point of the compass.
+    codes: tuple[str, ...] = ()  # What stands for a missing value.
+    span: tuple[float, ...] | None = None  # The least and greatest number seen.
+
+    def __post_init__(self) -> None:
+        require(self.kind in (None, NUMBER, DATE, CATEGORY), "a known kind of column")
+        require(0 <= self.period < float("inf"), "a finite period")
+        require(self.span is None or len(self.span) == 2, "a range with two ends")
+        # JSON brings tuples back as lists.
+        object.__setattr__(self, "codes", tuple(self.codes))
+        object.__setattr__(self, "span", self.span and tuple(self.span))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is the command line's option of the same name, which messages mention."""
+
+    missing: Sequence[str] = ()  # CODE or COLUMN=CODE; COLUMN=none says that its nines are true values.
+    decimal: str | None = None
+    date_order: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: Sequence[str] = ()  # Names for the columns of a file that has none.
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be '.' or ','; got {self.decimal!r}")
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise ValueError(f"--date-order must be one of {', '.join(DATE_ORDERS)}; got {self.date_order!r}")
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and not (len(self.separator) == 1 and self.separator.isascii()):
+            raise ValueError(f"--separator must be one character, or 'tab'; got {self.separator!r}")
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """The header with a name for every column: column_3 for none, and flag.1, flag.2 for repeats."""
+    names = [name or f"column_{j}" for j, name in enumerate(header, 1)]
+    counts = Counter(names)
+    return [
+        f"{name}.{names[: j + 1].count(name)}" if counts[name] > 1 else name for j, name in enumerate(names)
+    ]
+
+
+def matches(name: str, header: Sequence[str]) -> list[int]:
+    """The positions of the columns that answer to `name`, by the strictest comparison that finds any."""
+    for key in _COMPARISONS:
+        if found := [j for j, other in enumerate(header) if key(other) == key(name)]:
+            return found
+    return [j for j, other in enumerate(header) if _folded(_UNIT.sub("", other)) == _folded(name)]
+
+
+def likeness(name: str, other: str) -> float:
+    """From 0 to 1: how nearly two names agree."""
+    name, other = _folded(name), _folded(other)
+    ratio = difflib.SequenceMatcher(None, name, other[:100]).ratio()
+    return max(ratio, 0.7) if len(name) > 2 and name in other else ratio
+
+
+def locate(name: str, header: Sequence[str], place: str) -> int:
+    """The position of the one column that answers to `name`."""
+    found = matches(name, header)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise ValueError(
+            f"{place}: {name!r} could be {_listed([header[j] for j in found])}; name one of these"
+        )
+    ranked = sorted(header, key=lambda other: -likeness(name, other))
+    if near := [other for other in ranked[:5] if likeness(name, other) >= 0.5]:
+        raise ValueError(f"{place}: there is no column {name!r}; the nearest are {_listed(near)}")
+    raise ValueError(f"{place}: there is no column {name!r}; the columns are {_listed(header)}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:60]) for name in names[:40]) + (", …" if len(names) > 40 else "")
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("#" + PADDING).split())
+
+
+_COMPARISONS: tuple[Callable[[str], str], ...] = (str, _folded)
+_UNIT = re.compile(r"(\[[^\]]*\]|\([^)]*\)|\.\d+)$")  # Also the number that tells repeats apart.

@@ -1,0 +1,70 @@
+"""What 1.234 and 01/02/2024 mean in one file, as shown by its cells that have only one reading."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coverfold.io.cells import DATE_ORDERS, dates_in, numbers_in
+from coverfold.io.columns import ReadOptions
+from coverfold.io.convert import as_text
+from coverfold.io.sources import Source
+
+_ROWS = 4096
+
+
+class Conventions:
+    """Each answer comes from reading ahead from the top of the file, so it is the same for every chunk."""
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self._source, self._options = source, options
+        self._marks: dict[int, str | None] = {}
+        self._orders: dict[int, set[str]] = {}
+
+    def decimal(self, j: int) -> str | None:
+        """The decimal mark of column `j`, by its own cells or else by all the others; `None` if unknown."""
+        if j not in self._marks:
+            self._marks[j] = self._options.decimal or self._find_decimal(j)
+        return self._marks[j]
+
+    def date_orders(self, j: int) -> set[str]:
+        """The orders of day, month and year that fit column `j`."""
+        if j not in self._orders:
+            self._orders[j] = {self._options.date_order} if self._options.date_order else self._find_orders(j)
+        return self._orders[j]
+
+    def _tables(self) -> Iterator[pa.Table]:
+        return (block.cells for block in self._source.blocks(_ROWS, Counter()))
+
+    def _find_decimal(self, j: int) -> str | None:
+        for cells in self._tables():
+            if own := _first_mark(cells.column(j)):
+                return own
+            marks = {_first_mark(column) for column in cells.columns if column.type == pa.string()} - {None}
+            if len(marks) == 1:
+                return marks.pop()
+            if not marks and self._source.presumed_decimal and not _any_comma(cells.column(j)):
+                return self._source.presumed_decimal
+        return None
+
+    def _find_orders(self, j: int) -> set[str]:
+        orders = set(DATE_ORDERS)
+        for cells in self._tables():
+            for text in as_text(cells.column(j)).unique().to_pylist():
+                orders = orders & dates_in(text).keys() or orders
+                if len(orders) == 1:
+                    return orders
+        return orders
+
+
+def _first_mark(cells: pa.ChunkedArray) -> str | None:
+    text = as_text(cells)
+    for cell in text.filter(pc.match_substring_regex(text, r"^[^a-zA-Z]*\d[.,]\d")).unique().to_pylist():
+        if len(readings := numbers_in(cell)) == 1:
+            return readings.popitem()[0]
+    return None
+
+
+def _any_comma(cells: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring(as_text(cells), ",")).as_py())

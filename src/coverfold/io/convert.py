@@ -1,0 +1,197 @@
+"""One column of cells as numbers, dates or categories.
+
+Arrow converts a clean column at once. Otherwise each distinct cell is read by the same rules, so a value
+never depends on the rows around it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coverfold.compute.arrays import Array
+from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.io import cells as cell
+from coverfold.io.codes import is_coded, missing_option
+from coverfold.io.columns import Column
+
+_MOMENT = pa.timestamp("us")
+
+
+class CellError(ValueError):
+    """A cell that cannot be read. The table adds the file, the line and the column."""
+
+    def __init__(self, cause: str, row: int = 0) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Any column as text without padding or nulls."""
+    try:
+        text = cells.cast(pa.string())
+    except pa.ArrowException:
+        raise CellError(f"cells of type {cells.type} are not numbers, dates or text") from None
+    return pc.utf8_trim(text.fill_null(""), cell.PADDING)
+
+
+def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
+    """Text is a category only if hardly any of its distinct cells is a number or a date."""
+    if column.period or _holds_numbers(cells):
+        return NUMBER
+    if _holds_dates(cells):
+        return DATE
+    distinct = as_text(cells).unique()
+    texts = [
+        text for text in distinct[:: len(distinct) // 1000 + 1].to_pylist() if not _is_missing(text, column)
+    ]
+    dates = sum(bool(cell.dates_in(text)) for text in texts)
+    numbers = sum(map(cell.is_nearly_number, texts))
+    if dates and 2 * dates >= numbers and 10 * dates >= len(texts):
+        return DATE
+    return NUMBER if 10 * numbers >= len(texts) else CATEGORY
+
+
+def to_numbers(cells: pa.ChunkedArray, column: Column, decimal: Callable[[], str | None]) -> Array:
+    """Floats, NaN where missing. `decimal` looks up the column's decimal mark."""
+    if pa.types.is_duration(cells.type):
+        values = cells.to_numpy() / np.timedelta64(1, "s")
+    elif _holds_numbers(cells):
+        values = cells.cast(pa.float64(), safe=False).to_numpy()
+    else:
+        text = _without_missing(cells, column)
+        values = _cast_numbers(text, decimal)
+        if values is None:
+            readings, positions = _each_distinct(text, lambda text: _number(text, column, decimal))
+            values = np.array(readings, float)[positions]
+    return np.where(is_coded(values, column), np.nan, values)
+
+
+def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Array:
+    """Moments in UTC, NaT where missing. `orders` looks up the column's orders of day and month."""
+    if _holds_dates(cells):
+        return cells.cast(_MOMENT, safe=False).to_numpy()
+    text = _without_missing(cells, column)
+    for kind in (_MOMENT, pa.timestamp("us", "UTC")):
+        with suppress(pa.ArrowInvalid):
+            text[:20].cast(kind)  # Failing on every row is slow.
+            return text.cast(kind).cast(_MOMENT).to_numpy()
+    readings, positions = _each_distinct(text, lambda text: _date(text, column, orders))
+    return pa.array(readings, _MOMENT).to_numpy(zero_copy_only=False)[positions]
+
+
+def to_labels(cells: pa.ChunkedArray, column: Column) -> pd.Categorical:
+    """Categories, NaN where missing."""
+
+    def label(text: str) -> str | None:
+        name = cell.label_in(text)
+        return None if text in cell.NO_LABEL or _is_code(name, column) else name
+
+    readings, positions = _each_distinct(as_text(cells), label)
+    return pd.Categorical(readings)[positions]
+
+
+def _holds_numbers(cells: pa.ChunkedArray) -> bool:
+    kinds = pa.types
+    tests = (kinds.is_integer, kinds.is_floating, kinds.is_decimal, kinds.is_boolean, kinds.is_duration)
+    return any(test(cells.type) for test in tests)
+
+
+def _holds_dates(cells: pa.ChunkedArray) -> bool:
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+
+
+def _is_code(text: str, column: Column) -> bool:
+    return any(text == code or (len(code) > 1 and fnmatchcase(text, code)) for code in column.codes)
+
+
+def _is_missing(text: str, column: Column) -> bool:
+    return text in cell.NO_VALUE or _is_code(text, column)
+
+
+def _without_missing(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+    text = cells if cells.type == pa.string() else as_text(cells)
+    words = {*cell.NO_VALUE, *column.codes}
+    if any(set(code) & set("*?[") for code in column.codes):
+        words.update(word for word in text.unique().drop_null().to_pylist() if _is_code(word, column))
+    missing = pc.is_in(text, pa.array(words))
+    return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
+
+
+def _cast_numbers(text: pa.ChunkedArray, decimal: Callable[[], str | None]) -> Array | None:
+    """The values, if every cell is a plain number with the column's decimal mark."""
+    point, comma = (pc.any(pc.match_substring(text, mark)).as_py() for mark in ".,")
+    if point and (comma or decimal() != "."):
+        return None
+    if comma:
+        if decimal() != "," or pc.any(pc.match_substring_regex(text, r"^[+-]?0\d")).as_py():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        text[:20].cast(pa.float64())  # Failing on every row is slow.
+        return text.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _each_distinct(text: pa.ChunkedArray, read: Callable[[str], Any]) -> tuple[list[Any], Array]:
+    """The reading of each distinct cell, and each row's position among them."""
+    encoded = text.fill_null("").combine_chunks().dictionary_encode()
+    positions, readings = encoded.indices.to_numpy(), []
+    for k, distinct in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            readings.append(read(distinct.strip(cell.PADDING)))
+        except CellError as error:
+            raise CellError(f"{distinct[:60]!r} {error}", int((positions == k).argmax())) from None
+    return readings, positions
+
+
+def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> float:
+    word = text.lower()
+    if _is_missing(text, column) or word.lstrip("+-").partition("(")[0] == "nan":
+        return np.nan
+    if readings := cell.numbers_in(text):
+        if len(set(readings.values())) == 1:
+            return readings.popitem()[1]
+        if mark := decimal():
+            return readings[mark]
+        raise CellError(f"could be {readings['.']:g} or {readings[',']:g}; give --decimal . or --decimal ,")
+    if word in cell.TRUTH_WORDS:
+        return cell.TRUTH_WORDS[word]
+    if (hours := cell.hours_in(text)) is not None:
+        return hours
+    if column.period:
+        if word in cell.NO_DIRECTION:
+            return np.nan
+        if (turns := cell.turns_in(text)) is not None:
+            return turns * column.period
+    elif word in cell.ZERO_WORDS and (column.span is None or 0 <= column.span[0] <= column.span[1] / 2):
+        return 0.0  # A trace or a calm, in a column that starts near zero.
+    raise CellError(f"is not a number; {_fixes(text, column)}")
+
+
+def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:
+    if _is_missing(text, column):
+        return None
+    readings = cell.dates_in(text, packed=True)
+    if 0 < len(readings) < len(cell.DATE_ORDERS) or len(set(readings.values())) > 1:
+        fitting = {order: moment for order, moment in readings.items() if order in orders()}
+        if not fitting:
+            raise CellError(f"is not a date in the column's order, {' or '.join(sorted(orders()))}")
+        readings = fitting
+    if len(set(readings.values())) > 1:
+        choices = " or ".join(f"{moment.date()} (--date-order {order})" for order, moment in readings.items())
+        raise CellError(f"could be {choices}; give one of these options")
+    if not readings:
+        raise CellError(f"is not a date such as 2024-01-31 15:00; {_fixes(text, column)}")
+    return readings.popitem()[1]
+
+
+def _fixes(text: str, column: Column) -> str:
+    fix = f"correct it, or give {missing_option(column.name, text[:60])} if it means no value"
+    return fix if column.kind else f"{fix}, or name the column in --categorical if it holds labels"

@@ -1,0 +1,169 @@
+"""Finding the data among the titles, units, comments and footers of a text file or a sheet."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, takewhile, zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coverfold.io import cells as cell
+from coverfold.io.columns import distinct_names, likeness, locate, matches
+from coverfold.io.sources import CELLS_AT_ONCE, Block, Source
+
+HEADER_WITHIN = 2000  # lines
+_SAMPLE_ROWS = 50
+_LONGEST_FOOTER = 100
+_SUMMARY = re.compile(
+    r"((grand|sub) ?)?(totals?|sum|mean|average|min(imum)?|max(imum)?|summe|gesamt|totaal|totale|summa)\W*",
+    re.I,
+)
+
+Row = Sequence[str]
+
+
+def header_merit(row: Row, wanted: Sequence[str]) -> tuple[int, float]:
+    """How many of the wanted columns a row names, and how nearly it names the others."""
+    names = distinct_names(row)
+    absent = [name for name in wanted if not matches(name, names)]
+    words = [text for text in row if text and not cell.numbers_in(text)]
+    return len(wanted) - len(absent), sum(max((likeness(a, b) for b in words), default=0) for a in absent)
+
+
+def block_of(rows: Sequence[Row], lines: Iterable[int], width: int) -> Block:
+    """Rows of any length, cut or padded to `width` cells."""
+    columns = list(zip_longest(*(row[:width] for row in rows), fillvalue=""))
+    columns += [("",) * len(rows)] * (width - len(columns))
+    cells = pa.table({str(j): pa.array(column, pa.string()) for j, column in enumerate(columns)})
+    widths = [len(row) if any(row[width:]) else min(len(row), width) for row in rows]
+    return Block(cells, np.fromiter(lines, np.int64), np.array(widths, np.int64))
+
+
+class LaidOutSource(Source):
+    """A table made for people to read. All is decided from the top of the file, never from a block."""
+
+    _aligned = False  # Cells are told apart by spaces alone, so an empty one shifts the rest.
+
+    @abstractmethod
+    def _raw_blocks(self, rows: int) -> Iterator[Block]:
+        """Every line below the header, in `self._width` columns of stripped text."""
+
+    def _survey(
+        self, header: Row, above: Sequence[Row], wanted: Sequence[str], missing: Sequence[str]
+    ) -> None:
+        """Learn from the first rows what data look like. `above` ends with the header as it is written."""
+        for name in wanted:
+            locate(name, distinct_names(header), self.place)
+        self._width = len(header)
+        self._marked = bool(above and above[-1]) and above[-1][0].startswith("#") and header[0] != "#"
+        self._neutral = cell.NO_VALUE | {entry.rpartition("=")[2] for entry in missing}
+        self._furniture = {self._fitted(row) for row in [*above, ()]}
+        self._units: set[tuple[str, ...]] = set()
+        rows: list[tuple[str, ...]] = []
+        for block in self._raw_blocks(_SAMPLE_ROWS):
+            block = self._without_furniture(block, Counter())
+            rows += map(block.row, range(len(block)))
+            if len(rows) >= _SAMPLE_ROWS:
+                break
+        self._measured = [j for j in range(self._width) if any(cell.is_measure(row[j]) for row in rows)]
+        counts = Counter(text for row in rows for text in enumerate(row) if text[1] not in self._neutral)
+        self._labels = {text for text, count in counts.items() if count > 1 and text[0] not in self._measured}
+        self._units = set(takewhile(self._is_units, rows[:-1][:4]))
+        # A separator at the end of the line makes no column.
+        self._kept = max((j + 1 for row in [header, *rows] for j, text in enumerate(row) if text), default=1)
+        self.names = distinct_names(header[: self._kept])
+
+    def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
+        held, started = block_of([], [], self._width), False
+        for block in self._raw_blocks(min(rows, CELLS_AT_ONCE // self._width + 1)):
+            block = Block.join(held, self._without_furniture(block, passed_over))
+            # What may be a footer waits, for it is data if data follow.
+            end = len(block)
+            while end > max(0, len(block) - _LONGEST_FOOTER) and self._may_be_footer(block.row(end - 1)):
+                end -= 1
+            held = block[end:]
+            if end:
+                started = True
+                yield self._checked(block[:end])
+        passed_over += Counter(footer=len(held))
+        if not started:
+            yield self._checked(held[:0])
+
+    def _fitted(self, row: Row) -> tuple[str, ...]:
+        return tuple(chain(row, [""] * self._width))[: self._width]
+
+    def _without_furniture(self, block: Block, passed_over: Counter[str]) -> Block:
+        """Drop empty rows, comments, units, and whatever repeats the lines above the data."""
+        known = self._furniture | self._units
+        suspect = np.ones(len(block), bool)
+        for j, column in enumerate(block.cells.columns):
+            suspect &= pc.is_in(column, pa.array({row[j] for row in known})).to_numpy()
+            if not suspect.any():
+                break
+        suspect |= pc.starts_with(block.cells.column(0), "#").to_numpy()
+        keep = ~suspect
+        for i in np.flatnonzero(suspect):
+            row = block.row(i)
+            if row in self._units:
+                passed_over["units"] += 1
+            elif row in known:
+                passed_over += Counter({"repeated header": int(any(row))})
+            elif self._is_comment(row, block.widths[i]):
+                passed_over["comment"] += 1
+            else:
+                keep[i] = True
+        return block if keep.all() else block[keep]
+
+    def _is_comment(self, row: Row, width: int) -> bool:
+        """A full row may start with a label such as #12 or #N/A."""
+        if not row[0].startswith("#") or row[0] in cell.NO_VALUE:
+            return False
+        full = width == self._width and any(row[1:])
+        return self._marked or not full or row[0][1:2] in ("", " ", "#")
+
+    def _is_word(self, text: str) -> bool:
+        known = (
+            text in self._neutral or text in ("T", "Calm", "calm", "VRB") or cell.turns_in(text) is not None
+        )
+        return not (known or cell.is_measure(text))
+
+    def _is_units(self, row: Row) -> bool:
+        """Dashes, or words and no number but the unit 1, stand where later rows hold numbers."""
+        words = sum(self._is_word(row[j]) for j in self._measured)
+        numbers = [text for text in row if cell.is_measure(text)]
+        labelled = words == 1 and any(text in self._labels for text in enumerate(row))
+        if not any(text.strip("-") for text in row):
+            return True
+        return words > len(numbers) and set(numbers) <= {"1"} and not labelled
+
+    def _may_be_footer(self, row: Row) -> bool:
+        """A total, or prose in the place of a row of numbers."""
+        j, text = next(((j, text) for j, text in enumerate(row) if text), (0, ""))
+        if self._width == 1 or (j, text) in self._labels or not self._is_word(text):
+            return False
+        if _SUMMARY.fullmatch(text):
+            return bool(self._measured)
+        values = sum(bool(row[k]) and not self._is_word(row[k]) for k in self._measured)
+        prose = j in self._measured or self._aligned or re.search(r"[\s:]|^\W", text)
+        return bool(prose) and 2 * values < len(self._measured) and (j == 0 or not values)
+
+    def _checked(self, block: Block) -> Block:
+        wrong = block.widths != self._width if self._aligned else block.widths > self._width
+        widths = block.widths.copy()
+        for j in range(self._kept, self._width):
+            filled = pc.not_equal(block.cells.column(j), "").to_numpy()
+            wrong, widths = wrong | filled, np.where(filled, np.maximum(widths, j + 1), widths)
+        if wrong.any():
+            i = wrong.argmax()
+            cause = (
+                "between spaces no cell may be empty or hold a space"
+                if self._aligned
+                else "a cell that holds the separator must be in quotes"
+            )
+            raise ValueError(
+                f"{self.where(block.lines[i])}: {widths[i]} cells, but the header names {self._kept}; {cause}"
+            )
+        return Block(block.cells.select(range(self._kept)).rename_columns(self.names), block.lines, widths)

@@ -1,0 +1,221 @@
+"""A user's table as typed columns, whole for fitting or as a stream of chunks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from coverfold.compute.arrays import Array
+from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.io import convert
+from coverfold.io.atomic import StrPath
+from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_nines, missing_option
+from coverfold.io.columns import Column, ReadOptions, locate
+from coverfold.io.conventions import Conventions
+from coverfold.io.convert import CellError
+from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
+from coverfold.io.sources import Block, Source
+from coverfold.io.text import TextSource
+from coverfold.io.workbook import WORKBOOK_SUFFIXES, WorkbookSource
+
+CHUNK_ROWS = 2**16
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a table. None is dropped for a missing value."""
+
+    values: pd.DataFrame  # The columns asked for, under the names asked for: floats, dates, categories.
+    cells: pa.Table  # Every column as the file has it; empty after `Table.learn`.
+    lines: Array
+    _where: Callable[[int], str]
+    _positions: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, row: int) -> str:
+        """The file and line of a row, for a message."""
+        return self._where(int(self.lines[row]))
+
+    def typed_cells(self) -> pa.Table:
+        """`cells`, with the numbers and dates that were read in place of their text."""
+        cells = self.cells
+        for name, j in self._positions.items():
+            if self.values[name].dtype != "category" and cells.column(j).type == pa.string():
+                cells = cells.set_column(
+                    j, cells.column_names[j], pa.array(self.values[name], from_pandas=True)
+                )
+        return cells
+
+
+class Table:
+    """A text file, a workbook, or a Parquet file or folder, of which some columns are wanted.
+
+    A fault in the file is a `ValueError` that names the line. `learn` reads for fitting, and leaves in
+    `columns` what a later table needs to stream its `chunks` the same way. After either, `passed_over`
+    counts the lines below the header that were not data, such as units and footers.
+    """
+
+    def __init__(
+        self, path: StrPath, columns: Iterable[Column | str], options: ReadOptions | None = None
+    ) -> None:
+        options = options or ReadOptions()
+        wanted: dict[str, Column] = {}
+        for column in columns:
+            column = Column(column) if isinstance(column, str) else column
+            wanted.setdefault(column.name, column)
+        self._source = source = _open(Path(path), list(wanted), options)
+        self._positions = {name: locate(name, source.names, source.place) for name in wanted}
+        for name, j in self._positions.items():
+            if (first := next(other for other, k in self._positions.items() if k == j)) != name:
+                raise ValueError(
+                    f"{source.place}: {first!r} and {name!r} are one column, {source.names[j]!r}"
+                )
+        self._conventions = Conventions(source, options)
+        self._common_codes = [entry for entry in options.missing if "=" not in entry]
+        named = [entry.rpartition("=") for entry in options.missing if "=" in entry]
+        own = [(locate(name, source.names, f"--missing {name}={code}"), code) for name, _, code in named]
+        self.columns = tuple(
+            _with_codes(column, [code for j, code in own if j == self._positions[name]])
+            for name, column in wanted.items()
+        )
+        self.passed_over: Counter[str] = Counter()
+
+    def learn(self) -> Chunk:
+        """Read the wanted columns whole, and learn the kind, codes and range of each."""
+        self.passed_over = Counter()
+        names = [self._source.names[j] for j in self._positions.values()]
+        blocks = self._source.blocks(CHUNK_ROWS, self.passed_over)
+        block = Block.join(*(replace(block, cells=block.cells.select(names)) for block in blocks))
+        if not len(block):
+            raise ValueError(f"{self._source.place}: there are no rows below the header")
+        self.columns = tuple(self._learn_column(block, column) for column in self.columns)
+        return replace(self._chunk(block, self.columns), cells=pa.table({}))
+
+    def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+        """Every row in order, in constant memory. A table without rows gives one empty chunk."""
+        if unknown := [column.name for column in self.columns if column.kind is None]:
+            raise ValueError(f"a stream needs the kinds of the columns {unknown}; take them from `learn`")
+        self.passed_over = Counter()
+        columns = [self._with_common_codes(column) for column in self.columns]
+        for block in self._source.blocks(rows, self.passed_over):
+            yield self._chunk(block, columns)
+
+    def _cells(self, block: Block, column: Column) -> pa.ChunkedArray:
+        return block.cells[self._source.names[self._positions[column.name]]]
+
+    @contextmanager
+    def _naming(self, block: Block, column: Column) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            place = self._source.where(block.lines[error.row]) if len(block) else self._source.place
+            raise ValueError(f"{place}, column {column.name!r}: {error}") from None
+
+    def _convert(self, block: Block, column: Column, kind: str | None) -> Any:
+        cells, j = self._cells(block, column), self._positions[column.name]
+        if kind == CATEGORY:
+            return convert.to_labels(cells, column)
+        if kind == DATE:
+            return convert.to_dates(cells, column, partial(self._conventions.date_orders, j))
+        return convert.to_numbers(cells, column, partial(self._conventions.decimal, j))
+
+    def _chunk(self, block: Block, columns: Iterable[Column]) -> Chunk:
+        values = {}
+        for column in columns:
+            with self._naming(block, column):
+                values[column.name] = self._convert(block, column, column.kind)
+                if column.kind == NUMBER:
+                    _check_numbers(values[column.name], column)
+        return Chunk(
+            pd.DataFrame(values, copy=False), block.cells, block.lines, self._source.where, self._positions
+        )
+
+    def _learn_column(self, block: Block, column: Column) -> Column:
+        column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
+        with self._naming(block, column):
+            kind = column.kind or convert.infer_kind(self._cells(block, column), column)
+            if kind == DATE:
+                column = _with_codes(column, self._common_codes)
+            values = self._convert(block, column, kind)
+            if kind == NUMBER:
+                column = self._learn_range(values, replace(column, kind=kind))
+                values = np.where(is_coded(values, column), np.nan, values)
+        if pd.isna(values).all():
+            raise ValueError(f"{self._source.place}: the column {column.name!r} has no values; leave it out")
+        return replace(column, kind=kind)
+
+    def _learn_range(self, values: Array, column: Column) -> Column:
+        suspect = is_nines(values) | is_coded(values, _with_codes(column, self._common_codes))
+        others = values[np.isfinite(values) & ~suspect]
+        column = self._with_common_codes(replace(column, span=_span(others)), others)
+        values = np.where(is_coded(values, column), np.nan, values)
+        _check_numbers(values, column, others)
+        return replace(column, span=_span(values[~np.isnan(values)]))
+
+    def _with_common_codes(self, column: Column, others: Array | None = None) -> Column:
+        """Add the codes given for all columns, unless one could be a true value of this one."""
+        codes = []
+        for code in self._common_codes:
+            number = code_number(code)
+            if number is None or column.kind == DATE:
+                codes.append(code)
+            elif column.kind == NUMBER and number not in map(code_number, column.codes):
+                if not is_far(number, column, others):
+                    raise ValueError(
+                        f"--missing {code} is given for all columns, but {code} could be a true value of "
+                        f"{column.name!r}; name each column that it is meant for, as in --missing COLUMN={code}"
+                    )
+                codes.append(code)
+        return _with_codes(column, codes)
+
+
+def _open(path: Path, wanted: list[str], options: ReadOptions) -> Source:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
+        return ParquetSource(path)
+    if not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
+    if path.suffix.lower() in (".zip", ".xz", ".7z", ".tar", ".tgz"):
+        raise ValueError(f"{path} is an archive; unpack it first")
+    return (WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource)(path, wanted, options)
+
+
+def _with_codes(column: Column, codes: Iterable[str]) -> Column:
+    return replace(column, codes=tuple(dict.fromkeys([*column.codes, *codes])))
+
+
+def _span(values: Array) -> tuple[float, float] | None:
+    return (float(values.min()), float(values.max())) if len(values) else None
+
+
+def _check_numbers(values: Array, column: Column, others: Array | None = None) -> None:
+    """Refuse infinity, a run of nines far outside the column, and an angle beyond two turns."""
+    nines = () if NO_CODE in column.codes else np.unique(values[is_nines(values)])
+    far = np.isin(values, [code for code in nines if is_far(code, column, others)])
+    wrong = far | np.isinf(values) | (abs(values) > (2 * column.period or np.inf))
+    if not wrong.any():
+        return
+    row = int(wrong.argmax())
+    if np.isinf(values[row]):
+        raise CellError(f"{values[row]} is not a finite number; correct it, or empty the cell", row)
+    code = f"{values[row]:.7g}" if values[row] % 1 else f"{values[row]:.15g}"
+    fix = f"give {missing_option(column.name, code)} if it means no value"
+    if column.period and abs(values[row]) > 2 * column.period:
+        raise CellError(
+            f"{code} is more than two periods ({column.period:g}) from zero; check the period, or {fix}", row
+        )
+    rest = (
+        "the others run from {:g} to {:g}".format(*column.span) if column.span else "there is no other value"
+    )
+    keep = missing_option(column.name, NO_CODE)
+    raise CellError(f"{code} looks like a code, as {rest}; {fix}, or {keep} if it is true", row)

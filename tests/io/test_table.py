@@ -1,0 +1,341 @@
+"""Files as people save them give the values of a clean one, or an error that names the cause."""
+
+import bz2
+import dataclasses
+import gzip
+import json
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from coverfold.io.columns import Column, ReadOptions
+from coverfold.io.table import Table
+
+NAN = np.nan
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+def read(path, *columns, **options):
+    """The values read whole, which must be those of a stream wherever its chunks fall."""
+    table = Table(path, columns, ReadOptions(**options))
+    whole = table.learn()
+    saved = json.loads(json.dumps([dataclasses.asdict(column) for column in table.columns]))
+    again = Table(path, [Column(**column) for column in saved], ReadOptions(**options | {"missing": ()}))
+    assert again.columns == table.columns
+    for rows in (1, 2) if len(whole) < 100 else (1000,):
+        chunks = list(again.chunks(rows))
+        streamed = pd.concat([chunk.values.astype(object) for chunk in chunks], ignore_index=True)
+        pd.testing.assert_frame_equal(streamed, whole.values.astype(object))
+        assert [line for chunk in chunks for line in chunk.lines] == whole.lines.tolist()
+    return whole.values
+
+
+def column_of(save, cells, column="x", **options):
+    text = "n;x\n" + "".join(f"{i};{cell}\n" for i, cell in enumerate(cells))
+    return read(save(text), column, **options)["x"].tolist()
+
+
+CLEAN = "site,temp,dir\nKöln,1.5,120\nBonn,-2.25,360\nKöln,3,10\n"
+SAME = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "latin-1": CLEAN.encode("latin-1"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "decomposed": CLEAN.replace("ö", "o\u0308"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'site,temp,dir\nKöln,"1,5",120\nBonn,"-2,25",360\nKöln,3,10',
+    "pipes": CLEAN.replace(",", "|"),
+    "closing separator": CLEAN.replace("\n", ",\n"),
+    "closing separator in rows": CLEAN.replace("0\n", "0,\n"),
+    "opening separator": "," + CLEAN.replace("\n", "\n,"),
+    "padding and case": ' SITE , Temp , "Dir"\n "Köln",  1.5,120\nBonn , -2.25 , 360\nKöln,3,10\n',
+    "units in names": CLEAN.replace("site,temp,dir", "#site [], temp (°C), dir [deg]"),
+    "titles": 'sep=,\nThe site, its temp and dir\n"open quote\n\n' + CLEAN,
+    "legend": "# site temp dir are the columns below\n# site,temp,dir\n#\n" + CLEAN[14:],
+    "units": CLEAN.replace("dir\n", "dir\n,degC,m\n,Avg,Smp\n"),
+    "dashes for units": CLEAN.replace("dir\n", "dir\n,-,-\n"),
+    "field widths": CLEAN.replace("dir\n", "dir\n5s,14n,14n\n").replace(",", "\t"),
+    "empty rows": CLEAN.replace("120\n", "120\n\n,,\n   \n") + ",,\n\n",
+    "joined files": "Title\nsite,temp,dir\n,C,deg\nKöln,1.5,120\n\ufeffTitle\nsite,temp,dir\n,C,deg\n"
+    + CLEAN[27:],
+    "footer": CLEAN + "Total,2.25,490\n\nSource: the weather office, Bonn, Germany, Europe\n",
+    "notes beside": "site;temp;dir;;Notes:\nKöln;1.5;120;;one, two\nBonn;-2.25;360\nKöln;3;10\n",
+    "aligned": "The site has temp and dir\n#site  temp dir\n#-  degC deg\n"
+    " Köln   1.5 120 \nBonn\t-2.25 360\nKöln 3 10\nEnd of file\n",
+    "aligned in quotes": '"site" "temp" "dir"\n"Köln" 1.5 120\n"Bonn"  -2.25 360\n"Köln" 3 10\n',
+    "compass": CLEAN.replace("360", "north").replace("dir\n", "dir\n# a comment\n"),
+}
+
+
+def assert_clean(values):
+    assert values["site"].tolist() == ["Köln", "Bonn", "Köln"]
+    assert values["temp"].tolist() == [1.5, -2.25, 3]
+    assert (values["dir"] % 360).tolist() == [120, 0, 10]
+
+
+WANTED = ("site", "temp", Column("dir", period=360))
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_layouts(save, form):
+    assert_clean(read(save(SAME[form]), *WANTED))
+
+
+def test_compressed_and_headerless_text(save):
+    assert_clean(read(save(gzip.compress(CLEAN.encode()), "a.csv.gz"), *WANTED))
+    assert_clean(read(save(bz2.compress(CLEAN.encode("cp1252")), "a.txt.bz2"), *WANTED))
+    assert_clean(read(save(CLEAN[14:]), *WANTED, header=["site", "temp", "dir"]))
+
+
+def test_the_first_accent_may_lie_far_down(save):
+    path = save(("site,x\n" + "Bonn,1\n" * 12_000 + "Köln,2\n").encode("latin-1"))
+    assert read(path, "site")["site"].iloc[-1] == "Köln"
+    with pytest.raises(ValueError, match=r"line 12002: .*--encoding"):
+        read(path, "site", encoding="utf-8")
+
+
+def test_one_column(save):
+    assert read(save("wind speed\nm/s\n1,5\n2\n"), "wind speed")["wind speed"].tolist() == [1.5, 2]
+    assert read(save("t\n2024-01-02 03:00\n"), "t")["t"].tolist() == [datetime(2024, 1, 2, 3)]
+
+
+def test_rows_keep_their_cells_and_lines(save):
+    path = save('title\nid,note,x,flag,flag\n007,"two\nlines",1.50,a,b\n\n#12,,M,,\nNew York,,,,\n008,,2,,\n')
+    table = Table(path, [Column("X", "number")])
+    for rows in (1, 100):
+        chunks = list(table.chunks(rows))
+        cells = [tuple(row.values()) for chunk in chunks for row in chunk.cells.to_pylist()]
+        assert cells[0] == ("007", "two\nlines", "1.50", "a", "b")
+        assert [row[0] for row in cells] == ["007", "#12", "New York", "008"]
+        assert [line for chunk in chunks for line in chunk.lines] == [3, 6, 7, 8]
+    assert chunks[0].cells.column_names == ["id", "note", "x", "flag.1", "flag.2"]
+    assert chunks[0].typed_cells()["x"].to_pylist() == [1.5, None, None, 2]
+
+
+def test_lines_that_are_not_data_are_counted(save):
+    table = Table(save("a,b\nm,s\n1,2\n# note\na,b\n3,4\nMean,3\n"), ["b"])
+    assert len(table.learn()) == 2
+    assert table.passed_over == {"units": 1, "comment": 1, "repeated header": 1, "footer": 1}
+
+
+def test_an_exact_name_wins(save):
+    path = save("#YY MM mm\n#yr mo mn\n2019 08 10\n2019 08 MM\n")
+    np.testing.assert_array_equal(read(path, "yy", "MM", "mm"), [[2019, 8, 10], [2019, 8, NAN]])
+    with pytest.raises(ValueError, match="could be 'MM', 'mm'"):
+        read(path, "Mm")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "Title\nsite,tmp,temps\nA,1,2\n",
+            "line 2: there is no column 'temp'; the nearest are 'temps', 'tmp'",
+        ),
+        ("a,temp,temp\n1,2,3\n", "could be 'temp.1', 'temp.2'"),
+        ("a,temp\n1,2\n\n3,4,5\n", "line 4: 3 cells, but the header names 2"),
+        ("a,temp,\n" + "1,2,\n" * 60 + "3,4,5\n", "line 62: 3 cells"),
+        ("a b temp\n1 2 3\n4   6\n7 8 9\n", "line 3: 2 cells"),
+        ('temp,b\n1,x\n2,"y\n3,z\n4,"w"\n', "line 3: a quotation mark is never closed"),
+        ('temp,b\n1,x\n2,"y\n', "line 3: a quotation mark is never closed"),
+        ("a,temp\nA,oops\nA,2\nA,3\n", "line 2, column 'temp': 'oops' is not a number"),
+        ("a,temp\n1,2\n2,3\n3,oops\n", "line 4, column 'temp': 'oops' is not a number"),
+        ("a,temp\n1,Ice\n2,Ice\n3,Ice\n4,5\n", "line 2, .*--missing temp=Ice"),
+        ("a,temp\n1,5 m/s\n2,6 m/s\n", "line 2, .*--categorical"),
+        ('a,temp\n1,"+0056,1"\n2,"-0011,1"\n', "line 2, .*is not a number"),
+        ("a,temp\n1,1012\n2,T\n3,1013\n", "line 3, .*'T' is not a number"),
+        ("a,temp\n1,2\n2,inf\n", "line 3, .*not a finite number"),
+        ("a,temp\n1,M\n2,\n", "'temp' has no values"),
+        ("a,temp\n", "no rows"),
+        ("\n", "is empty"),
+    ],
+)
+def test_faults_name_their_line(save, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(save(text), "temp")
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.234", "2.5"], [1.234, 2.5]),
+        (["1.234", "2,5"], [1234, 2.5]),
+        (["1,234", "1,234.5"], [1234, 1234.5]),
+        (["1,234", "1\xa0234,5", "−2", "1e3"], [1.234, 1234.5, -2, 1000]),
+        (["0.02", "T", "M", "NA", "", "NAN", "Calm", "+3"], [0.02, 0, NAN, NAN, NAN, NAN, 0, 3]),
+        (["TRUE", "false"], [1, 0]),
+        (["06:30", "1:15 PM"], [6.5, 13.25]),
+    ],
+)
+def test_numbers(save, cells, values):
+    np.testing.assert_array_equal(column_of(save, cells), values)
+
+
+def test_an_ambiguous_number_is_not_guessed(save):
+    with pytest.raises(
+        ValueError, match=r"line 3, column 'x': '1.234' could be 1.234 or 1234; give --decimal"
+    ):
+        column_of(save, ["7", "1.234"])
+    assert column_of(save, ["7", "1.234"], decimal=",") == [7, 1234]
+    assert column_of(save, ["7", "1.234"], decimal=".") == [7, 1.234]
+    assert column_of(save, ["1.234"] * 5000 + ["0,5"])[0] == 1234
+    assert read(save("x;y\n1.234;0,5\n"), "x")["x"].tolist() == [1234]
+    assert read(save("x,y\n1.234,5\n"), "x")["x"].tolist() == [1.234]
+    with pytest.raises(ValueError, match="--decimal"):
+        read(save('x,y\n"1,234",5\n'), "x")
+
+
+def test_angles_and_categories(save):
+    angles = column_of(save, ["NNW", "e", "South-West", "VRB", "10"], Column("x", period=360))
+    np.testing.assert_array_equal(angles, [337.5, 90, 225, NAN, 10])
+    assert column_of(save, ["M", "F", "NA", "", "T"]) == ["M", "F", "NA", NAN, "T"]
+    assert column_of(save, ["3.0", "3", "007"], Column("x", "category")) == ["3", "3", "007"]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("2024-01-31 15:00", "2024-01-31T15:00:00Z", "2024-01-31T16:30+01:30", "2024/1/31 15:00"),
+        *(
+            "31/01/2024 15:00",
+            "1/31/24 3:00 PM",
+            "31.01.2024 15:00",
+            "31-jan-2024 15:00",
+            "2024-01-31 15 UTC",
+        ),
+        *("January 31, 2024 15:00", "Wed, 31 Jan 2024 10:00:00 -0500"),
+    ],
+)
+def test_dates(save, spelling):
+    assert column_of(save, [spelling, "NA"]) == [datetime(2024, 1, 31, 15), pd.NaT]
+
+
+def test_an_ambiguous_date_is_not_guessed(save):
+    with pytest.raises(
+        ValueError, match=r"line 3, column 'x': '01/02/2024' could be 2024-02-01 \(--date-order"
+    ):
+        column_of(save, ["01/01/2024", "01/02/2024"])
+    assert column_of(save, ["01/02/2024"], date_order="mdy") == [datetime(2024, 1, 2)]
+    assert column_of(save, ["01/02/2024"] * 5000 + ["13/02/2024"])[0] == datetime(2024, 2, 1)
+    with pytest.raises(ValueError, match=r"line 3, .*not a date in the column's order"):
+        column_of(save, ["13/02/2024", "02/13/2024"])
+    assert column_of(save, ["2024013124"], Column("x", "date")) == [datetime(2024, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "code"),
+    [
+        ([1.5, 20, 99.0], "99"),
+        ([0, 20000, -999], "-999"),
+        ([1010, 1020, 9999.9], "9999.9"),
+        ([999, 999, 999, 280], "999"),
+        ([*range(30)] * 5 + [911, 99], "99"),
+    ],
+)
+def test_far_nines_are_never_values(save, cells, code):
+    with pytest.raises(ValueError, match=rf"column 'x': {code} looks like a code.*--missing x={code} "):
+        column_of(save, cells)
+    expected = [NAN if cell == float(code) else cell for cell in cells]
+    np.testing.assert_array_equal(column_of(save, cells, missing=[f"X={code}"]), expected)
+    np.testing.assert_array_equal(column_of(save, cells, missing=[code]), expected)
+    assert column_of(save, cells, missing=["x=none"]) == cells
+
+
+def test_a_column_of_nines_is_refused(save):
+    with pytest.raises(ValueError, match="99 looks like a code, as there is no other value"):
+        column_of(save, ["99.00"] * 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "column"),
+    [([1015, 1020, 999], "x"), ([60, 85, 99], "x"), ([280, 300, 99], Column("x", period=360))],
+)
+def test_near_nines_are_values(save, cells, column):
+    assert column_of(save, cells, column) == cells
+    with pytest.raises(ValueError, match="could be a true value of 'x'"):
+        column_of(save, cells, column, missing=[str(cells[-1])])
+
+
+def test_other_codes(save):
+    with pytest.raises(ValueError, match=r"line 3, .*--missing x=990"):
+        column_of(save, [10, 990], Column("x", period=360))
+    np.testing.assert_array_equal(column_of(save, [1, "Ice", "0.2s"], missing=["Ice", "x=*s"]), [1, NAN, NAN])
+    with pytest.raises(ValueError, match="--missing y=9: there is no column 'y'"):
+        column_of(save, [1], missing=["y=9"])
+
+
+def test_a_single_row_is_judged_by_the_fit(save):
+    table = Table(
+        save("p,v,site\n1010,3,A\n1020,-999,B\n1015,9,x1\n"), ["p", "v", "site"], ReadOptions(["-999"])
+    )
+    table.learn()
+
+    def later(row):
+        return next(Table(save(f"p,v,site\n{row}\n", "new.csv"), table.columns).chunks()).values
+
+    assert later("999,-999.0,7").iloc[0].tolist() == pytest.approx([999, NAN, "7"], nan_ok=True)
+    assert later("").shape == (0, 3)
+    with pytest.raises(
+        ValueError, match="line 2, column 'v': 99 looks like a code, as the others run from 3 to 9"
+    ):
+        later("1000,99,A")
+    with pytest.raises(ValueError, match="line 2, column 'p': 'high' is not a number"):
+        later("high,4,A")
+
+
+def test_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About these data"])
+    sheet = book.create_sheet("hours")
+    for row in [[], ["Title"], [None, "Time", "x", "y"], [None, None, "m", "s"]]:
+        sheet.append(row)
+    sheet.append([None, datetime(2024, 1, 2, 3), 1.234, 7])
+    sheet.append([None, datetime(2024, 1, 3), "2,5", "oops"])
+    book.save(path := tmp_path / "a.XLSX")
+    values = read(path, "time", "x")
+    assert values.to_dict("list") == {
+        "time": [datetime(2024, 1, 2, 3), datetime(2024, 1, 3)],
+        "x": [1.234, 2.5],
+    }
+    with pytest.raises(ValueError, match="sheet 'hours', row 6, column 'y'"):
+        read(path, "y")
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(ValueError, match="--sheet"):
+        read(path, "x")
+    assert len(read(path, "x", sheet="hours")) == 2
+
+
+def test_parquet_folder(tmp_path):
+    for part, x in [(2, [1, 2]), (10, [3.5, 99.9])]:
+        (folder := tmp_path / f"year={part}").mkdir()
+        time = pd.to_datetime(["2024-01-01 01:00+01:00"] * 2)
+        frame = pd.DataFrame(
+            {"x": np.array(x, "f4" if part > 2 else "i2"), "t": time, "s": pd.Categorical(["a", None])}
+        )
+        frame.to_parquet(folder / "part.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    with pytest.raises(ValueError, match=r"year=10.part.parquet, row 2, column 'X': .*--missing X=99.9 "):
+        read(tmp_path, "X")
+    values = read(tmp_path, "X", "t", "s", "year", missing=["99.9"])
+    np.testing.assert_array_equal(values[["X", "year"]], [[1, 2], [2, 2], [3.5, 10], [NAN, 10]])
+    assert set(values["t"]) == {datetime(2024, 1, 1)}
+    assert values["s"].tolist() == ["a", NAN] * 2
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx", "a.csv.gz"])
+def test_a_damaged_file_is_named(save, name):
+    with pytest.raises(ValueError, match=f"{name} cannot be read"):
+        read(save(CLEAN, name), "temp")
