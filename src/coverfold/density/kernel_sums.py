@@ -18,7 +18,7 @@ from coverfold.density.kernel_tree import LEAF_ROWS, KernelTree
 
 _HALF_LOG2_E = float(np.log2(np.e) / 2)
 _RUN_ROWS = 8 * LEAF_ROWS  # Rows that are worked on together, and fit the first-level cache
-_NEGLIGIBLE = 76.0  # Kernels below 2^−76 cannot change a sum of at least 1, even ten million together
+_REACH = 76.0  # Kernels below 2^−76 cannot change a sum of at least 1, even ten million together
 _SLACK = 1e-9  # Far more than the relative rounding error of a bound
 _TASK_PAIRS, _MOST_TASKS = 2_000_000, 64
 
@@ -59,21 +59,20 @@ def symmetric_sums(tree: KernelTree, n_jobs: int | None) -> Array:
 
 
 def exact_sums(
-    tree: KernelTree, sums: Array, cells: Array, points: Array, tolerance: float
+    tree: KernelTree, sums: Array, cells: Array, points: Array, tie: float, *, tails: bool = False
 ) -> tuple[Array, Array]:
-    """What adding each point `(m, D)` to its cell does, given the cells' `symmetric_sums`.
+    """Each point's kernel sum S over its cell, and how many of the cell's `sums` it lifts past (1 + S)(1 + tie).
 
-    Returns the point's own sum, and how many rows it lifts past that sum (widened by the relative
-    `tolerance`) from at or below it.
+    S is exact to the rounding of 1 + S; with `tails`, which is slower, also where it is far below 1.
     """
     totals, lifted = np.empty(len(cells)), np.empty(len(cells), np.int64)
-    size = _largest(tree, cells)
-    _exact_sums(tree, sums, cells, points, 1 + tolerance, _no_runs(size), np.empty(size), totals, lifted)
+    size, reach = _largest(tree, cells), 1023.0 if tails else _REACH
+    _exact_sums(tree, sums, cells, points, tie, reach, _no_runs(size), np.empty(size), totals, lifted)
     return totals, lifted
 
 
 def compare_sums(tree: KernelTree, cells: Array, points: Array, below: Array, above: Array) -> Array:
-    """−1 where a point's sum is surely under `below`, 1 where surely over `above`, and 0 where unsettled."""
+    """−1 where a point's 1 + S is surely under `below`, 1 where surely over `above`, and 0 where unsettled."""
     sides = np.zeros(len(cells), np.int8)
     _compare_sums(tree, cells, points, below, above, np.empty(LEAF_ROWS), sides)
     return sides
@@ -145,9 +144,15 @@ def _weighted_sums(
     columns: Array, heights: Array, rates: Array, squares: Array, sums: Array,
 ) -> None:  # fmt: skip
     for i in range(len(rows)):
-        for d in range(len(columns)):
+        for d in range(0, len(columns), 3):
+            e, f = min(d + 1, len(columns) - 1), min(d + 2, len(columns) - 1)
             for j in range(rows.shape[1]):
-                columns[d, j] = centres[np.uint32(rows[i, j]), d]
+                row = np.uint32(rows[i, j])
+                columns[d, j], columns[e, j], columns[f, j] = (
+                    centres[row, d],
+                    centres[row, e],
+                    centres[row, f],
+                )
         for j in range(rows.shape[1]):
             heights[j], rates[j] = weights[i, j], _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j])
         for k in range(points.shape[1]):
@@ -159,7 +164,9 @@ def _weighted_sums(
 
 
 @vector_kernel
-def _runs_in_reach(tree: KernelTree, cell: int, node: int, low: Array, high: Array, runs: Array) -> int:
+def _runs_in_reach(
+    tree: KernelTree, cell: int, node: int, low: Array, high: Array, reach: float, runs: Array
+) -> int:
     """List the runs of the cell's rows, from `node` on, whose kernels reach a box. Returns their number."""
     links, boxes, count = tree.links, tree.boxes, 0
     while node < tree.roots[cell + 1]:
@@ -167,7 +174,7 @@ def _runs_in_reach(tree: KernelTree, cell: int, node: int, low: Array, high: Arr
         for d in range(len(low)):
             gap = max(boxes[node, 0, d] - high[d], low[d] - boxes[node, 1, d], 0.0)
             nearest += gap * gap
-        if nearest * tree.rates[cell] > _NEGLIGIBLE:
+        if nearest * tree.rates[cell] > reach:
             node = links[node, 2]
             continue
         if links[node, 2] == node + 1:
@@ -192,7 +199,8 @@ def _add_pairs(
     for at in range(len(leaves)):
         leaf, rate = leaves[at], tree.rates[cells[at]]
         first, last = tree.links[leaf, 0], tree.links[leaf, 1]
-        count = _runs_in_reach(tree, cells[at], leaf + 1, tree.boxes[leaf, 0], tree.boxes[leaf, 1], runs)
+        low, high = tree.boxes[leaf, 0], tree.boxes[leaf, 1]
+        count = _runs_in_reach(tree, cells[at], leaf + 1, low, high, _REACH, runs)
         runs[count, 0], runs[count, 1] = first, last
         for run in range(count + 1):
             start, stop = runs[run, 0], runs[run, 1]
@@ -223,16 +231,19 @@ def _evaluate(point: Array, columns: Array, start: int, stop: int, rate: float, 
 
 @vector_kernel
 def _exact_sums(
-    tree: KernelTree, sums: Array, cells: Array, points: Array, widen: float,
+    tree: KernelTree, sums: Array, cells: Array, points: Array, tie: float, reach: float,
     runs: Array, values: Array, totals: Array, lifted: Array,
 ) -> None:  # fmt: skip
     for i in range(len(cells)):
-        cell, point, total = cells[i], points[i], 1.0
-        origin, count = tree.offsets[cell], _runs_in_reach(tree, cell, tree.roots[cell], point, point, runs)
+        cell, point, total = cells[i], points[i], 0.0
+        origin, count = (
+            tree.offsets[cell],
+            _runs_in_reach(tree, cell, tree.roots[cell], point, point, reach, runs),
+        )
         for run in range(count):
             start, stop = runs[run, 0], runs[run, 1]
             total += _evaluate(point, tree.columns, start, stop, tree.rates[cell], values[start - origin :])
-        limit, passed = total * widen, 0
+        limit, passed = (1 + total) * (1 + tie), 0
         for run in range(count):
             for j in range(np.uint64(runs[run, 0]), np.uint64(runs[run, 1])):
                 passed += (sums[j] <= limit) & (sums[j] + values[j - np.uint64(origin)] > limit)

@@ -1,0 +1,190 @@
+"""The ranked responses of every cell, and what their kernel densities say of a candidate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.threads import blocks, map_blocks
+from coverfold.conformal.ranks import TIE, p_from_counts
+from coverfold.conformal.volume import integrate
+from coverfold.density.cell_cover import cover_cells
+from coverfold.density.kernel_sums import compare_sums, exact_sums, symmetric_sums
+from coverfold.density.kernel_tree import KernelTree, build_tree, tree_order
+from coverfold.manifolds import Manifold
+
+_PAIRS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class CellDensities:
+    """Rows are stored cell by cell. The last cell is empty, and stands for all that no row fell into.
+
+    Methods take candidates as points `(m, *shape)`, each with the number of its cell.
+    """
+
+    manifold: Manifold
+    scale: Array  # (D,): kernels act on the embedding divided by this
+    bandwidths: Array
+    offsets: Array  # Each cell's first row, and then the number of rows
+    points: Array
+    embedded: Array
+    sums: Array  # Each row's kernel sum over its cell, itself included
+
+    def __post_init__(self) -> None:
+        require_array("sums", self.sums, np.float64, None)
+        require_array("points", self.points, np.float64, len(self.sums), *self.manifold.shape)
+        require(len(self.sums), "at least one ranked row")
+        require_array("scale", self.scale, np.float64, self.manifold.embed(self.points[:1]).shape[1])
+        require_array("embedded points", self.embedded, np.float64, len(self.sums), len(self.scale))
+        require_array("bandwidths", self.bandwidths, np.float64, None)
+        require_array("offsets", self.offsets, np.int64, len(self.bandwidths) + 1)
+        require((self.offsets[1:] >= self.offsets[:-1]).all(), "rising offsets")
+        require(self.offsets[0] == 0 and self.offsets[-1] == len(self.sums), "cells that hold every row")
+        require((self.bandwidths > 0).all() and (self.scale > 0).all(), "positive bandwidths and scales")
+
+    @classmethod
+    def fit(
+        cls,
+        manifold: Manifold,
+        scale: Array,
+        bandwidths: Array,
+        points: Array,
+        cells: Array,
+        n_jobs: int | None,
+    ) -> Self:
+        """Sort the rows into their cells, and sum the kernels."""
+        offsets = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=len(bandwidths)))])
+        order, embedded = np.argsort(cells, kind="stable"), manifold.embed(points) / scale
+        order = order[tree_order(embedded[order], offsets)]
+        sums = symmetric_sums(build_tree(embedded[order], offsets, bandwidths), n_jobs)
+        return cls(manifold, scale, bandwidths, offsets, points[order], embedded[order], sums)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of rows in each cell."""
+        return np.diff(self.offsets)
+
+    @cached_property
+    def means(self) -> Array:
+        """Each cell's Fréchet mean; for the empty cell, that of all rows."""
+        return cell_means(self.manifold, self.points, np.repeat(np.arange(len(self.counts)), self.counts))
+
+    def p_values(self, cells: Array, points: Array, n_jobs: int | None) -> Array:
+        """The paper's local conformity rank, equation 6."""
+
+        def count(block: slice) -> Array:
+            return self._no_better(cells[block], self._embed(points[block]))[0]
+
+        return p_from_counts(map_blocks(count, len(cells), self._block_size, n_jobs), self.counts[cells])
+
+    def critical_sums(self, cells: Array, ranks: Array) -> Array:
+        """The sum of each rank, from 1 at the lowest: 0 for rank 0, and infinite past the last."""
+        sums = self._ascending.imag.take(self.offsets[cells] + ranks - 1, mode="clip")
+        return np.where(ranks == 0, 0, np.where(ranks > self.counts[cells], np.inf, sums))
+
+    def reach_rank(self, cells: Array, points: Array, ranks: Array) -> Array:
+        """Whether at least `ranks` rows conform no better than each candidate.
+
+        A candidate adds between 0 and 1 to each row's sum. So it is outside if its own sum is below the
+        critical one, and inside if it is 1 above; bounds from the tree nearly always show which.
+        """
+        embedded, critical = self._embed(points), self.critical_sums(cells, ranks)
+        sides = np.where(ranks == 0, 1, 0)
+        rows = np.flatnonzero(ranks > 0)
+        sides[rows] = compare_sums(
+            self._tree, cells[rows], embedded[rows], critical[rows], critical[rows] + 1
+        )
+        if len(rows := np.flatnonzero(sides == 0)):
+            sides[rows] = self._no_better(cells[rows], embedded[rows])[0] >= ranks[rows]
+        return sides > 0
+
+    def margins(self, cell: int, points: Array, rank: int) -> Array:
+        """The log-ratio of each candidate's sum to the sum of this rank, once the candidate is added.
+
+        Both sums are over the other rows. The set must be neither whole nor empty.
+        """
+        from scipy.spatial.distance import cdist
+
+        embedded, rows = self._embed(points), self._rows(cell)
+        no_better, totals = self._no_better(np.full(len(points), cell), embedded)
+        sums, critical = self.sums[rows], self.critical_sums(np.array([cell]), np.array([rank]))[0]
+        # Only rows within 1 of the critical sum can take its rank.
+        close = (sums >= critical - 1) & (sums <= critical + 1)
+        place, thresholds = rank - 1 - (sums < critical - 1).sum(), np.empty(len(points))
+        for block in blocks(len(points), 1 + 2**18 // close.sum()):
+            squares = cdist(embedded[block], self.embedded[rows][close], "sqeuclidean")
+            lifted = sums[close] - 1 + np.exp(-squares / (2 * self.bandwidths[cell] ** 2))
+            thresholds[block] = np.partition(lifted, place, axis=1)[:, place]
+        margins = np.log((totals + (1 + totals) * TIE) / thresholds)
+        return np.where(no_better >= rank, abs(margins), -np.maximum(abs(margins), 1e-300))
+
+    def members(self, cell: int, least_sum: float = 0.0) -> tuple[Array, float]:
+        """A cell's points whose sums are at least `least_sum`, and its bandwidth."""
+        rows = self._rows(cell)
+        return self.points[rows][self.sums[rows] >= least_sum], self.bandwidths[cell]
+
+    def densities(self, cells: Array, points: Array, n_jobs: int | None) -> Array:
+        """Equation 4, scaled to integrate to 1 over the manifold; uniform in the empty cell."""
+        masses, filled = self._masses, self.counts[cells] > 0
+        new = np.unique(cells[filled & np.isnan(masses[cells])])
+        if len(new):
+            masses[new] = map_blocks(lambda block: self._integrate(new[block]), len(new), 1, n_jobs)
+
+        def add(block: slice) -> Array:
+            return exact_sums(
+                self._tree, self.sums, cells[block], self._embed(points[block]), TIE, tails=True
+            )[0]
+
+        totals = map_blocks(add, len(cells), self._block_size, n_jobs)
+        return np.where(filled, totals / masses[cells], 1 / self.manifold.volume)
+
+    @cached_property
+    def _tree(self) -> KernelTree:
+        return build_tree(self.embedded, self.offsets, self.bandwidths)
+
+    @cached_property
+    def _ascending(self) -> Array:
+        """Cell + sum·i. Complex numbers sort by their real part first, so one search serves every cell."""
+        return np.sort(np.repeat(np.arange(len(self.counts)), self.counts) + 1j * self.sums)
+
+    @cached_property
+    def _masses(self) -> Array:
+        """The integrals of the cells' kernel sums, filled in as they are asked for."""
+        return np.full(len(self.counts), np.nan)
+
+    @cached_property
+    def _block_size(self) -> int:
+        return int(np.clip(_PAIRS_AT_ONCE // self.counts.max(), 16, 8192))
+
+    def _rows(self, cell: int) -> slice:
+        return slice(self.offsets[cell], self.offsets[cell + 1])
+
+    def _embed(self, points: Array) -> Array:
+        return np.ascontiguousarray(self.manifold.embed(points) / self.scale)
+
+    def _no_better(self, cells: Array, embedded: Array) -> tuple[Array, Array]:
+        """How many rows conform no better than each candidate, and the candidate's kernel sum."""
+        totals, lifted = exact_sums(self._tree, self.sums, cells, embedded, TIE)
+        below = np.searchsorted(self._ascending, cells + 1j * ((1 + totals) * (1 + TIE)), "right")
+        return below - self.offsets[cells] - lifted, totals
+
+    def _integrate(self, cells: Array) -> Array:
+        def log_sums(rows: Array, points: Array) -> Array:
+            embedded = self._embed(points.reshape(-1, *self.manifold.shape))
+            totals = exact_sums(
+                self._tree, self.sums, np.repeat(cells[rows], points.shape[1]), embedded, TIE
+            )[0]
+            return np.log(totals).reshape(points.shape[:2])
+
+        cover = cover_cells(self.manifold, self.scale, map(self.members, cells), whole_kernels=True)
+        return np.exp(integrate(self.manifold, cover, log_sums, tolerance=0.002).log_value)
+
+
+def cell_means(manifold: Manifold, points: Array, cells: Array) -> Array:
+    """The Fréchet mean of each cell, none of which is empty, and then that of all the rows."""
+    weights = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
+    return np.concatenate([manifold.mean(points, weights), manifold.mean(points)[None]])

@@ -1,0 +1,181 @@
+"""Full conformal prediction within the cells of a partition (Cholaquidis, Gamboa and Moreno)."""
+
+from collections.abc import Mapping
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require
+from coverfold.compute.threads import thread_count
+from coverfold.conformal.cell_densities import CellDensities, cell_means
+from coverfold.conformal.cell_shapes import CellShapes
+from coverfold.conformal.ranks import rows_needed, warn, warn_too_few
+from coverfold.conformal.sets import PredictionSets
+from coverfold.density.cell_bandwidths import choose_bandwidths
+from coverfold.inputs.checks import check_level, generator
+from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.labels import learn_labels, read_labels
+from coverfold.manifolds import Manifold
+from coverfold.weights.cells import Boxes, Grid, Occupied
+
+_PILOT_SHARE, _MOST_PILOT_ROWS = 0.2, 50_000
+
+
+class ConformalPartition(ManifoldEstimator):
+    """Prediction sets from a kernel density in each cell of the covariates, with coverage in every cell.
+
+    Parameters
+    ----------
+    manifold
+        Where the responses lie. `None` is Euclidean.
+    bins
+        A count of equal widths for every column, or a list with each column's count or edges, the outer two
+        included. Cells are [a, b); rows beyond the edges join the end cells, and periodic cells wrap.
+        `None` chooses boxes on pilot rows.
+    bandwidth
+        The Gaussian kernel's h, in the manifold's embedding. `None` chooses one for each cell on pilot rows.
+    periodic
+        Maps a covariate's name or position to its period.
+    random_state
+        Draws the pilot: a fifth of the rows, at most 50,000, which are never ranked. With both `bins` and
+        `bandwidth` there is no pilot, and every row is ranked.
+    n_jobs
+        Threads; -1 is every core. No answer depends on it.
+    """
+
+    def __init__(
+        self,
+        manifold: Manifold | None = None,
+        *,
+        bins: Any = None,
+        bandwidth: float | None = None,
+        periodic: Mapping[Any, float] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.manifold, self.bins, self.bandwidth = manifold, bins, bandwidth
+        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+
+    def fit(self, X: Any, y: Any, *, strata: Any = None) -> Self:
+        """Fit each cell's density. With `strata`, one label a row, coverage holds in each cell of each."""
+        vars(self).pop("densities_", None)  # A fit that fails must not leave half of an older one.
+        bandwidth = self._checked_bandwidth()
+        thread_count(self.n_jobs)
+        values, points = self._read_training(X, y)
+        manifold, rng = self.manifold_, generator(self.random_state)
+        self.strata_, codes = None, np.zeros(len(values), np.int64)
+        if strata is not None:
+            self.strata_, codes = learn_labels(strata, len(values), "strata")
+            codes = codes + 1
+        pilot, ranked = self._split(len(values), rng)
+        embedded = manifold.embed(points[pilot])
+        scale = manifold.embedding_scale(points[pilot]) if len(pilot) else np.ones(embedded.shape[1])
+
+        self.partition_: Grid | Boxes
+        if self.bins is None:
+            strata_count = len(self.strata_ or ())
+            self.partition_ = Boxes.learn(
+                values[pilot], embedded / scale, codes[pilot], strata_count, self.covariates_, len(ranked)
+            )
+        else:
+            self.partition_ = Grid.from_bins(self.bins, self.covariates_, values)
+        self.cells_, cells = Occupied.learn(self.partition_.factors(values[ranked], codes[ranked]))
+        counts = np.bincount(cells, minlength=len(self.cells_) + 1)
+
+        if bandwidth is None:
+            pilot_cells = self.cells_.find(self.partition_.factors(values[pilot], codes[pilot]))
+            bandwidths = choose_bandwidths(manifold, scale, points[pilot], pilot_cells, counts, rng)
+        else:
+            scale, bandwidths = np.ones_like(scale), np.full(len(counts), bandwidth)
+
+        self.pooled_: tuple[Occupied, Array] | None = None  # For `predict` without strata
+        if strata is not None:
+            pooled, pooled_cells = Occupied.learn(self.partition_.factors(values, np.zeros_like(codes)))
+            self.pooled_ = pooled, cell_means(manifold, points, pooled_cells)
+        self.densities_ = CellDensities.fit(manifold, scale, bandwidths, points[ranked], cells, self.n_jobs)
+        return self
+
+    def predict(self, X: Any, *, strata: Any = None) -> Array:
+        """The Fréchet mean of each row's cell, or of all rows if it is empty. `strata` may be left out."""
+        values = self._read_queries(X)
+        if self.pooled_ is None or strata is not None:
+            return self.densities_.means[self._cells(values, strata)]
+        pooled, means = self.pooled_
+        return means[pooled.find(self.partition_.factors(values, np.zeros(len(values), np.int64)))]
+
+    def density(self, X: Any, y: Any, *, strata: Any = None) -> Array:
+        """The density of each response in its row's cell, by the manifold's volume: equation 4, normalised."""
+        values, points = self._read_pairs(X, y)
+        cells = self._cells(values, strata)
+        self._warn_of_empty_cells(cells, "the density is uniform")
+        return self.densities_.densities(cells, points, self.n_jobs)
+
+    def p_value(self, X: Any, y: Any, *, strata: Any = None) -> Array:
+        """The conformal p-value of each response in its row's cell: equation 6."""
+        values, points = self._read_pairs(X, y)
+        cells = self._cells(values, strata)
+        self._warn_of_empty_cells(cells, "p is 1 on the whole manifold")
+        return self.densities_.p_values(cells, points, self.n_jobs)
+
+    def predict_set(self, X: Any, confidence_level: float = 0.9, *, strata: Any = None) -> PredictionSets:
+        """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell gives the whole manifold."""
+        level = check_level(confidence_level)
+        cells = self._cells(self._read_queries(X), strata)
+        shapes, counts = partial(CellShapes, self.densities_, level), self.densities_.counts[cells]
+        whole, thin = shapes(cells).whole, counts < rows_needed(level)
+        if thin.any():
+            warn_too_few(counts[thin][0], level, _cell_of(thin))
+        if (whole & ~thin).any():
+            warn(
+                f"in {_cell_of(whole & ~thin)}, the bandwidth is so narrow that many responses are out of "
+                "every other's reach: the set is the whole manifold"
+            )
+        return PredictionSets(self.manifold_, level, shapes, cells, n_jobs=self.n_jobs, block_size=4096)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "densities_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # The prediction is constant over about a hundred rows.
+        return tags
+
+    def _checked_bandwidth(self) -> float | None:
+        if self.bandwidth is None:
+            return None
+        if not isinstance(self.bandwidth, Real) or not 1e-150 < float(self.bandwidth) < 1e150:
+            raise ValueError(f"bandwidth must be a positive number; got {self.bandwidth!r}")
+        return float(self.bandwidth)
+
+    def _split(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The pilot's rows, in random order, and the rows to rank."""
+        if count < 4 or (self.bins is not None and self.bandwidth is not None):
+            return np.arange(0), np.arange(count)
+        order, size = rng.permutation(count), int(np.clip(count * _PILOT_SHARE, 2, _MOST_PILOT_ROWS))
+        return order[:size], np.sort(order[size:])
+
+    def _cells(self, values: Array, strata: Any) -> Array:
+        require(len(self.cells_) + 1 == len(self.densities_.counts), "a density for each cell")
+        if (strata is None) != (self.strata_ is None):
+            raise ValueError("strata must be given here if, and only if, they were given to fit")
+        codes = np.zeros(len(values), np.int64)
+        if self.strata_ is not None:
+            codes = read_labels(strata, self.strata_, len(values), "strata")
+            if len(unseen := np.flatnonzero(codes < 0)):
+                warn(
+                    f"strata, row {unseen[0]}: the label was not seen in fit, so its set is the whole manifold"
+                )
+            codes = np.where(codes < 0, -1, codes + 1)
+        return self.cells_.find(self.partition_.factors(values, codes))
+
+    def _warn_of_empty_cells(self, cells: Array, consequence: str) -> None:
+        if (empty := cells == len(self.cells_)).any():
+            warn(f"{_cell_of(empty)} has no ranked rows: {consequence}")
+
+
+def _cell_of(rows: Array) -> str:
+    """How a warning names the cell of the first row in a mask."""
+    others = f" (one of {rows.sum()} such rows)" if rows.sum() > 1 else ""
+    return f"the cell of row {rows.argmax()}{others}"

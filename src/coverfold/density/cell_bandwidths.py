@@ -1,0 +1,69 @@
+"""A bandwidth for each cell of a partition, from pilot rows."""
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.density.kernel_sums import symmetric_sums
+from coverfold.density.kernel_tree import build_tree
+from coverfold.density.rounding import dither, resolution
+from coverfold.manifolds import Manifold
+
+_FACTORS = 2 ** np.arange(-3, 2.1, 0.5)
+_MOST_ROWS = 1000  # Of one cell's pilot
+_PRIOR_ROWS = 10  # The weight of the pooled spread in a cell's own
+_OVERSMOOTH = 1.4  # A set's edge lies where rows are sparse, and so wants more smoothing than the bulk does.
+_LEAST_STEPS = 0.7  # Kernels this many grid steps wide add up to a density without teeth.
+
+
+def choose_bandwidths(
+    manifold: Manifold, scale: Array, points: Array, cells: Array, counts: Array, rng: np.random.Generator
+) -> Array:
+    """Bandwidths, in the embedding over `scale`, for cells that will rank `counts` rows.
+
+    `points` and `cells` are the pilot's, in random order. A cell's bandwidth is its spread, times
+    n^(−1/(dim + 4)), times one factor that leave-one-out likelihood chooses.
+    """
+    has_volume = ~manifold.is_atom(points)
+    points, cells = points[has_volume], cells[has_volume]
+    steps = resolution(manifold, points)
+    embedded = manifold.embed(dither(manifold, points, steps, rng)) / scale
+    rows = _usable(embedded, cells, rng)
+    if not len(rows):  # No cell holds two distinct responses: treat the pilot as one cell.
+        cells = np.zeros_like(cells)
+        if not len(rows := _usable(embedded, cells, rng)):
+            return np.ones(len(counts))
+    embedded, cells = embedded[rows], cells[rows]
+    sizes, power = np.bincount(cells, minlength=len(counts)), -1 / (manifold.dim + 4)
+    spreads = _spreads(embedded, cells, sizes) / np.sqrt(manifold.dim)
+    factor = _likeliest_factor(embedded, sizes, spreads * np.maximum(sizes, 1) ** power, manifold.dim)
+    bandwidths = _OVERSMOOTH * factor * spreads * np.maximum(counts, 1) ** power
+    if not steps.any():
+        return bandwidths
+    stretch = np.linalg.norm(manifold.embedding_jacobian(points[:64]) / scale[:, None], axis=1)
+    return np.maximum(bandwidths, _LEAST_STEPS * (np.median(stretch, axis=0) * steps).max())
+
+
+def _usable(embedded: Array, cells: Array, rng: np.random.Generator) -> Array:
+    """Rows that have a partner, cell by cell. Copies are dropped: they would pull a bandwidth to zero."""
+    fingerprints = (embedded * rng.uniform(1, 2, embedded.shape[1])).sum(axis=1)
+    rows = np.unique(cells + 1j * fingerprints, return_index=True)[1]
+    rows = rows[np.lexsort((rows, cells[rows]))]
+    first, past = (np.searchsorted(cells[rows], cells[rows], side) for side in ("left", "right"))
+    return rows[(past - first > 1) & (np.arange(len(rows)) - first < _MOST_ROWS)]
+
+
+def _spreads(embedded: Array, cells: Array, sizes: Array) -> Array:
+    """The geometric mean distance between rows of each cell, which outliers hardly move."""
+    firsts = (np.cumsum(sizes) - sizes)[cells]
+    lags = np.arange(4)[:, None] % (sizes[cells] - 1) + 1
+    partners = firsts + (np.arange(len(cells)) - firsts + lags) % sizes[cells]
+    logs = np.log(np.linalg.norm(embedded[partners] - embedded, axis=2)).mean(axis=0)
+    return np.exp((np.bincount(cells, logs, len(sizes)) + _PRIOR_ROWS * logs.mean()) / (sizes + _PRIOR_ROWS))
+
+
+def _likeliest_factor(embedded: Array, sizes: Array, bandwidths: Array, dim: int) -> float:
+    """The factor on the bandwidths with the best leave-one-out likelihood, the loneliest 2% of rows aside."""
+    tree = build_tree(embedded, np.concatenate([[0], np.cumsum(sizes)]), bandwidths)
+    sums = np.array([symmetric_sums(tree._replace(rates=tree.rates / f**2), 1) for f in _FACTORS])
+    logs = np.sort(np.log(np.maximum(sums - 1, 1e-15)), axis=1)[:, len(embedded) // 50 :]
+    return float(_FACTORS[np.argmax(logs.mean(axis=1) - dim * np.log(_FACTORS))])
