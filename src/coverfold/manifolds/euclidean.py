@@ -59,7 +59,7 @@ class Euclidean(ProjectedMean):
         values = as_floats(points, ())
         if self.n is None and values.ndim == 2 and values.shape[1] > 1:
             return replace(self, n=values.shape[1])
-        return replace(self, n=1 if np.ndim(points) == 2 else None)
+        return replace(self, n=1 if np.asarray(points).ndim == 2 else None)
 
     def embedding_scale(self, points: Any) -> Array:
         return np.array([spread(column[:, None]) for column in self._flat(points).reshape(-1, self.dim).T])
