@@ -1,0 +1,106 @@
+"""Regression with confidence regions for the true mean."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.blas import serial_blas
+from coverfold.compute.threads import thread_count
+from coverfold.gaussian.diagnostics import outside_data
+from coverfold.gaussian.mean_model import MeanModel
+from coverfold.gaussian.region import GaussianRegion
+from coverfold.gaussian.smoother import linear_region
+from coverfold.inputs.checks import check_level, generator
+from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.manifolds import Manifold
+from coverfold.weights.features import Features
+
+
+class ForestRegressor(ManifoldEstimator):
+    """A regressor whose confidence regions are about the true mean. It needs no tuning.
+
+    A forest ranks the columns. A penalised series follows the mean along those that matter, with jumps
+    where the data show them. A second forest corrects the series and widens the region where it fits badly.
+    The noise may vary with `X`. Coverage is measured on simulations, not proved.
+
+    Parameters
+    ----------
+    manifold : Manifold, optional
+        Where the responses lie. The prediction is the projection of their mean in the embedding.
+    periodic : dict, optional
+        The period of each covariate, by name or position, that wraps.
+    random_state : int or generator, optional
+        Seeds the forests.
+    n_jobs : int
+        Threads; -1 is every core.
+    """
+
+    def __init__(
+        self,
+        *,
+        manifold: Manifold | None = None,
+        periodic: Mapping[Any, float] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.manifold = manifold
+        self.periodic = periodic
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the mean of `y` from independent rows."""
+        thread_count(self.n_jobs)
+        rng = generator(self.random_state)
+        self.values_, points = self._read_training(X, y)
+        self.features_ = Features.learn(self.covariates_, self.values_)
+        self.centre_, self.scales_, targets = _standardise(self.manifold_.embed(points))
+        with serial_blas():
+            self.model_ = MeanModel.fit(self.features_.expand(self.values_), targets, rng, self.n_jobs)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The estimated mean at each row of `X`."""
+        queries = self._read_queries(X)
+        return self.manifold_.project(self._embedded_means(self.features_.expand(queries)))
+
+    def confidence_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
+        """A joint region for the true means at the rows of `X`. A new response varies far more."""
+        level, queries = check_level(confidence_level), self._read_queries(X)
+        if not len(queries):
+            raise ValueError("X has no rows, but a region needs at least one point")
+        features = self.features_.expand(queries)
+        with serial_blas():
+            factor, weights = self.model_.errors(features, self._sources, self.scales_)
+        means = self._embedded_means(features)
+        return linear_region(
+            self.manifold_,
+            means,
+            factor,
+            weights,
+            level,
+            sizes=abs(means) + abs(self.centre_),
+            dof_per_row=self.model_.dof_per_row,
+            outside=partial(outside_data, self.values_, queries, self.covariates_.periods),
+        )
+
+    def _embedded_means(self, features: Array) -> Array:
+        return self.centre_ + self.model_.predict(features, self.n_jobs)[:, self._sources] * self.scales_
+
+    @property
+    def _sources(self) -> Array:
+        """Which of the model's outputs gives each column of the embedding."""
+        return np.maximum(np.cumsum(self.scales_ > 0) - 1, 0)
+
+
+def _standardise(embedded: Array) -> tuple[Array, Array, Array]:
+    """Each column's centre and scale, and the standardised columns that vary: or zeros, if none does."""
+    centre = embedded[0] + (embedded - embedded[0]).mean(axis=0)  # Exact for a constant.
+    offsets = embedded - centre
+    scales = abs(offsets).max(axis=0)
+    varying = scales > 0
+    scales[varying] *= (offsets[:, varying] / scales[varying]).std(axis=0)  # Squares cannot overflow.
+    return centre, scales, offsets[:, varying] / scales[varying] if varying.any() else offsets[:, :1]

@@ -1,0 +1,74 @@
+"""A forest on a smooth fit's residuals, which corrects the fit and says where to distrust it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require_array
+from coverfold.weights.forest import Forest
+from coverfold.weights.tree_growing import rank
+
+_TREES = 24
+# The squared bias, as multiples of its two signs nearby. Both were set on simulated means of many kinds.
+_PER_DETAIL = 5.0
+_PER_PATTERN = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class LocalBias:
+    """Means over each node of the forest, as `(nodes, outputs)` arrays in units of the noise."""
+
+    forest: Forest
+    correction: Array
+    detail: Array  # The square of what the smooth fit's penalties hold back
+    pattern: Array  # The residuals' variance that other rows predict, beyond what chance gives
+
+    def __post_init__(self) -> None:
+        require_array("correction", self.correction, np.float64, len(self.forest.left), None)
+        require_array("detail", self.detail, np.float64, *self.correction.shape)
+        require_array("pattern", self.pattern, np.float64, *self.correction.shape)
+
+    @classmethod
+    def fit(
+        cls, places: Array, residuals: Array, detail: Array, rng: np.random.Generator, n_jobs: int | None
+    ) -> Self:
+        """Group the rows, which lie at `places`, by their residuals and the size of the fit's `detail`."""
+        sizes = np.linalg.norm(detail, axis=1)
+        targets = np.column_stack([residuals, 0.3 * sizes / (np.sqrt(np.mean(detail**2)) or 1)])
+        leaf_size = int(np.ceil(15 * (len(places) / 2000) ** 0.3))
+        forest = Forest.grow(
+            rank(places), targets, rng, trees=_TREES, leaf_size=leaf_size, bag_share=0.5, n_jobs=n_jobs
+        )
+        means = _node_means(forest, residuals)
+        predicted = _over_trees(means, forest.leaves(places, np.arange(len(places)), n_jobs))
+        agreement, energy = residuals * predicted, (predicted**2).mean(axis=0)
+        # The slope of the residuals on their out-of-bag predictions, squared since it is itself noisy.
+        trust = np.clip(agreement.mean(axis=0) / np.where(energy > 0, energy, 1), 0, 1) ** 2
+        pattern = _node_means(forest, agreement - energy / 2)
+        return cls(forest, trust * means, _node_means(forest, detail**2), pattern)
+
+    def estimate(self, leaves: Array) -> Array:
+        """`(queries, outputs)`: what to add to the smooth fit."""
+        return _over_trees(self.correction, leaves)
+
+    def remainder(self, leaves: Array) -> Array:
+        """`(queries, outputs)`: the likely size of the bias that the correction leaves."""
+        detail, pattern = (np.maximum(_over_trees(means, leaves), 0) for means in (self.detail, self.pattern))
+        return np.sqrt(_PER_DETAIL * detail + _PER_PATTERN * pattern)
+
+
+def _node_means(forest: Forest, values: Array) -> Array:
+    means = np.empty((len(forest.left), values.shape[1]))
+    for mean, column in zip(means.T, values.T, strict=True):
+        totals = np.append(0, np.cumsum(column[forest.members]))
+        mean[:] = (totals[forest.stop] - totals[forest.start]) / (forest.stop - forest.start)
+    return means
+
+
+def _over_trees(node_values: Array, leaves: Array) -> Array:
+    """The mean over the trees that answer, added tree by tree so that the batch cannot affect rounding."""
+    totals = np.zeros((len(leaves), node_values.shape[1]))
+    for nodes in leaves.T:
+        totals += np.take(node_values, nodes, axis=0) * (nodes >= 0)[:, None]
+    return totals / np.maximum((leaves >= 0).sum(axis=1), 1)[:, None]
