@@ -1,6 +1,6 @@
 """An estimated covariance, kept as a sparse factor, and the laws of the statistics that it studentises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +33,12 @@ class Covariance:
     dim: int
     dof_per_row: Array  # (p,): what one row's residual is worth; 0 where nothing measures the noise.
     rounding: Array  # (p,): differences that floating point alone can cause.
+    standard_errors: Array  # (p,): 0 where they are no more than rounding.
+
+    @classmethod
+    def of(cls, factor: Any, design: Any, dim: int, dof_per_row: Array, rounding: Array) -> Self:
+        errors = row_norms(factor)
+        return cls(factor, design, dim, dof_per_row, rounding, np.where(errors > rounding, errors, 0))
 
     @property
     def training_rows(self) -> int:
@@ -41,17 +47,27 @@ class Covariance:
     def combine(self, matrix: Any) -> Self:
         """The covariance of `matrix @ coordinates`, for a CSR matrix without empty rows."""
         least = np.minimum.reduceat(self.dof_per_row[matrix.indices], matrix.indptr[:-1])
-        return type(self)(
+        return self.of(
             matrix @ self.factor, matrix @ self.design, self.dim, least, abs(matrix) @ self.rounding
         )
 
+    def loosen(self, shares: Array, places: Array) -> Self:
+        """Make a share of each point's variance independent of points whose code in `places` differs."""
+        terms = self.factor.tocoo()
+        point = terms.row // self.dim
+        moved = shares[point] > 0
+        keys, columns = np.unique(
+            places[point[moved]] * terms.shape[1] + terms.col[moved], return_inverse=True
+        )
+        own = sparse.csr_array(
+            ((terms.data * np.sqrt(shares[point]))[moved], (terms.row[moved], columns)),
+            (terms.shape[0], len(keys)),
+        )
+        shared = sparse.diags_array(np.repeat(np.sqrt(1 - shares), self.dim)) @ self.factor
+        return replace(self, factor=sparse.hstack([shared.tocsr(), own], format="csr"))
+
     def dense(self) -> Array:
         return _gram(self.factor)
-
-    @cached_property
-    def standard_errors(self) -> Array:
-        errors = row_norms(self.factor)
-        return np.where(errors > self.rounding, errors, 0)
 
     @cached_property
     def dof(self) -> Array:

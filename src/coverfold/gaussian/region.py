@@ -100,6 +100,7 @@ class GaussianRegion:
         manifold each row of `c` must sum to zero. It then combines the means' tangent coordinates at the
         estimate with the most negative coefficient, so `[-1, 1]` is the step from the first to the second.
         """
+        flat: Manifold
         dim = self.manifold.dim
         mixes_outputs = self._is_flat and np.ndim(c) == 3 and np.shape(c)[1:] == (len(self), dim)
         if mixes_outputs:
@@ -109,10 +110,9 @@ class GaussianRegion:
             rows, flat = _read_contrasts(c, len(self)), self.manifold
             estimate, matrix = rows @ self.estimate, sparse.kron(rows, sparse.eye_array(dim), format="csr")
         else:
-            flat = Euclidean(dim)
-            estimate, matrix = linearise_contrasts(
-                self.manifold, self.estimate, _read_contrasts(c, len(self))
-            )
+            rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
+            errors = self._by_point(self._covariance.standard_errors)
+            estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
         return GaussianRegion(flat, estimate, self._covariance.combine(matrix), self.confidence_level)
 
     def diagnostics(self) -> "pd.DataFrame":

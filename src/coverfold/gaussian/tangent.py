@@ -16,9 +16,7 @@ def projection_jacobian(manifold: Manifold, means: Array, errors: Array) -> Arra
     radius r in a sphere. That stretch is measured over a small part of the standard `errors`, `(m, D)`.
     """
     jacobian = manifold.embedding_jacobian(manifold.project(means))
-    metric = jacobian.mT @ jacobian
-    metric += np.eye(manifold.dim) * (metric == 0)  # An atom has no direction to move in.
-    whitener = np.linalg.inv(np.linalg.cholesky(metric))
+    whitener = np.linalg.inv(np.linalg.cholesky(jacobian.mT @ jacobian))
     basis = whitener @ jacobian.mT
     steps = 1e-3 * np.sqrt(basis**2 @ errors[..., None] ** 2)
     ahead, behind = (
@@ -30,8 +28,11 @@ def projection_jacobian(manifold: Manifold, means: Array, errors: Array) -> Arra
     return whitener.mT @ (vectors * np.maximum(values, 1)[:, None]) @ vectors.mT @ basis
 
 
-def linearise_contrasts(manifold: Manifold, estimate: Array, rows: Any) -> tuple[Array, Any]:
-    """Each CSR row's combination of points, in one chart, and its derivative in their own charts."""
+def linearise_contrasts(manifold: Manifold, estimate: Array, errors: Array, rows: Any) -> tuple[Array, Any]:
+    """Each CSR row's combination of points, in one chart, and its derivative in their own charts.
+
+    The standard `errors`, `(m, dim)`, size the differences, so that they suit any unit.
+    """
     if len(bad := np.flatnonzero(abs(rows.sum(axis=1)) > 1e-9 * abs(rows).sum(axis=1))):
         raise ValueError(
             f"c, row {bad[0]}: points on {manifold!r} can be compared but not added, "
@@ -40,13 +41,13 @@ def linearise_contrasts(manifold: Manifold, estimate: Array, rows: Any) -> tuple
     dim = manifold.dim
     bases = estimate[np.repeat(rows.argmin(axis=1), np.diff(rows.indptr))]
     points = estimate[rows.indices]
-    step = 1e-6
+    steps = np.where(errors > 0, 1e-3 * errors, 1e-6)[rows.indices, :, None]
     ahead, behind = (
-        manifold.log(bases[:, None], manifold.exp(points[:, None], way * step * np.eye(dim)))
+        manifold.log(bases[:, None], manifold.exp(points[:, None], way * steps * np.eye(dim)))
         for way in (1, -1)
     )
     change, periods = ahead - behind, manifold.tangent_periods
     change -= np.round(change / periods) * np.where(np.isfinite(periods), periods, 0)
-    derivatives = rows.data[:, None, None] * change.mT / (2 * step)
+    derivatives = rows.data[:, None, None] * (change / (2 * steps)).mT
     matrix = sparse.bsr_array((derivatives, rows.indices, rows.indptr), np.multiply(rows.shape, dim))
     return np.add.reduceat(rows.data[:, None] * manifold.log(bases, points), rows.indptr[:-1]), matrix.tocsr()
