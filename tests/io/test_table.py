@@ -108,6 +108,7 @@ def test_the_first_accent_may_lie_far_down(save):
 
 def test_one_column(save):
     assert read(save("wind speed\nm/s\n1,5\n2\n"), "wind speed")["wind speed"].tolist() == [1.5, 2]
+    assert read(save("x\nid;x\na;1\n"), "x")["x"].tolist() == [1]
     assert read(save("t\n2024-01-02 03:00\n"), "t")["t"].tolist() == [datetime(2024, 1, 2, 3)]
 
 
@@ -130,6 +131,17 @@ def test_lines_that_are_not_data_are_counted(save):
     assert table.passed_over == {"units": 1, "comment": 1, "repeated header": 1, "footer": 1}
 
 
+@pytest.mark.parametrize("legend", ["name;unit\ndir;degrees\n", "# dir : direction\n", "dir\n"])
+def test_a_legend_is_not_the_header(save, legend):
+    assert read(save(legend + "day;hour;dir\n2024-01-01;1;20\n"), "dir")["dir"].tolist() == [20]
+
+
+def test_parts_of_a_cell(save):
+    path = save('WND,v[1]\n"180,1,N,0046,1",1\n"999,9,C,0000,1",2\n,3\n')
+    values = read(path, "WND[1]", "wnd[4]", "v[1]", missing=["WND[1]=999"])
+    np.testing.assert_array_equal(values, [[180, 46, 1], [NAN, 0, 2], [NAN, NAN, 3]])
+
+
 def test_an_exact_name_wins(save):
     path = save("#YY MM mm\n#yr mo mn\n2019 08 10\n2019 08 MM\n")
     np.testing.assert_array_equal(read(path, "yy", "MM", "mm"), [[2019, 8, 10], [2019, 8, NAN]])
@@ -150,7 +162,7 @@ def test_an_exact_name_wins(save):
         ("a b temp\n1 2 3\n4   6\n7 8 9\n", "line 3: 2 cells"),
         ('temp,b\n1,x\n2,"y\n3,z\n4,"w"\n', "line 3: a quotation mark is never closed"),
         ('temp,b\n1,x\n2,"y\n', "line 3: a quotation mark is never closed"),
-        ("a,temp\nA,oops\nA,2\nA,3\n", "line 2, column 'temp': 'oops' is not a number"),
+        ("a,temp\nB,oops\nA,2\nA,3\n", "line 2, column 'temp': 'oops' is not a number"),
         ("a,temp\n1,2\n2,3\n3,oops\n", "line 4, column 'temp': 'oops' is not a number"),
         ("a,temp\n1,Ice\n2,Ice\n3,Ice\n4,5\n", "line 2, .*--missing temp=Ice"),
         ("a,temp\n1,5 m/s\n2,6 m/s\n", "line 2, .*--categorical"),
@@ -159,6 +171,7 @@ def test_an_exact_name_wins(save):
         ("a,temp\n1,2\n2,inf\n", "line 3, .*not a finite number"),
         ("a,temp\n1,M\n2,\n", "'temp' has no values"),
         ("a,temp\n", "no rows"),
+        ("1 2\n3 4\n", "give --header"),
         ("\n", "is empty"),
     ],
 )

@@ -12,7 +12,7 @@ NO_VALUE = NO_LABEL | {
     *("NA", "na", "M", "MM", "NaT", "None", "none", "<NA>", "missing", "Missing", "\\N"),
     *("-", "--", "---", "–", "—", ".", "..", "?", "*", "**", "***", "****", "/", "//", "///", "////"),
 }
-ZERO_WORDS = frozenset({"t", "tr", "trace", "calm"})
+TRACES = ("T", "tr", "Tr", "TR", "trace", "Trace", "TRACE")
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 NO_DIRECTION = frozenset({"calm", "vrb", "var", "variable"})
 _COMPASS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw".split()  # noqa: SIM905

@@ -17,7 +17,9 @@ _RUNS = np.unique([*_RUNS, *(single for single in _RUNS.astype(np.float32) if si
 def is_nines(values: Array) -> Array:
     """Which values are runs of nines, such as 99, 999.9 or -9999."""
     sizes = abs(values)
-    return _RUNS[np.searchsorted(_RUNS[:-1], sizes)] == sizes
+    found = sizes >= _RUNS[0]
+    found[found] = _RUNS[np.searchsorted(_RUNS[:-1], sizes[found])] == sizes[found]
+    return found
 
 
 def code_number(code: str) -> float | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from coverfold.compute.arrays import require
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.io.cells import DATE_ORDERS, PADDING
+from coverfold.io.cells import DATE_ORDERS, PADDING, numbers_in
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,15 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     for key in _COMPARISONS:
         if found := [j for j, other in enumerate(header) if key(other) == key(name)]:
             return found
+    if part := _PART.fullmatch(name):
+        return matches(part[1], header)
     return [j for j, other in enumerate(header) if _folded(_UNIT.sub("", other)) == _folded(name)]
+
+
+def part_of(name: str, header: Sequence[str]) -> int:
+    """4 for WND[4], the fourth of the comma-separated parts of each cell of WND; 0 for a whole column."""
+    part = _PART.fullmatch(name)
+    return int(part[2]) if part and _folded(name) not in map(_folded, header) else 0
 
 
 def likeness(name: str, other: str) -> float:
@@ -87,6 +95,10 @@ def locate(name: str, header: Sequence[str], place: str) -> int:
         raise ValueError(
             f"{place}: {name!r} could be {_listed([header[j] for j in found])}; name one of these"
         )
+    if all(map(numbers_in, header[-2:])):
+        raise ValueError(
+            f"{place}: there is no column {name!r}; if the file has no header, give --header NAME..."
+        )
     ranked = sorted(header, key=lambda other: -likeness(name, other))
     if near := [other for other in ranked[:5] if likeness(name, other) >= 0.5]:
         raise ValueError(f"{place}: there is no column {name!r}; the nearest are {_listed(near)}")
@@ -102,4 +114,5 @@ def _folded(name: str) -> str:
 
 
 _COMPARISONS: tuple[Callable[[str], str], ...] = (str, _folded)
+_PART = re.compile(r"(.+)\[([1-9]\d?)\]")
 _UNIT = re.compile(r"(\[[^\]]*\]|\([^)]*\)|\.\d+)$")  # Also the number that tells repeats apart.

@@ -42,10 +42,10 @@ class Conventions:
             if own := _first_mark(cells.column(j)):
                 return own
             marks = {_first_mark(column) for column in cells.columns if column.type == pa.string()} - {None}
+            if self._source.presumed_decimal and not _any_comma(cells.column(j)):
+                return None if marks == {","} else self._source.presumed_decimal
             if len(marks) == 1:
                 return marks.pop()
-            if not marks and self._source.presumed_decimal and not _any_comma(cells.column(j)):
-                return self._source.presumed_decimal
         return None
 
     def _find_orders(self, j: int) -> set[str]:

@@ -5,7 +5,6 @@ never depends on the rows around it.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -38,6 +37,27 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     except pa.ArrowException:
         raise CellError(f"cells of type {cells.type} are not numbers, dates or text") from None
     return pc.utf8_trim(text.fill_null(""), cell.PADDING)
+
+
+def nth_part(cells: pa.ChunkedArray, part: int) -> pa.ChunkedArray:
+    """One of each cell's comma-separated parts, counted from 1; empty where there are fewer."""
+    parts = pc.split_pattern(pc.binary_join_element_wise(as_text(cells), "," * part, ""), ",")
+    return as_text(pc.list_element(parts, part - 1))
+
+
+def cast_all(text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """The cells as `kind`, if every one of them is plainly written."""
+    try:
+        text[:20].cast(kind)  # Failing on every row is slow.
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def may_hold(text: pa.ChunkedArray, characters: str) -> bool:
+    """False if no cell has any of the characters. It scans the raw bytes, which is many times quicker."""
+    contents = [bytes(part.buffers()[2] or b"") for part in text.chunks]
+    return any(character.encode() in content for content in contents for character in characters)
 
 
 def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
@@ -78,9 +98,8 @@ def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[st
         return cells.cast(_MOMENT, safe=False).to_numpy()
     text = _without_missing(cells, column)
     for kind in (_MOMENT, pa.timestamp("us", "UTC")):
-        with suppress(pa.ArrowInvalid):
-            text[:20].cast(kind)  # Failing on every row is slow.
-            return text.cast(kind).cast(_MOMENT).to_numpy()
+        if (moments := cast_all(text, kind)) is not None:
+            return moments.cast(_MOMENT).to_numpy()
     readings, positions = _each_distinct(text, lambda text: _date(text, column, orders))
     return pa.array(readings, _MOMENT).to_numpy(zero_copy_only=False)[positions]
 
@@ -125,18 +144,15 @@ def _without_missing(cells: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
 
 def _cast_numbers(text: pa.ChunkedArray, decimal: Callable[[], str | None]) -> Array | None:
     """The values, if every cell is a plain number with the column's decimal mark."""
-    point, comma = (pc.any(pc.match_substring(text, mark)).as_py() for mark in ".,")
+    point, comma = (may_hold(text, mark) for mark in ".,")
     if point and (comma or decimal() != "."):
         return None
     if comma:
         if decimal() != "," or pc.any(pc.match_substring_regex(text, r"^[+-]?0\d")).as_py():
             return None
         text = pc.replace_substring(text, ",", ".")
-    try:
-        text[:20].cast(pa.float64())  # Failing on every row is slow.
-        return text.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+    numbers = cast_all(text, pa.float64())
+    return None if numbers is None else numbers.to_numpy()
 
 
 def _each_distinct(text: pa.ChunkedArray, read: Callable[[str], Any]) -> tuple[list[Any], Array]:
@@ -170,9 +186,14 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
             return np.nan
         if (turns := cell.turns_in(text)) is not None:
             return turns * column.period
-    elif word in cell.ZERO_WORDS and (column.span is None or 0 <= column.span[0] <= column.span[1] / 2):
-        return 0.0  # A trace or a calm, in a column that starts near zero.
+    elif word == "calm" or (text in cell.TRACES and _starts_near_zero(column)):
+        return 0.0
     raise CellError(f"is not a number; {_fixes(text, column)}")
+
+
+def _starts_near_zero(column: Column) -> bool:
+    """Rain does, so its T is a trace; in a column of pressures a T is a slip."""
+    return column.span is None or 0 <= column.span[0] <= max(1, column.span[1] / 2)
 
 
 def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:

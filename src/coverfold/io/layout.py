@@ -18,7 +18,7 @@ HEADER_WITHIN = 2000  # lines
 _SAMPLE_ROWS = 50
 _LONGEST_FOOTER = 100
 _SUMMARY = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|mean|average|min(imum)?|max(imum)?|summe|gesamt|totaal|totale|summa)\W*",
+    r"((grand|sub) ?)?(totals?|sum|mean|average|minimum|maximum|summe|gesamt|totaal|totale|summa)\W*",
     re.I,
 )
 
@@ -59,7 +59,7 @@ class LaidOutSource(Source):
             locate(name, distinct_names(header), self.place)
         self._width = len(header)
         self._marked = bool(above and above[-1]) and above[-1][0].startswith("#") and header[0] != "#"
-        self._neutral = cell.NO_VALUE | {entry.rpartition("=")[2] for entry in missing}
+        self._neutral = {*cell.NO_VALUE, *cell.TRACES, *(entry.rpartition("=")[2] for entry in missing)}
         self._furniture = {self._fitted(row) for row in [*above, ()]}
         self._units: set[tuple[str, ...]] = set()
         rows: list[tuple[str, ...]] = []
@@ -105,7 +105,7 @@ class LaidOutSource(Source):
                 break
         suspect |= pc.starts_with(block.cells.column(0), "#").to_numpy()
         keep = ~suspect
-        for i in np.flatnonzero(suspect):
+        for i in np.flatnonzero(suspect).tolist():
             row = block.row(i)
             if row in self._units:
                 passed_over["units"] += 1
@@ -125,16 +125,14 @@ class LaidOutSource(Source):
         return self._marked or not full or row[0][1:2] in ("", " ", "#")
 
     def _is_word(self, text: str) -> bool:
-        known = (
-            text in self._neutral or text in ("T", "Calm", "calm", "VRB") or cell.turns_in(text) is not None
-        )
+        known = text in self._neutral or text.lower() in cell.NO_DIRECTION or cell.turns_in(text) is not None
         return not (known or cell.is_measure(text))
 
     def _is_units(self, row: Row) -> bool:
         """Dashes, or words and no number but the unit 1, stand where later rows hold numbers."""
         words = sum(self._is_word(row[j]) for j in self._measured)
         numbers = [text for text in row if cell.is_measure(text)]
-        labelled = words == 1 and any(text in self._labels for text in enumerate(row))
+        labelled = words == 1 and sum(map(self._is_word, row)) > 1
         if not any(text.strip("-") for text in row):
             return True
         return words > len(numbers) and set(numbers) <= {"1"} and not labelled
@@ -144,7 +142,7 @@ class LaidOutSource(Source):
         j, text = next(((j, text) for j, text in enumerate(row) if text), (0, ""))
         if self._width == 1 or (j, text) in self._labels or not self._is_word(text):
             return False
-        if _SUMMARY.fullmatch(text):
+        if _SUMMARY.fullmatch(text) or (j in self._measured and text.lower() in ("min", "max")):
             return bool(self._measured)
         values = sum(bool(row[k]) and not self._is_word(row[k]) for k in self._measured)
         prose = j in self._measured or self._aligned or re.search(r"[\s:]|^\W", text)

@@ -16,8 +16,9 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.io import convert
 from coverfold.io.atomic import StrPath
+from coverfold.io.cells import TRACES
 from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_nines, missing_option
-from coverfold.io.columns import Column, ReadOptions, locate
+from coverfold.io.columns import Column, ReadOptions, locate, part_of
 from coverfold.io.conventions import Conventions
 from coverfold.io.convert import CellError
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
@@ -73,18 +74,20 @@ class Table:
             column = Column(column) if isinstance(column, str) else column
             wanted.setdefault(column.name, column)
         self._source = source = _open(Path(path), list(wanted), options)
-        self._positions = {name: locate(name, source.names, source.place) for name in wanted}
-        for name, j in self._positions.items():
-            if (first := next(other for other, k in self._positions.items() if k == j)) != name:
-                raise ValueError(
-                    f"{source.place}: {first!r} and {name!r} are one column, {source.names[j]!r}"
-                )
+
+        def find(name: str, place: str) -> tuple[int, int]:
+            return locate(name, source.names, place), part_of(name, source.names)
+
+        self._places = {name: find(name, source.place) for name in wanted}
+        for name, place in self._places.items():
+            if (first := next(other for other in wanted if self._places[other] == place)) != name:
+                raise ValueError(f"{source.place}: {first!r} and {name!r} are one and the same column")
         self._conventions = Conventions(source, options)
         self._common_codes = [entry for entry in options.missing if "=" not in entry]
         named = [entry.rpartition("=") for entry in options.missing if "=" in entry]
-        own = [(locate(name, source.names, f"--missing {name}={code}"), code) for name, _, code in named]
+        own = [(find(name, f"--missing {name}={code}"), code) for name, _, code in named]
         self.columns = tuple(
-            _with_codes(column, [code for j, code in own if j == self._positions[name]])
+            _with_codes(column, [code for place, code in own if place == self._places[name]])
             for name, column in wanted.items()
         )
         self.passed_over: Counter[str] = Counter()
@@ -92,13 +95,17 @@ class Table:
     def learn(self) -> Chunk:
         """Read the wanted columns whole, and learn the kind, codes and range of each."""
         self.passed_over = Counter()
-        names = [self._source.names[j] for j in self._positions.values()]
+        names = sorted({self._source.names[j] for j, _ in self._places.values()})
         blocks = self._source.blocks(CHUNK_ROWS, self.passed_over)
         block = Block.join(*(replace(block, cells=block.cells.select(names)) for block in blocks))
         if not len(block):
             raise ValueError(f"{self._source.place}: there are no rows below the header")
         self.columns = tuple(self._learn_column(block, column) for column in self.columns)
-        return replace(self._chunk(block, self.columns), cells=pa.table({}))
+        chunk = self._chunk(block, self.columns)
+        for name, values in chunk.values.items():
+            if values.isna().all():
+                raise ValueError(f"{self._source.place}: the column {name!r} has no values; leave it out")
+        return replace(chunk, cells=pa.table({}), _positions={})
 
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         """Every row in order, in constant memory. A table without rows gives one empty chunk."""
@@ -110,7 +117,9 @@ class Table:
             yield self._chunk(block, columns)
 
     def _cells(self, block: Block, column: Column) -> pa.ChunkedArray:
-        return block.cells[self._source.names[self._positions[column.name]]]
+        j, part = self._places[column.name]
+        cells = block.cells[self._source.names[j]]
+        return convert.nth_part(cells, part) if part else cells
 
     @contextmanager
     def _naming(self, block: Block, column: Column) -> Iterator[None]:
@@ -121,7 +130,7 @@ class Table:
             raise ValueError(f"{place}, column {column.name!r}: {error}") from None
 
     def _convert(self, block: Block, column: Column, kind: str | None) -> Any:
-        cells, j = self._cells(block, column), self._positions[column.name]
+        cells, j = self._cells(block, column), self._places[column.name][0]
         if kind == CATEGORY:
             return convert.to_labels(cells, column)
         if kind == DATE:
@@ -135,23 +144,17 @@ class Table:
                 values[column.name] = self._convert(block, column, column.kind)
                 if column.kind == NUMBER:
                     _check_numbers(values[column.name], column)
-        return Chunk(
-            pd.DataFrame(values, copy=False), block.cells, block.lines, self._source.where, self._positions
-        )
+        whole = {name: j for name, (j, part) in self._places.items() if not part}
+        return Chunk(pd.DataFrame(values, copy=False), block.cells, block.lines, self._source.where, whole)
 
     def _learn_column(self, block: Block, column: Column) -> Column:
         column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
         with self._naming(block, column):
             kind = column.kind or convert.infer_kind(self._cells(block, column), column)
-            if kind == DATE:
-                column = _with_codes(column, self._common_codes)
-            values = self._convert(block, column, kind)
-            if kind == NUMBER:
-                column = self._learn_range(values, replace(column, kind=kind))
-                values = np.where(is_coded(values, column), np.nan, values)
-        if pd.isna(values).all():
-            raise ValueError(f"{self._source.place}: the column {column.name!r} has no values; leave it out")
-        return replace(column, kind=kind)
+            if kind == NUMBER:  # Traces stay out of the range, which decides whether T is one.
+                values = self._convert(block, _with_codes(column, TRACES), kind)
+                return self._learn_range(values, replace(column, kind=kind))
+        return self._with_common_codes(replace(column, kind=kind))
 
     def _learn_range(self, values: Array, column: Column) -> Column:
         suspect = is_nines(values) | is_coded(values, _with_codes(column, self._common_codes))
@@ -172,7 +175,7 @@ class Table:
                 if not is_far(number, column, others):
                     raise ValueError(
                         f"--missing {code} is given for all columns, but {code} could be a true value of "
-                        f"{column.name!r}; name each column that it is meant for, as in --missing COLUMN={code}"
+                        f"{column.name!r}; name each column that it is for, as in --missing COLUMN={code}"
                     )
                 codes.append(code)
         return _with_codes(column, codes)

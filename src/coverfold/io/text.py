@@ -50,6 +50,7 @@ class TextSource(LaidOutSource):
         self._aligned = self._separator == " "
         self.presumed_decimal = "." if self._separator in (",", " ", _NO_SEPARATOR) else None
         above = [_split(line, self._separator) for line in top[: self._start]]
+        self._line_length = int(np.median([len(line) for line in top[at:]]))
         self._survey(header, above, wanted, options.missing)
 
     def where(self, line: int) -> str:
@@ -59,17 +60,15 @@ class TextSource(LaidOutSource):
         self, top: list[str], filled: list[int], wanted: Sequence[str], given: str | None
     ) -> int:
         """The first line that names the wanted columns, or else the one that comes nearest."""
-        merits = {}
+        merits: dict[int, tuple[int, bool, float]] = {}
         for i in filled:
             if merits and not re.search(r"[^\W\d]", top[i]):
                 continue
             separator = given or _separator(top[i], wanted)
             names = _names(top[i], separator)
             found, near = header_merit(names, wanted)
-            # Prose splits at its spaces too, but not into as many cells as the data.
-            below = (_split(line, separator) for line in top[i + 1 : i + 9] if not line.startswith("#"))
-            fits = any(len(row) == len(names) and any(map(is_measure, row)) for row in below)
-            if found == len(wanted) and (fits or separator != " "):
+            fits = _heads(names, top[i + 1 : i + 9], separator)
+            if found == len(wanted) and fits:
                 return i
             merits[i] = (found, fits, near)
         return max(merits, key=merits.__getitem__)
@@ -89,19 +88,21 @@ class TextSource(LaidOutSource):
     def _raw_blocks(self, rows: int) -> Iterator[Block]:
         with self._open() as file:
             done = len(list(islice(file, self._start)))
-            while lines := list(islice(file, rows)):
-                text = "".join(lines)
+            while text := file.read((rows - 1) * self._line_length) + file.readline():
                 try:
                     data = text.encode()
                 except UnicodeEncodeError as error:
                     place = self.where(done + 1 + text.count("\n", 0, error.start))
                     raise ValueError(f"{place}: the text is not {self._encoding}; give --encoding") from None
-                cells = self._parse_regular(text, data, len(lines))
+                count = data.count(b"\n") + (text[-1] != "\n")
+                cells = self._parse_regular(text, data, count)
                 if cells is None:
+                    lines = io.StringIO(text).readlines()
                     yield self._parse_any(lines, file, done)
+                    count = len(lines)
                 else:
-                    yield Block(cells, done + 1 + np.arange(len(lines)), np.full(len(lines), self._width))
-                done += len(lines)
+                    yield Block(cells, done + 1 + np.arange(count), np.full(count, self._width))
+                done += count
 
     def _parse_regular(self, text: str, data: bytes, count: int) -> pa.Table | None:
         """The cells, if every line is one row as wide as the header."""
@@ -117,7 +118,7 @@ class TextSource(LaidOutSource):
             )
         except pa.ArrowInvalid:
             return None
-        if len(cells) != count or (text.count('"') % 2) or "\n" in cells[-1][-1].as_py():
+        if len(cells) != count or ('"' in text and text.count('"') % 2) or "\n" in cells[-1][-1].as_py():
             return None
         if any(pad in text for pad in PADDING if pad != self._separator):
             return pa.table([pc.utf8_trim(column, PADDING) for column in cells.columns], names)
@@ -170,6 +171,15 @@ def _separator(line: str, wanted: Sequence[str]) -> str:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     return sniffer.sniff(re.sub(r"\"[^\"]*\"|['\"]", "x", line.strip("\n")) + " ", _SEPARATORS).delimiter
+
+
+def _heads(names: list[str], below: list[str], separator: str) -> bool:
+    """Whether the lines below fit under these names. A legend names columns too, but is not as wide."""
+    rows = [_split(line, separator) for line in below if not line.startswith("#")]
+    data = [row for row in rows if any(map(is_measure, row))]
+    if separator in (" ", _NO_SEPARATOR):
+        return any(len(row) == len(names) and not row[0].endswith(",") for row in data)
+    return not data or any(not any(row[len(names) :]) for row in data)
 
 
 def _tidied(lines: Iterator[str], separator: str) -> Iterator[str]:

@@ -24,7 +24,9 @@ class WorkbookSource(LaidOutSource):
                 if options.sheet not in (None, *book.sheet_names):
                     raise ValueError(f"{path} has no sheet {options.sheet!r}, only {book.sheet_names}")
                 sheets = {
-                    name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                    name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                        skip_empty_area=False
+                    )
                     for name in ([options.sheet] if options.sheet else book.sheet_names)
                 }
         except CalamineError as error:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from coverfold.io.atomic import StrPath, atomic_write
+from coverfold.io.convert import cast_all, may_hold
 from coverfold.io.parquet import PARQUET_SUFFIXES
 
 _FORMULA = r"^[\s\x00]*[=+\-@＝＋－＠]|^[\t\r]"
@@ -120,6 +121,8 @@ def _csv_cells(column: pa.Array) -> pa.Array:
         text = pa.array(["" if value is None else str(value) for value in column.to_pylist()], pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return text
+    if cast_all(text, pa.float64()) is not None and not may_hold(pa.chunked_array([text]), "iInN"):
+        return text  # Plain numbers, without -inf or -nan.
     formula = pc.match_substring_regex(text, _FORMULA)
     if pc.any(formula).as_py():
         formula = pc.and_not(formula, pc.match_substring_regex(text, _HARMLESS))
