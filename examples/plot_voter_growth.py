@@ -24,7 +24,7 @@ def mean_voters(n, d, k):
 
 
 # %%
-# Against logᵈ⁻¹ n, the voters for each unit of k lie near lines with the leading term's slope.
+# Against logᵈ⁻¹ n, the voters for each unit of k rise almost in straight lines, under the leading term.
 figure, panels = plt.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
 for d, panel, label in zip((1, 2, 3), panels, ("log n", "log n", "log² n"), strict=True):
     scale = np.log(sizes) ** max(d - 1, 1)

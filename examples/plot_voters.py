@@ -23,7 +23,7 @@ models = {
 
 # %%
 # A dot's area is its weight. The first panel also shows each voter's empty box.
-figure, panels = plt.subplots(1, 3, figsize=(11, 4), sharey=True, layout="constrained")
+figure, panels = plt.subplots(1, 3, figsize=(11, 4.3), sharey=True, layout="constrained")
 for panel, (name, model) in zip(panels, models.items(), strict=True):
     weights = model.fit(X, y).weights([point])
     voters = X[weights.indices]
