@@ -37,7 +37,7 @@ print(f"it holds a new frame at x = 0.1: {region.contains(observed)}")
 
 # %%
 # Frames drawn uniformly near the cell's mean, and kept if they are in the set.
-centre, steps = model.predict([[0.1]])[0], rng.uniform(-0.4, 0.4, (10_000, 3))
+centre, steps = model.predict([[0.1]])[0], rng.uniform(-0.5, 0.5, (10_000, 3))
 density = frames.volume_density(centre, steps)
 candidates = frames.exp(centre, steps[rng.uniform(0, density.max(), len(steps)) < density])
 members = candidates[region.contains(candidates)]

@@ -185,6 +185,9 @@ def test_bad_input_is_named_and_the_callers_arrays_are_left_alone():
     for bandwidth in (0, -1, np.nan, np.inf, "scott"):
         with pytest.raises(ValueError, match="bandwidth"):
             model.set_params(bandwidth=bandwidth).fit(*copies)
+    with pytest.raises(ValueError, match="bins"):
+        model.set_params(bandwidth=1, bins=0).fit(copies[0][:, :1], copies[1])
+    assert (model.p_value(*copies) == before).all()
 
 
 def test_scikit_learn_conventions():

@@ -50,6 +50,7 @@ def test_coverage_is_exact_in_each_cell(bandwidth):
     assert_exact(coverages, counts)
 
 
+@pytest.mark.filterwarnings("ignore:.*whole manifold")
 def test_coverage_is_exact_in_each_stratum():
     rng, coverages, counts = np.random.default_rng(1), [], []
     for _ in range(200):

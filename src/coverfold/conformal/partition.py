@@ -1,6 +1,7 @@
 """Full conformal prediction within the cells of a partition (Cholaquidis, Gamboa and Moreno)."""
 
 from collections.abc import Mapping
+from copy import copy
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -60,7 +61,11 @@ class ConformalPartition(ManifoldEstimator):
 
     def fit(self, X: Any, y: Any, *, strata: Any = None) -> Self:
         """Fit each cell's density. With `strata`, one label a row, coverage holds in each cell of each."""
-        vars(self).pop("densities_", None)  # A fit that fails must not leave half of an older one.
+        fitted = copy(self)._fit(X, y, strata)  # A fit that fails leaves the older one whole.
+        self.__dict__.update(fitted.__dict__)
+        return self
+
+    def _fit(self, X: Any, y: Any, strata: Any) -> Self:
         bandwidth = self._checked_bandwidth()
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
@@ -106,7 +111,7 @@ class ConformalPartition(ManifoldEstimator):
         return means[pooled.find(self.partition_.factors(values, np.zeros(len(values), np.int64)))]
 
     def density(self, X: Any, y: Any, *, strata: Any = None) -> Array:
-        """The density of each response in its row's cell, by the manifold's volume: equation 4, normalised."""
+        """The density of each response in its row's cell, by volume: equation 4, normalised."""
         values, points = self._read_pairs(X, y)
         cells = self._cells(values, strata)
         self._warn_of_empty_cells(cells, "the density is uniform")
@@ -120,7 +125,7 @@ class ConformalPartition(ManifoldEstimator):
         return self.densities_.p_values(cells, points, self.n_jobs)
 
     def predict_set(self, X: Any, confidence_level: float = 0.9, *, strata: Any = None) -> PredictionSets:
-        """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell gives the whole manifold."""
+        """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell's is whole."""
         level = check_level(confidence_level)
         cells = self._cells(self._read_queries(X), strata)
         shapes, counts = partial(CellShapes, self.densities_, level), self.densities_.counts[cells]
@@ -133,9 +138,6 @@ class ConformalPartition(ManifoldEstimator):
                 "every other's reach: the set is the whole manifold"
             )
         return PredictionSets(self.manifold_, level, shapes, cells, n_jobs=self.n_jobs, block_size=4096)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "densities_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -164,9 +166,7 @@ class ConformalPartition(ManifoldEstimator):
         if self.strata_ is not None:
             codes = read_labels(strata, self.strata_, len(values), "strata")
             if len(unseen := np.flatnonzero(codes < 0)):
-                warn(
-                    f"strata, row {unseen[0]}: the label was not seen in fit, so its set is the whole manifold"
-                )
+                warn(f"strata, row {unseen[0]}: fit did not see the label, so its set is the whole manifold")
             codes = np.where(codes < 0, -1, codes + 1)
         return self.cells_.find(self.partition_.factors(values, codes))
 

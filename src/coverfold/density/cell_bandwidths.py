@@ -10,7 +10,6 @@ from coverfold.manifolds import Manifold
 
 _FACTORS = 2 ** np.arange(-3, 2.1, 0.5)
 _MOST_ROWS = 1000  # Of one cell's pilot
-_PRIOR_ROWS = 10  # The weight of the pooled spread in a cell's own
 _OVERSMOOTH = 1.4  # A set's edge lies where rows are sparse, and so wants more smoothing than the bulk does.
 _LEAST_STEPS = 0.7  # Kernels this many grid steps wide add up to a density without teeth.
 
@@ -36,7 +35,8 @@ def choose_bandwidths(
     sizes, power = np.bincount(cells, minlength=len(counts)), -1 / (manifold.dim + 4)
     spreads = _spreads(embedded, cells, sizes) / np.sqrt(manifold.dim)
     factor = _likeliest_factor(embedded, sizes, spreads * np.maximum(sizes, 1) ** power, manifold.dim)
-    bandwidths = _OVERSMOOTH * factor * spreads * np.maximum(counts, 1) ** power
+    caution = 1 + 16 / len(rows) ** 2  # A handful of rows may lie close together by chance.
+    bandwidths = _OVERSMOOTH * caution * factor * spreads * np.maximum(counts, 1) ** power
     if not steps.any():
         return bandwidths
     stretch = np.linalg.norm(manifold.embedding_jacobian(points[:64]) / scale[:, None], axis=1)
@@ -58,7 +58,9 @@ def _spreads(embedded: Array, cells: Array, sizes: Array) -> Array:
     lags = np.arange(4)[:, None] % (sizes[cells] - 1) + 1
     partners = firsts + (np.arange(len(cells)) - firsts + lags) % sizes[cells]
     logs = np.log(np.linalg.norm(embedded[partners] - embedded, axis=2)).mean(axis=0)
-    return np.exp((np.bincount(cells, logs, len(sizes)) + _PRIOR_ROWS * logs.mean()) / (sizes + _PRIOR_ROWS))
+    excess = np.bincount(cells, logs - logs.mean(), len(sizes))
+    # Too wide a kernel costs little and too narrow a one much, so a small spread needs more evidence.
+    return np.exp(logs.mean() + excess / (sizes + np.where(excess > 0, 1, 10)))
 
 
 def _likeliest_factor(embedded: Array, sizes: Array, bandwidths: Array, dim: int) -> float:

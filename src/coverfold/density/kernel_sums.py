@@ -29,16 +29,18 @@ def weighted_sums(points: Array, centres: Array, rows: Array, weights: Array, ba
     `points` is `(m, k, D)`, `centres` `(n, D)`, and the others `(m, r)`. It runs on the calling thread.
     """
     points, centres, weights, bandwidths = (
-        np.require(array, float, "CW") for array in (points, centres, weights, bandwidths)
+        np.require(array, float, ["C", "W"]) for array in (points, centres, weights, bandwidths)
     )
-    rows = np.require(rows, np.int32, "CW")
+    rows = np.require(rows, np.int32, ["C", "W"])
     require(rows.shape == weights.shape == bandwidths.shape, "a weight and a bandwidth for each kernel")
     require(points.shape[::2] == (len(rows), centres.shape[1]), "points that match their kernels")
     require_indices("rows", rows, len(centres))
     # Kernels of weight zero fill the last vector, which would otherwise be left to a scalar loop.
     scratch = np.zeros((centres.shape[1] + 3, -(-rows.shape[1] // 16) * 16))
     sums = np.empty(points.shape[:2])
-    _weighted_sums(points, centres, rows, weights, bandwidths, scratch[3:], *scratch[:3], sums)
+    _weighted_sums(
+        points, centres, rows, weights, bandwidths, scratch[3:], scratch[0], scratch[1], scratch[2], sums
+    )
     return sums
 
 
@@ -61,7 +63,7 @@ def symmetric_sums(tree: KernelTree, n_jobs: int | None) -> Array:
 def exact_sums(
     tree: KernelTree, sums: Array, cells: Array, points: Array, tie: float, *, tails: bool = False
 ) -> tuple[Array, Array]:
-    """Each point's kernel sum S over its cell, and how many of the cell's `sums` it lifts past (1 + S)(1 + tie).
+    """Each point's kernel sum S in its cell, and how many of the `sums` there it lifts past (1 + S)(1 + tie).
 
     S is exact to the rounding of 1 + S; with `tails`, which is slower, also where it is far below 1.
     """
@@ -72,7 +74,7 @@ def exact_sums(
 
 
 def compare_sums(tree: KernelTree, cells: Array, points: Array, below: Array, above: Array) -> Array:
-    """−1 where a point's 1 + S is surely under `below`, 1 where surely over `above`, and 0 where unsettled."""
+    """−1 where a point's 1 + S is surely under `below`, 1 where surely over `above`, and otherwise 0."""
     sides = np.zeros(len(cells), np.int8)
     _compare_sums(tree, cells, points, below, above, np.empty(LEAF_ROWS), sides)
     return sides
@@ -93,8 +95,7 @@ def _no_runs(rows: int) -> Array:
     return np.empty((rows // LEAF_ROWS + 1, 2), np.int64)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _power_of_two(_context: Any, _exponent: Any) -> Any:
+def _write_exponent(_context: Any, _exponent: Any) -> Any:
     """2^n for a whole float n, by writing n into the exponent's bits; 0 for n = −1023."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -103,6 +104,9 @@ def _power_of_two(_context: Any, _exponent: Any) -> Any:
         return builder.bitcast(builder.shl(bits, context.get_constant(types.int64, 52)), biased.type)
 
     return types.float64(types.float64), generate
+
+
+_power_of_two: Any = intrinsic(_write_exponent)
 
 
 @vector_kernel
@@ -143,6 +147,7 @@ def _weighted_sums(
     points: Array, centres: Array, rows: Array, weights: Array, bandwidths: Array,
     columns: Array, heights: Array, rates: Array, squares: Array, sums: Array,
 ) -> None:  # fmt: skip
+    first: Any = np.int64(0)  # A literal would have `_squares` compiled a second time.
     for i in range(len(rows)):
         for d in range(0, len(columns), 3):
             e, f = min(d + 1, len(columns) - 1), min(d + 2, len(columns) - 1)
@@ -156,7 +161,7 @@ def _weighted_sums(
         for j in range(rows.shape[1]):
             heights[j], rates[j] = weights[i, j], _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j])
         for k in range(points.shape[1]):
-            _squares(points[i, k], columns, np.int64(0), len(squares), squares)
+            _squares(points[i, k], columns, first, len(squares), squares)
             total = 0.0
             for j in range(len(squares)):
                 total += heights[j] * _decay(rates[j] * squares[j])

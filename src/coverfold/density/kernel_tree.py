@@ -31,7 +31,7 @@ def tree_order(points: Array, offsets: Array) -> Array:
 
 
 def build_tree(points: Array, offsets: Array, bandwidths: Array) -> KernelTree:
-    """The trees over points `(n, D)`. Their bounds hold in any order of rows, and are tight in `tree_order`."""
+    """The trees over points `(n, D)`. Their bounds hold in any order, and are tight in `tree_order`."""
     roots, links = _layout(offsets)
     columns = np.array(points.T, dtype=float, order="C")
     boxes, spreads = np.empty((len(links), 3, len(columns))), np.zeros(len(links))

@@ -1,4 +1,4 @@
-"""Finding the grid to which responses were rounded, and undoing it, so that no bandwidth collapses onto it."""
+"""Finding and undoing the rounding of responses, so that no bandwidth collapses onto their grid."""
 
 import numpy as np
 

@@ -33,7 +33,8 @@ class Grid:
         width = len(covariates)
         if isinstance(bins, str | dict) or not np.iterable(bins):
             bins = [check_count("bins", bins)] * width
-        elif width == 1 and len(bins) > 1 and np.ndim(bins[0]) == 0:
+        bins = list(bins)
+        if width == 1 and len(bins) > 1 and np.ndim(bins[0]) == 0:
             bins = [bins]
         if len(bins) != width:
             raise ValueError(f"bins has {len(bins)} entries, but X has {width} columns: give edges for each")
@@ -183,7 +184,7 @@ def _seconds(moment: Any) -> float:
 
 
 def _halve(values: Array, responses: Array, is_category: Array, least: float) -> tuple[int, float] | None:
-    """The most telling column that can be cut with `least` rows on each side, and its cut nearest the median."""
+    """The most telling column that can leave `least` rows on each side, and its cut nearest the median."""
     count, best, found = len(values), -np.inf, None
     responses = responses - responses.mean(axis=0)
     noise = (responses**2).sum() / count
