@@ -64,7 +64,7 @@ def base_point(manifold):
 
 
 def regression(manifold, n, rng, noise=0.15):
-    """Two uniform covariates, and responses scattered by `noise` a coordinate about a centre that follows them."""
+    """Two uniform covariates, and responses with `noise` in each coordinate about a centre that moves."""
     X = rng.uniform(-1, 1, (n, 2))
     phases = np.arange(manifold.dim)
     trend = 0.4 / np.sqrt(manifold.dim) * np.sin(1.5 * X[:, :1] + phases + 0.5 * X[:, 1:] * np.cos(phases))

@@ -18,7 +18,7 @@ def weight_vector(weights: Any, count: int) -> Array:
     """One weight a point, scaled to sum to 1."""
     if weights is None:
         return np.full(count, 1 / count)
-    shares = as_floats(weights, ())
+    shares = as_floats(weights.toarray() if hasattr(weights, "toarray") else weights, ())
     if shares.shape != (count,):
         raise ValueError(f"there are {count} points, but the weights have shape {shares.shape}")
     refuse(~(np.isfinite(shares) & (shares >= 0)), lambda row: f"{_WEIGHT_RULE}; got {shares[row]}")
@@ -84,14 +84,13 @@ def descend(
     enough = 1e-10 * norm(weighted_sums(weights, abs(residuals))) + 1e-14
     for _ in range(_MOST_STEPS):
         if not (moving := norm(pull) > enough).all():
-            active, points, weights, pull, step, enough = (
-                values[moving] for values in (active, points, weights, pull, step, enough)
-            )
+            active, points, weights = active[moving], points[moving], weights[moving]
+            pull, step, enough = pull[moving], step[moving], enough[moving]
         if not len(active):
             break
         centres[active] = exp(centres[active], step[:, None] * pull)
         before, pull = pull, weighted_sums(weights, log(centres[active][:, None], points))
-        # A secant step: whole steps overshoot where the curvature is negative, and crawl where it is positive.
+        # A secant step: whole steps overshoot under negative curvature, and crawl under positive.
         removed = 1 - (before * pull).sum(axis=1) / (before * before).sum(axis=1)
         step = np.clip(step / np.maximum(removed, 1e-3), 1e-2, 1.9)
     return centres

@@ -93,7 +93,7 @@ class Manifold(ABC):
 
     def embedding_scale(self, points: Any) -> Array:
         """`(D,)` divisors that free the embedding of these points from their units."""
-        return np.ones(self._embedding_size)
+        return np.ones(self.embed(self._points(points).reshape(-1, *self.shape)[:1]).shape[-1])
 
     def tangent_scale(self, points: Any) -> Array:
         """`(dim,)` divisors that do the same for tangent coordinates."""
@@ -113,7 +113,8 @@ class Manifold(ABC):
     @property
     def _embedding_size(self) -> int:
         with np.errstate(all="ignore"):  # Only the shape matters, so any array will do for a point.
-            return self.embed(np.ones((1, *self.shape))).shape[-1]
+            point = np.eye(self.shape[0], self.shape[1]) if len(self.shape) == 2 else np.ones(self.shape)
+            return self.embed(point[None]).shape[-1]
 
     def _points(self, points: Any) -> Array:
         return as_floats(points, self.shape)

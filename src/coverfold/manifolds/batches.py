@@ -28,6 +28,16 @@ def norm(vectors: Array) -> Array:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
+def by_column(operation: np.ufunc, a: Array, b: Array) -> Array:
+    """`operation(a, b)`. NumPy is several times faster down a column than along short rows that broadcast."""
+    if a.shape == b.shape or not 1 < a.shape[-1] <= 4 or a.size + b.size < 1500:
+        return operation(a, b)
+    out = np.empty(np.broadcast(a, b).shape)
+    for column in range(a.shape[-1]):
+        operation(a[..., column], b[..., column], out=out[..., column])
+    return out
+
+
 def packed(array: Array) -> Array:
     """The one memory layout for which kernels are compiled."""
     return array if array.flags.carray else np.array(array, order="C")
@@ -35,6 +45,8 @@ def packed(array: Array) -> Array:
 
 def for_each_base(values: Array, base: Array, rank: int) -> Array:
     """Values that do not depend on the base points, repeated over their batch."""
+    if base.ndim == rank:
+        return values[()]
     shape = np.broadcast_shapes(values.shape, batch_shape(base, rank))
     return (values if shape == values.shape else np.broadcast_to(values, shape).copy())[()]
 
@@ -55,8 +67,8 @@ def over_pairs(
     Trailing batch axes along which the base stays the same become k, so work on a base is done once.
     """
     batch = rows.shape[:-1]
-    split = len(batch)
-    if bases.shape[:-1] != batch:
+    split = bases.ndim - 1
+    if split and bases.shape[:-1] != batch:
         batch = np.broadcast_shapes(bases.shape[:-1], batch)
         own = (1,) * (len(batch) + 1 - bases.ndim) + bases.shape[:-1]
         split = max((axis + 1 for axis, length in enumerate(own) if length != 1), default=0)

@@ -65,12 +65,7 @@ class Circle(Manifold):
         return self._wrap(self._points(base) + self._tangents(v)[..., 0] * (self.period / tau))
 
     def log(self, base: Any, point: Any) -> Array:
-        turns = np.asarray(self._points(point) - self._points(base))[..., None]
-        turns /= self.period
-        whole = turns + 0.5
-        turns -= np.floor(whole, out=whole)
-        turns *= tau
-        return turns
+        return self._shortest(np.asarray(self._points(point) - self._points(base))[..., None])
 
     def volume_density(self, base: Any, v: Any) -> Array:
         inside = abs(self._tangents(v)[..., 0]) <= pi + EDGE
@@ -86,10 +81,22 @@ class Circle(Manifold):
     def embedding_jacobian(self, base: Any) -> Array:
         return (self.embed(base)[..., ::-1] * (-1, 1))[..., None]
 
+    @property
+    def _low(self) -> float:
+        return -self.period / 2 if self.centred else 0.0
+
+    def _shortest(self, differences: Array) -> Array:
+        """Differences of angles as radians in [−π, π), in place."""
+        differences /= self.period
+        whole = differences + 0.5
+        differences -= np.floor(whole, out=whole)
+        differences *= tau
+        return differences
+
     def _wrap(self, angles: Array) -> Array:
-        low = -self.period / 2 if self.centred else 0.0
-        wrapped = np.asarray(angles - low)
-        wrapped /= self.period
+        """A new array of the angles in the answers' range. This is several times faster than `np.mod`."""
+        low = self._low
+        wrapped = np.asarray((angles - low if low else angles) / self.period)
         np.floor(wrapped, out=wrapped)
         wrapped *= -self.period
         wrapped += angles
@@ -97,20 +104,25 @@ class Circle(Manifold):
         return wrapped[()]
 
     def _snap(self, points: Array) -> Array:
+        if self._holds(points):
+            return points + 0.0
         refuse(abs(points) > 2 * self.period, lambda row: self._explain(points[row]))
         return self._wrap(points)
+
+    def _holds(self, angles: Array) -> bool:
+        return not angles.size or bool(self._low <= angles.min() and angles.max() < self._low + self.period)
 
     def _explain(self, angle: float) -> str:
         cause = "a code for a missing value, or in another unit"
         if self.period < 180 and abs(angle) <= 360:
             cause = "in degrees (use period=360), or a code for a missing value"
-        return f"the angle {angle:g} is more than two periods ({self.period:g}) from zero; it is probably {cause}"
+        fact = f"the angle {angle:g} is more than two periods ({self.period:g}) from zero"
+        return f"{fact}; it is probably {cause}"
 
     def _means(self, points: Array, weights: Array) -> Array:
         """The global minimum: cut the circle after each angle in turn, and keep the least variance."""
-        order = np.argsort(points, axis=1)
-        turns = np.take_along_axis(points, order, axis=1) / self.period
-        weights = np.take_along_axis(weights, order, axis=1)
+        order = np.argsort(points, axis=1) + np.arange(0, points.size, points.shape[1])[:, None]
+        turns, weights = points.take(order) / self.period, weights.take(order)
         mean = (weights * turns).sum(axis=1)
         # Moving the first angles on by a turn adds their share to the mean, and this to the variance.
         moved = np.cumsum(weights, axis=1)
@@ -120,4 +132,4 @@ class Circle(Manifold):
         return self._wrap((mean + shift) * self.period)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        return self._wrap(rng.uniform(0, self.period, n))
+        return (rng.random(n) - self.centred / 2) * self.period

@@ -8,9 +8,10 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread
+from coverfold.manifolds.batches import EDGE
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.euclidean import Euclidean
-from coverfold.manifolds.product import Factored
+from coverfold.manifolds.product import Factored, side_by_side
 from coverfold.manifolds.reading import ROUNDING, refuse, settle
 
 
@@ -34,25 +35,31 @@ class Cylinder(Factored):
         return Circle(self.period, centred=self.centred), Euclidean()
 
     def embed(self, points: Any) -> Array:
-        embedded = super().embed(points)
-        embedded[embedded[..., 2] <= 0] = 0
+        points = self._points(points)
+        embedded = side_by_side([self._circle.embed(points[..., 0]), points[..., 1:]])
+        embedded[points[..., 1] <= 0] = 0
         return embedded
 
     def project(self, embedded: Any) -> Array:
         """Only a speed of 0 or less gives a calm, so that an average of opposed winds keeps its speed."""
-        return _one_calm(super().project(embedded))
+        vectors = self._vectors(embedded)
+        return _winds(self._circle.project(vectors[..., :2]), vectors[..., 2])
 
     def exp(self, base: Any, v: Any) -> Array:
-        return _one_calm(super().exp(self._base(base), v))
+        base, v = self._points(base), self._tangents(v)
+        return _winds(self._circle.exp(_directions(base), v[..., :1]), base[..., 1] + v[..., 1])
 
     def log(self, base: Any, point: Any) -> Array:
-        v = super().log(self._base(base), point := self._points(point))
-        np.copyto(v[..., 0], 0, where=self.is_atom(point))
+        base, point = self._points(base), self._points(point)
+        turns = self._circle.log(_directions(base), point[..., 0])[..., 0]
+        v = np.empty((*turns.shape, 2))
+        np.multiply(turns, point[..., 1] > 0, out=v[..., 0])
+        np.subtract(point[..., 1], base[..., 1], out=v[..., 1])
         return v
 
     def volume_density(self, base: Any, v: Any) -> Array:
         base, v = self._points(base), self._tangents(v)
-        return self._circle.volume_density(base[..., 0], v[..., :1]) * (v[..., 1] >= -base[..., 1])
+        return ((abs(v[..., 0]) <= np.pi + EDGE) & (v[..., 1] >= -base[..., 1])).astype(float)
 
     def distance(self, a: Any, b: Any) -> Array:
         a, b = self._points(a), self._points(b)
@@ -61,11 +68,11 @@ class Cylinder(Factored):
 
     def adapt(self, points: Any) -> Self:
         """Directions are centred on zero if that of any of these winds is negative."""
-        return replace(self, centred=self._circle.adapt(self._winds(points)[:, 0]).centred)
+        return replace(self, centred=self._circle.adapt(self._blowing(points)[:, 0]).centred)
 
     def embedding_scale(self, points: Any) -> Array:
         """The speed is scaled so that it spreads as widely as the direction does."""
-        directions, speeds = self._winds(points).T
+        directions, speeds = self._blowing(points).T
         turning = spread(self._circle.embed(directions), bounded=True)
         return np.array([1, 1, spread(speeds[:, None]) / turning])
 
@@ -73,7 +80,7 @@ class Cylinder(Factored):
         return self.embedding_scale(points)[1:]
 
     def embedding_jacobian(self, base: Any) -> Array:
-        return super().embedding_jacobian(self._base(base))
+        return super().embedding_jacobian(_winds(*self.split(base)))
 
     def is_atom(self, points: Any) -> Array:
         return self._points(points)[..., 1] <= 0
@@ -82,10 +89,7 @@ class Cylinder(Factored):
     def _circle(self) -> Circle:
         return self.factors[0]
 
-    def _base(self, base: Any) -> Array:
-        return _one_calm(self._points(base).copy())
-
-    def _winds(self, points: Any) -> Array:
+    def _blowing(self, points: Any) -> Array:
         points = self._points(points)
         return points[~self.is_atom(points)]
 
@@ -93,18 +97,24 @@ class Cylinder(Factored):
         speeds = points[..., 1]
         cause = "is negative; it may be a code for a missing value"
         refuse(speeds < -ROUNDING, lambda row: f"the speed {speeds[row]:g} {cause}", column=1)
-        return _one_calm(super()._snap(points))
+        if self._circle._holds(points[..., 0]):
+            return _winds(points[..., 0], speeds)
+        return _winds(super()._snap(points)[..., 0], speeds)
 
     def _means(self, points: Array, weights: Array) -> Array:
         blowing = weights * ~self.is_atom(points)
         total = blowing.sum(axis=1, keepdims=True)
         directions = self._circle._means(points[..., 0], blowing / np.where(total > 0, total, 1))
-        return _one_calm(self.join([directions, (weights * points[..., 1]).sum(axis=1)]))
+        return _winds(directions, (weights * points[..., 1]).sum(axis=1))
 
 
-def _one_calm(points: Array) -> Array:
-    """Write every speed of 0 or less as the calm, in place."""
-    calm = points[..., 1] <= 0
-    for column in range(2):
-        np.copyto(points[..., column], 0, where=calm)
+def _directions(points: Array) -> Array:
+    return np.where(points[..., 1] > 0, points[..., 0], 0.0)
+
+
+def _winds(directions: Array, speeds: Array) -> Array:
+    """Rows in which every speed of 0 or less is the one calm."""
+    points = np.empty((*speeds.shape, 2))
+    points[..., 0] = np.where(speeds > 0, directions, 0.0)
+    np.maximum(speeds, 0.0, out=points[..., 1])
     return points

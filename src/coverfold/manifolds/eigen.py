@@ -34,8 +34,7 @@ def eigenvalues(matrices: Array) -> Array:
 
 def compose(values: Array, rows: Array) -> Array:
     """The symmetric matrices with these eigenvalues and eigenvectors."""
-    n = values.shape[-1]
-    out = np.empty(rows.shape)
+    n, out = values.shape[-1], np.empty(rows.shape)
     _compose(packed(values).reshape(-1, n), packed(rows).reshape(-1, n, n), out.reshape(-1, n, n))
     return out
 
@@ -48,7 +47,7 @@ def apply(function: Callable[[Array], Array], matrices: Array) -> Array:
 
 @kernel
 def _compose(values: Array, rows: Array, out: Array) -> None:
-    n = values.shape[1]
+    n = rows.shape[2]
     for i in range(len(values)):
         for a in range(n):
             for b in range(a, n):
@@ -60,7 +59,7 @@ def _compose(values: Array, rows: Array, out: Array) -> None:
 
 @kernel
 def _jacobi(matrices: Array, values: Array, rows: Array) -> None:
-    """Cyclic Jacobi on the upper triangles. A finished matrix is turned by exactly zero, so lanes are independent."""
+    """Cyclic Jacobi on upper triangles. A finished matrix turns by exactly zero, so lanes are independent."""
     n, wanted = matrices.shape[1], rows.shape[1]
     work, turn = np.empty((2 * n * n, _LANES)), np.empty((2, _LANES))
     for start in range(0, len(matrices), _LANES):

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds.averages import spread
+from coverfold.manifolds.averages import spread, weighted_sums
 from coverfold.manifolds.base import ProjectedMean
-from coverfold.manifolds.batches import batch_shape, flatten, for_each_base, norm
+from coverfold.manifolds.batches import batch_shape, by_column, for_each_base, norm
 from coverfold.manifolds.reading import as_floats, as_size, settle
 
 
@@ -41,10 +41,10 @@ class Euclidean(ProjectedMean):
         return self._shaped(self._tangents(embedded).copy())
 
     def exp(self, base: Any, v: Any) -> Array:
-        return self._points(base) + self._shaped(self._tangents(v))
+        return self._shaped(by_column(np.add, self._flat(base), self._tangents(v)))
 
     def log(self, base: Any, point: Any) -> Array:
-        return self._flat(point) - self._flat(base)
+        return by_column(np.subtract, self._flat(point), self._flat(base))
 
     def volume_density(self, base: Any, v: Any) -> Array:
         return for_each_base(np.ones(self._tangents(v).shape[:-1]), self._points(base), len(self.shape))
@@ -71,10 +71,10 @@ class Euclidean(ProjectedMean):
         return np.tile(np.eye(self.dim), (*batch_shape(self._points(base), len(self.shape)), 1, 1))
 
     def _flat(self, points: Any) -> Array:
-        return flatten(self._points(points), len(self.shape))
+        return self._points(points) if self.n else self._points(points)[..., None]
 
     def _shaped(self, vectors: Array) -> Array:
-        return vectors.reshape(vectors.shape[:-1] + self.shape)[()]
+        return vectors if self.n else vectors[..., 0][()]
 
     def _rows(self, points: Any) -> Array:
         if self.n == 1 and (values := as_floats(points, ())).ndim == 1 and len(values) != 1:
@@ -83,3 +83,6 @@ class Euclidean(ProjectedMean):
 
     def _snap(self, points: Array) -> Array:
         return points.copy()
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        return self._shaped(weighted_sums(weights, self._flat(points)))

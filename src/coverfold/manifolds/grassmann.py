@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen, sphere_kernels
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
@@ -41,8 +42,7 @@ class Grassmann(Frames):
         return exp(self._log_frame_volume - sum(log_area(size + 1) for size in range(self.p)))
 
     def embed(self, points: Any) -> Array:
-        points = self._points(points)
-        return flatten(points @ transpose(points), 2)
+        return over_rows(_projector, flatten(self._points(points), 2), (self.n**2,), self.n, self.p)
 
     def project(self, embedded: Any) -> Array:
         vectors = self._vectors(embedded)
@@ -84,7 +84,12 @@ class Grassmann(Frames):
         if self.p == 1:
             return over_pairs(sphere_kernels.distance, a[..., 0], b[..., 0], (), True)
         inside = transpose(a) @ b
-        return norm(flatten(_unbend(inside, b - a @ inside), 2))
+        outside = b - a @ inside
+        squares = abs(eigen.eigenvalues(transpose(outside) @ outside))
+        distances = np.array(norm(np.arcsin(np.sqrt(np.minimum(squares, 1)))))
+        if (steep := (squares > 0.999).any(axis=-1)).any():  # A sine near 1 says little about its angle.
+            distances[steep] = norm(flatten(_unbend(inside[steep], outside[steep]), 2))
+        return distances[()]
 
     @property
     def _embedding_size(self) -> int:
@@ -126,3 +131,14 @@ def _unbend(inside: Array, outside: Array) -> Array:
 def _sinc(angles: Array) -> Array:
     angles = abs(angles) + 1e-300
     return np.sin(angles) / angles
+
+
+@kernel
+def _projector(bases: Array, out: Array, n: int, p: int) -> None:
+    for i in range(len(bases)):
+        for a in range(n):
+            for b in range(a + 1):
+                entry = bases[i, a * p] * bases[i, b * p]
+                for c in range(1, p):
+                    entry += bases[i, a * p + c] * bases[i, b * p + c]
+                out[i, a * n + b] = out[i, b * n + a] = entry

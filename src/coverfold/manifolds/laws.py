@@ -42,7 +42,7 @@ def _shapes(manifold: Manifold, points: Array) -> Iterator[str]:
         ("exp", manifold.exp, v, tuple(manifold.shape)),
         ("volume_density", manifold.volume_density, v, ()),
         ("distance", manifold.distance, others, ()),
-        ("embed", lambda a, b: manifold.embed(np.broadcast_arrays(a, b)[0]), others, (width,)),
+        ("embed", lambda a, b: manifold.embed(a + 0 * b), others, (width,)),
     ]
     for name, method, second, shape in cases:
         try:
@@ -83,7 +83,7 @@ def _metric(manifold: Manifold, points: Array) -> Iterator[str]:
 def _volume(manifold: Manifold, points: Array) -> Iterator[str]:
     bases = np.roll(points, 1, axis=0)
     v = 0.7 * manifold.log(bases, points)
-    # The derivative of exp, read in the orthonormal coordinates at its end, stretches volume by its determinant.
+    # Read in the orthonormal coordinates at its end, exp's derivative stretches volume by its determinant.
     ends, steps = manifold.exp(bases, v)[:, None], _STEP * np.eye(manifold.dim)
     ahead, behind = (
         manifold.log(ends, manifold.exp(bases[:, None], v[:, None] + h)) for h in (steps, -steps)

@@ -16,7 +16,7 @@ def transpose(matrices: Array) -> Array:
 
 
 def cholesky(matrices: Array) -> tuple[Array, Array]:
-    """The lower factors L of LLᵀ, and their inverses, which are huge where a matrix is not positive definite."""
+    """The lower factors of LLᵀ and their inverses, which are huge if a matrix is not positive definite."""
     lower, inverse = np.zeros(matrices.shape), np.zeros(matrices.shape)
     _cholesky(_stack(matrices), _stack(lower), _stack(inverse))
     return lower, inverse
@@ -47,6 +47,13 @@ def complete(frames: Array) -> Array:
     square = np.empty((*frames.shape[:-1], n))
     _complete(_stack(frames), _stack(square))
     return square
+
+
+def skewness(frames: Array) -> Array:
+    """How far the columns are from orthonormal: the largest entry of |XᵀX − I|."""
+    sizes = np.empty(frames.shape[:-2])
+    _skewness(_stack(frames), sizes.reshape(-1))
+    return sizes
 
 
 def _stack(matrices: Array) -> Array:
@@ -132,3 +139,16 @@ def _complete(frames: Array, square: Array) -> None:
                 for b in range(column + 1, n):
                     square[i, a, b] -= scale * depth * normal[b]
                 square[i, a, column] = frames[i, a, column]
+
+
+@kernel
+def _skewness(frames: Array, sizes: Array) -> None:
+    for i in range(len(frames)):
+        largest = 0.0
+        for a in range(frames.shape[2]):
+            for b in range(a + 1):
+                product = -1.0 if a == b else 0.0
+                for c in range(frames.shape[1]):
+                    product += frames[i, c, a] * frames[i, c, b]
+                largest = max(largest, abs(product))
+        sizes[i] = largest

@@ -45,8 +45,8 @@ class Factored(Manifold):
         """Each factor's points, in its own shape."""
         values = self._points(points)
         return [
-            values[..., columns].reshape(values.shape[:-1] + tuple(factor.shape))
-            for factor, columns in zip(self.factors, self._columns, strict=True)
+            values[..., at] if len(shape) < 2 else values[..., at].reshape(values.shape[:-1] + shape)
+            for at, shape in self._layout
         ]
 
     def join(self, parts: Iterable[Any]) -> Array:
@@ -90,6 +90,12 @@ class Factored(Manifold):
         return _slices(prod(factor.shape) for factor in self.factors)
 
     @cached_property
+    def _layout(self) -> list[tuple[int | slice, tuple[int, ...]]]:
+        return [
+            (at if f.shape else at.start, f.shape) for f, at in zip(self.factors, self._columns, strict=True)
+        ]
+
+    @cached_property
     def _coordinates(self) -> list[slice]:
         return _slices(factor.dim for factor in self.factors)
 
@@ -115,7 +121,9 @@ class Factored(Manifold):
         parts = []
         for (factor, part), columns in zip(self._parts(points), self._columns, strict=True):
             try:
-                parts.append(factor.validate(part).reshape(part.shape))
+                # A subclass's own `validate` must be obeyed; the base class's would only repeat the checks.
+                own = type(factor).validate is not Manifold.validate
+                parts.append(factor.validate(part) if own else factor._snap(part))
             except PointError as error:
                 raise PointError(error.row, error.cause, columns.start + (error.column or 0)) from None
         return self.join(parts)
@@ -167,7 +175,8 @@ class Product(Factored):
         scales = []
         for factor, part in self._parts(self._listed(points)):
             own, centre = factor.tangent_scale(part), factor.project(factor.embed(part).mean(axis=0))
-            scales.append(own * spread(factor.log(centre, part) / own) / sqrt(factor.dim))
+            size = spread(factor.log(centre, part) / own)
+            scales.append(own * size / sqrt(factor.dim) if size > 1e-12 else own)  # Less is only rounding.
         return np.concatenate(scales)
 
     def is_atom(self, points: Any) -> Array:
@@ -182,13 +191,14 @@ class Product(Factored):
 
 def side_by_side(blocks: list[Array]) -> Array:
     """Blocks of columns, joined. NumPy copies a narrow block fastest one column at a time."""
-    joined = np.empty((*blocks[0].shape[:-1], sum(block.shape[-1] for block in blocks)))
-    for block, at in zip(blocks, _slices(block.shape[-1] for block in blocks), strict=True):
-        if block.shape[-1] > 3:
-            joined[..., at] = block
+    joined, at = np.empty((*blocks[0].shape[:-1], sum([block.shape[-1] for block in blocks]))), 0
+    for block in blocks:
+        if (width := block.shape[-1]) > 3:
+            joined[..., at : at + width] = block
         else:
-            for column in range(block.shape[-1]):
-                joined[..., at.start + column] = block[..., column]
+            for column in range(width):
+                joined[..., at + column] = block[..., column]
+        at += width
     return joined
 
 

@@ -55,18 +55,29 @@ def _turn(x: float, y: float, z: float) -> Quaternion:
 
 
 @kernel
+def _write(q: Quaternion, m: Array) -> None:
+    """The matrix of a quaternion of any length."""
+    w, x, y, z = q
+    s = 2 / (w * w + x * x + y * y + z * z)
+    m[0], m[1], m[2] = 1 - s * (y * y + z * z), s * (x * y - w * z), s * (x * z + w * y)
+    m[3], m[4], m[5] = s * (x * y + w * z), 1 - s * (x * x + z * z), s * (y * z - w * x)
+    m[6], m[7], m[8] = s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y)
+
+
+@kernel
+def from_quaternions(quaternions: Array, out: Array) -> None:
+    for i in range(len(quaternions)):
+        _write((quaternions[i, 0], quaternions[i, 1], quaternions[i, 2], quaternions[i, 3]), out[i])
+
+
+@kernel
 def exp(bases: Array, v: Array, out: Array, group: Array) -> None:
     for i in range(v.shape[0]):
         base = _quaternion(bases[i])
         if len(group) > 1:
             base = _smallest(base, group)
-        s = 2 / (base[0] ** 2 + base[1] ** 2 + base[2] ** 2 + base[3] ** 2)
         for j in range(v.shape[1]):
-            w, x, y, z = _times(base, _turn(v[i, j, 0], v[i, j, 1], v[i, j, 2]))
-            m = out[i, j]
-            m[0], m[1], m[2] = 1 - s * (y * y + z * z), s * (x * y - w * z), s * (x * z + w * y)
-            m[3], m[4], m[5] = s * (x * y + w * z), 1 - s * (x * x + z * z), s * (y * z - w * x)
-            m[6], m[7], m[8] = s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y)
+            _write(_times(base, _turn(v[i, j, 0], v[i, j, 1], v[i, j, 2])), out[i, j])
 
 
 @kernel
@@ -102,7 +113,7 @@ def density(v: Array, out: Array, group: Array, slack: float) -> None:
 
 @kernel
 def polar(matrices: Array, out: Array) -> None:
-    """The nearest rotations, by Newton's iteration; NaN for a matrix that is nearly singular or a reflection."""
+    """The nearest rotations, by Newton's iteration; NaN for a nearly singular matrix or a reflection."""
     for row in range(len(matrices)):
         m = matrices[row]
         a, b, c, d, e, f, g, h, i = m[0], m[1], m[2], m[3], m[4], m[5], m[6], m[7], m[8]

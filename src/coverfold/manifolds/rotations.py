@@ -47,14 +47,13 @@ class Rotations(Manifold):
 
     @staticmethod
     def from_quaternions(quaternions: Any, *, order: Order) -> Array:
-        """Matrices from unit quaternions whose scalar is last ("xyzw", as in SciPy and ROS) or first ("wxyz")."""
-        from scipy.spatial.transform import Rotation
-
+        """Matrices from unit quaternions whose scalar is last ("xyzw", as in SciPy) or first ("wxyz")."""
         scalar_first, values = _scalar_first(order), as_floats(quaternions, (4,))
         refuse_non_finite(values, 1)
         refuse_far(abs(norm(values) - 1), "a unit quaternion")
-        rotations = Rotation.from_quat(values.reshape(-1, 4).copy(), scalar_first=scalar_first)
-        return rotations.as_matrix().reshape((*values.shape[:-1], 3, 3))
+        return over_rows(
+            rotation_kernels.from_quaternions, np.roll(values, 1 - scalar_first, axis=-1), (3, 3)
+        )
 
     @staticmethod
     def to_quaternions(points: Any, *, order: Order) -> Array:
@@ -118,7 +117,7 @@ class Rotations(Manifold):
 
     @cached_property
     def _derivatives(self) -> Any:
-        """`(12·D, D)`: what takes an embedding to its 3 first and 9 second derivatives under turns in space."""
+        """`(12·D, D)`: takes an embedding to its 3 first and 9 second derivatives under turns in space."""
         from scipy.sparse import block_diag, csr_array, vstack
 
         first = [block_diag([csr_array(t.generators[axis]) for t in self._tensors]) for axis in range(3)]
@@ -163,7 +162,7 @@ class Rotations(Manifold):
         return nearest
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        return self.from_quaternions(Sphere(3).sample_uniform(n, rng), order="xyzw")
+        return over_rows(rotation_kernels.from_quaternions, rng.standard_normal((n, 4)), self.shape)
 
 
 def _nearest(vectors: Array) -> Array:

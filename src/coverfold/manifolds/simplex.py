@@ -1,7 +1,7 @@
 """Shares of a whole."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from math import exp, log, pi
+from math import exp, log, pi, sqrt
 from typing import Any, Self
 
 import numpy as np
@@ -59,7 +59,7 @@ class Simplex(Manifold):
         return over_rows(sphere_kernels.density, self._tangents(v), (), pi / 2 + EDGE) * inside
 
     def distance(self, a: Any, b: Any) -> Array:
-        return over_pairs(sphere_kernels.distance, self.embed(a), self.embed(b), (), False)
+        return 2 * np.arcsin(over_pairs(_half_chord, self._points(a), self._points(b), ()))
 
     def adapt(self, points: Any) -> Self:
         """Answers are in per cent if most of these rows are."""
@@ -128,3 +128,17 @@ def _least(rows: Array, out: Array) -> None:
         for a in range(1, rows.shape[1]):
             least = min(least, rows[i, a])
         out[i, 0] = least
+
+
+@kernel
+def _half_chord(bases: Array, points: Array, out: Array) -> None:
+    """Half the distance between square roots, with one root a share: (√p − √q)² = (p − q)² / (√p + √q)²."""
+    for i in range(points.shape[0]):
+        for j in range(points.shape[1]):
+            first = second = squared = 0.0
+            for a in range(points.shape[2]):
+                first, second = first + bases[i, a], second + points[i, j, a]
+            for a in range(points.shape[2]):
+                p, q = max(bases[i, a], 0.0) * second, max(points[i, j, a], 0.0) * first
+                squared += (p - q) ** 2 / (p + q + 2 * sqrt(p * q) + 1e-300)
+            out[i, j, 0] = sqrt(squared / (first * second)) / 2

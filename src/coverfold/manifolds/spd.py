@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen
 from coverfold.manifolds.base import Manifold
-from coverfold.manifolds.batches import flatten, for_each_base, norm
+from coverfold.manifolds.batches import flatten, for_each_base, norm, packed
 from coverfold.manifolds.matrices import cholesky, transpose
 from coverfold.manifolds.reading import as_floats, as_size, refuse, refuse_far, settle
 
@@ -109,15 +110,15 @@ class SPD(Manifold):
         return inverse @ self._points(point) @ transpose(inverse)
 
     def _snap(self, points: Array) -> Array:
-        # Both checks are relative to the diagonal, so that no variable's unit matters.
-        cause = "the matrix is singular or not positive definite"
-        sizes = np.sqrt(np.einsum("...ii->...i", points))
-        symmetric = (points + points.swapaxes(-1, -2)) / 2
-        inflation = norm(flatten(cholesky(symmetric)[1] * sizes[..., None, :], 2))
-        gaps = norm(flatten((points - symmetric) / sizes[..., None] / sizes[..., None, :], 2))
-        refuse(~np.isfinite(gaps), lambda _: cause)
+        symmetric, gaps = np.empty(points.shape), np.empty(points.shape[:-2])
+        stack = packed(points).reshape(-1, *self.shape)
+        _symmetrise(stack, symmetric.reshape(stack.shape), gaps.reshape(-1))
         refuse_far(gaps, "a symmetric matrix")
-        refuse(np.logical_not(inflation < 3e6), lambda _: cause)
+        # The variance inflation factors, whose size does not depend on any variable's unit.
+        inverse = cholesky(symmetric)[1]
+        variances = abs(np.einsum("...ii->...i", symmetric)) + 1e-280
+        inflation = np.einsum("...ij,...j->...", np.square(inverse, out=inverse), variances)
+        refuse(np.logical_not(inflation < 1e13), lambda _: "the matrix is singular or not positive definite")
         return symmetric
 
 
@@ -127,3 +128,16 @@ def _log(values: Array) -> Array:
 
 def _exp(values: Array) -> Array:
     return np.exp(np.clip(values, -_LARGEST_EXPONENT, _LARGEST_EXPONENT))
+
+
+@kernel
+def _symmetrise(matrices: Array, symmetric: Array, gaps: Array) -> None:
+    """Average with the transposes, and measure the largest change on the scale of a correlation."""
+    for i in range(len(matrices)):
+        gaps[i] = 0.0
+        for a in range(matrices.shape[1]):
+            for b in range(a + 1):
+                half = (matrices[i, a, b] - matrices[i, b, a]) / 2
+                symmetric[i, a, b] = symmetric[i, b, a] = matrices[i, b, a] + half
+                if half != 0:
+                    gaps[i] = max(gaps[i], abs(half) / sqrt(abs(matrices[i, a, a] * matrices[i, b, b])))

@@ -9,10 +9,10 @@ from math import atan, cos, pi, sin, sqrt
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.jit import kernel
+from coverfold.compute.jit import kernel, vector_kernel
 
 
-@kernel
+@vector_kernel
 def _angle_over_sine(sine: float, cosine: float) -> float:
     angle = atan(sine / abs(cosine))  # Twice as fast as atan2.
     return (angle if cosine >= 0 else pi - angle) / sine
@@ -55,7 +55,7 @@ def log_2(bases: Array, points: Array, out: Array) -> None:
                 out[i, j, 0], out[i, j, 1] = stretch * east, stretch * north
 
 
-@kernel
+@vector_kernel
 def _mirror(bases: Array, i: int, normal: Array) -> None:
     """The normal, of length √2, of the mirror between base i and minus the last axis."""
     last = len(normal) - 1
@@ -72,7 +72,7 @@ def _mirror(bases: Array, i: int, normal: Array) -> None:
         normal[a] *= scale
 
 
-@kernel
+@vector_kernel
 def exp(bases: Array, v: Array, out: Array) -> None:
     dim = v.shape[2]
     normal = np.empty(dim + 1)
@@ -90,7 +90,7 @@ def exp(bases: Array, v: Array, out: Array) -> None:
             out[i, j, dim] = along * bases[i, dim] - across * depth * normal[dim]
 
 
-@kernel
+@vector_kernel
 def log(bases: Array, points: Array, out: Array) -> None:
     dim = out.shape[2]
     normal = np.empty(dim + 1)
@@ -102,9 +102,9 @@ def log(bases: Array, points: Array, out: Array) -> None:
                 cosine += points[i, j, a] * bases[i, a]
                 depth += (points[i, j, a] - bases[i, a]) * normal[a]
             for a in range(dim):
-                across = points[i, j, a] - bases[i, a] - depth * normal[a]
-                out[i, j, a] = across
-                squared += across * across
+                out[i, j, a] = points[i, j, a] - bases[i, a] - depth * normal[a]
+            for a in range(dim):  # Apart from the stores, so that the order of the sum is always the same.
+                squared += out[i, j, a] ** 2
             if squared == 0:
                 out[i, j, 0] = pi if cosine < 0 else 0.0
             else:
@@ -113,7 +113,7 @@ def log(bases: Array, points: Array, out: Array) -> None:
                     out[i, j, a] *= stretch
 
 
-@kernel
+@vector_kernel
 def distance(bases: Array, points: Array, out: Array, unsigned: bool) -> None:
     """Angles between unit vectors, or between their lines if `unsigned`."""
     for i in range(points.shape[0]):
@@ -126,20 +126,17 @@ def distance(bases: Array, points: Array, out: Array, unsigned: bool) -> None:
             out[i, j, 0] = 2 * atan(sqrt(min(ratio, 1 / ratio) if unsigned else ratio))
 
 
-@kernel
+@vector_kernel
 def density(v: Array, out: Array, reach: float) -> None:
     for i in range(v.shape[0]):
         squared = 0.0
         for a in range(v.shape[1]):
             squared += v[i, a] ** 2
         angle = sqrt(squared) + 1e-300
-        shrink, value = abs(sin(angle)) / angle, 1.0
-        for _ in range(v.shape[1] - 1):
-            value *= shrink
-        out[i, 0] = value if angle <= reach else 0.0
+        out[i, 0] = (abs(sin(angle)) / angle) ** (v.shape[1] - 1) if angle <= reach else 0.0
 
 
-@kernel
+@vector_kernel
 def normalise(vectors: Array, out: Array) -> None:
     """Unit vectors; the first axis stands in for zero."""
     for i in range(vectors.shape[0]):

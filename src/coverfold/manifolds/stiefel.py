@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
 from coverfold.manifolds.base import Manifold, ProjectedMean
-from coverfold.manifolds.batches import flatten, for_each_base, norm
-from coverfold.manifolds.matrices import complete, invert, polar, transpose
+from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows, packed
+from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
 from coverfold.manifolds.reading import as_size, refuse_far, settle
 from coverfold.manifolds.sphere import log_area
+
+_FARTHEST = 1e7  # Much longer steps would round the retraction's matrix to a singular one.
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,11 @@ class Frames(Manifold):
         return sum(log_area(self.n - column) for column in range(self.p))
 
     def _snap(self, points: Array) -> Array:
-        nearest = polar(np.clip(points, -2, 2))
-        refuse_far(norm(flatten(points - nearest, 2)), "a matrix with orthonormal columns")
+        nearest, gaps = points.copy(), np.zeros(points.shape[:-2])
+        if (rough := skewness(points) > 1e-14).any():
+            nearest[rough] = polar(np.clip(points[rough], -2, 2))
+            gaps[rough] = norm(flatten(points[rough] - nearest[rough], 2))
+        refuse_far(gaps, "a matrix with orthonormal columns")
         return nearest
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
@@ -70,9 +76,9 @@ class Stiefel(Frames, ProjectedMean):
         return polar(self._points(self._vectors(embedded)))
 
     def exp(self, base: Any, v: Any) -> Array:
-        core, outward = self._core(v)
-        inverse = invert(core)[0]
-        local = np.concatenate([2 * inverse - np.eye(self.p), outward @ inverse], axis=-2)
+        v = np.clip(self._tangents(v), -_FARTHEST, _FARTHEST)
+        rows, local = packed(v.reshape(-1, self.dim)), np.empty(v.shape[:-1] + self.shape)
+        _fill_frame(rows, invert(self._core(rows))[0], local.reshape(-1, *self.shape))
         return complete(self._points(base)) @ local
 
     def log(self, base: Any, point: Any) -> Array:
@@ -86,7 +92,7 @@ class Stiefel(Frames, ProjectedMean):
         return np.concatenate([within, 2 * flatten(local[..., self.p :, :] @ half, 2)], axis=-1)
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        size = np.fmax(invert(self._core(v)[0])[1], 1)
+        size = np.fmax(invert(self._core(self._tangents(v)))[1], 1)
         return for_each_base(size ** (1.0 - self.n), self._points(base), 2)
 
     def distance(self, a: Any, b: Any) -> Array:
@@ -102,12 +108,38 @@ class Stiefel(Frames, ProjectedMean):
         entries = np.sin(np.arange(1.0, self.n**2 + 1) ** 2).reshape(self.n, self.n)
         return polar(np.eye(self.n) + 3e-5 * (entries - entries.T))
 
-    def _core(self, v: Any) -> tuple[Array, Array]:
-        """I − A/2 + BᵀB/4 and B, for the skew turn A within the frame and the turn B out of it."""
-        v, (rows, columns) = self._tangents(v), self._pairs
-        outward = v[..., len(rows) :].reshape((*v.shape[:-1], self.n - self.p, self.p))
-        core = transpose(outward) @ outward / 4 + np.eye(self.p)
-        within = v[..., : len(rows)] / (2 * sqrt(2))
-        core[..., rows, columns] -= within
-        core[..., columns, rows] += within
-        return core, outward
+    def _core(self, v: Array) -> Array:
+        """I − A/2 + BᵀB/4, for the skew turn A within the frame and the turn B out of it."""
+        return over_rows(_fill_core, v, (self.p, self.p), self.p)
+
+
+@kernel
+def _fill_core(v: Array, out: Array, p: int) -> None:
+    for i in range(len(v)):
+        pair = 0
+        for a in range(p):
+            for b in range(a, p):
+                product = 0.0
+                for row in range(p * (p - 1) // 2, v.shape[1], p):
+                    product += v[i, row + a] * v[i, row + b] / 4
+                if a == b:
+                    out[i, a * p + a] = 1 + product
+                else:
+                    within = v[i, pair] * sqrt(0.125)
+                    out[i, a * p + b], out[i, b * p + a] = product - within, product + within
+                    pair += 1
+
+
+@kernel
+def _fill_frame(v: Array, inverse: Array, out: Array) -> None:
+    """The end of the retraction in the base's completed basis: 2M⁻¹ − I above BM⁻¹, where M is the core."""
+    n, p = out.shape[1], out.shape[2]
+    for i in range(len(v)):
+        for b in range(p):
+            for a in range(p):
+                out[i, a, b] = 2 * inverse[i, a, b] - (a == b)
+            for a in range(p, n):
+                entry, row = 0.0, v.shape[1] - (n - a) * p
+                for c in range(p):
+                    entry += v[i, row + c] * inverse[i, c, b]
+                out[i, a, b] = entry

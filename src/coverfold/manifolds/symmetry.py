@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import factorial, sqrt
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def exact_group(matrices: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """The real part of Σⱼ (R uⱼ)^⊗order over directions uⱼ, as its distinct entries weighted to keep lengths."""
+    """The real part of Σⱼ (R uⱼ)^⊗order over directions uⱼ: its distinct entries, weighted to keep lengths."""
 
     directions: Array
     order: int
@@ -90,12 +89,12 @@ class Tensor:
 
 
 def invariant_tensors(group: Array) -> list[Tensor]:
-    """Tensors that the group, and no larger one, leaves unchanged; scaled to change as fast as a matrix does."""
+    """Tensors that this group keeps and no larger one does, scaled to change as fast as a matrix does."""
     from scipy.spatial.transform import Rotation
 
     turns = Rotation.from_matrix(group).as_rotvec()
     turns = turns[np.argsort(norm(turns).round(6), kind="stable")[1:]]
-    axes, folds = turns / norm(turns)[:, None], round(2 * np.pi / norm(turns[0]))
+    axes, folds = turns / norm(turns)[:, None], round(2 * np.pi / float(norm(turns[0])))
     if folds > MOST_FOLDS:
         raise ValueError(f"a symmetry may have up to {MOST_FOLDS} folds about an axis; got {folds}")
     # The smallest turns are about the main axes. One is chosen in a way that ignores the list's order.

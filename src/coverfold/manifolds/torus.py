@@ -2,10 +2,13 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from math import tau
 from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.batches import by_column, flatten, norm
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.product import Factored
 from coverfold.manifolds.reading import as_size, settle
@@ -33,10 +36,48 @@ class Torus(Factored):
         each = zip(self._each("period"), self._each("centred"), strict=True)
         return tuple(Circle(period, centred=centred) for period, centred in each)
 
+    def embed(self, points: Any) -> Array:
+        return flatten(self._alike.embed(self._points(points)), 2) if self._alike else super().embed(points)
+
+    def project(self, embedded: Any) -> Array:
+        if not self._alike:
+            return super().project(embedded)
+        vectors = self._vectors(embedded)
+        return self._alike.project(vectors.reshape((*vectors.shape[:-1], self.n, 2)))
+
+    def exp(self, base: Any, v: Any) -> Array:
+        if not self._alike:
+            return super().exp(base, v)
+        steps = self._tangents(v) * (self._alike.period / tau)
+        return self._alike._wrap(by_column(np.add, self._points(base), steps))
+
+    def log(self, base: Any, point: Any) -> Array:
+        if not self._alike:
+            return super().log(base, point)
+        return self._alike._shortest(by_column(np.subtract, self._points(point), self._points(base)))
+
+    def distance(self, a: Any, b: Any) -> Array:
+        return norm(self.log(a, b))
+
     def adapt(self, points: Any) -> Self:
         """A column's answers are centred on zero if any of its angles is negative."""
         columns = zip(self.factors, self.split(points), strict=True)
         return replace(self, centred=tuple(circle.adapt(angles).centred for circle, angles in columns))
+
+    @cached_property
+    def _alike(self) -> Circle | None:
+        """The one circle of all the columns, if they share it: it can then take them in one pass."""
+        return self.factors[0] if len(set(self.factors)) == 1 else None
+
+    def _snap(self, points: Array) -> Array:
+        return points + 0.0 if self._alike and self._alike._holds(points) else super()._snap(points)
+
+    def _sample(self, n: int, rng: np.random.Generator) -> Array:
+        return (
+            self._alike._sample(n * self.n, rng).reshape(n, self.n)
+            if self._alike
+            else super()._sample(n, rng)
+        )
 
     def _each(self, name: str) -> list[Any]:
         value = getattr(self, name)
