@@ -25,11 +25,11 @@ class DistinctRows(NamedTuple):
     def take(self, order: Array) -> "DistinctRows":
         return DistinctRows(self.ranks[order], self.first[order], self.copies[order], self.members)
 
-    def expand(self, weights: Any) -> Any:
-        """CSR weights on distinct rows, given in full to every copy."""
-        values, slots, bounds = weights.data, self.first[weights.indices], weights.indptr
+    def expand(self, values: Array, positions: Array, bounds: Array) -> Any:
+        """CSR weights on all rows, from the three arrays of those on distinct rows, given to every copy."""
+        slots = self.first[positions]
         if len(self.first) < len(self.members):
-            copies = self.copies[weights.indices]
+            copies = self.copies[positions]
             slots = joined_ranges(slots, copies)
             values, bounds = np.repeat(values, copies), np.concatenate([[0], np.cumsum(copies)])[bounds]
         expanded = sparse.csr_array(
@@ -62,9 +62,7 @@ class NeighbourIndex:
         found = search(tree, ranks, rows.copies, self._frames(queries), min(k, len(self.values)), in_order)
         bounds = np.cumsum([0, *map(len, found)])
         positions = np.concatenate([np.zeros(0, int), *found])
-        return rows.expand(
-            sparse.csr_array((np.ones(bounds[-1]), positions, bounds), (len(found), len(rows.first)))
-        )
+        return rows.expand(np.ones(len(positions)), positions, bounds)
 
     def offsets(self, rows: Array, query: Array) -> Array:
         """The signed steps from a query to some rows, along the shorter arc where a column is periodic."""
@@ -149,6 +147,6 @@ def joined_ranges(starts: Array, lengths: Array) -> Array:
 
 
 def normalise(weights: Any) -> Any:
-    """Scale each row of a CSR matrix, in place, to sum to 1."""
-    weights.data /= np.repeat(weights.sum(axis=1), np.diff(weights.indptr))
+    """Scale each row of a CSR matrix without empty rows, in place, to sum to 1."""
+    weights.data /= np.repeat(np.add.reduceat(weights.data, weights.indptr[:-1]), np.diff(weights.indptr))
     return weights

@@ -62,7 +62,7 @@ class NonAdaptiveForest:
         votes = sparse.csr_array((shares, found, bounds[::trees].copy()), (len(queries), len(rows.first)))
         votes.check_format()
         votes.sum_duplicates()
-        votes = rows.expand(votes)
+        votes = rows.expand(votes.data, votes.indices, votes.indptr)
         if index.periods.any():
             # A leaf may reach a row the long way round, and the shorter arc may be blocked.
             voters = index.voters(queries, self.k)
