@@ -260,15 +260,35 @@ def grassmann(manifold):
     def distance(a, b):
         return norm(np.arccos(np.minimum(np.linalg.svd(a.swapaxes(1, 2) @ b, compute_uv=False), 1)), axis=1)
 
-    return frames(manifold) | {
+    def exp(c, v):
+        left, turns, right = np.linalg.svd(complement(c) @ v.reshape(-1, n - p, p), full_matrices=False)
+        return (c @ right.swapaxes(1, 2) * np.cos(turns)[:, None] + left * np.sin(turns)[:, None]) @ right
+
+    def axis_log(c, x):
+        return sphere_log(c.ravel(), x[..., 0] * np.sign(x[..., 0] @ c.ravel())[:, None])
+
+    table = frames(manifold) | {
         "embed": lambda x: x @ x.swapaxes(1, 2),
         "project": lambda e: np.linalg.eigh(e.reshape(-1, n, n))[1][..., -p:],
-        "exp": {"pymanopt": lambda c, v: library.exp(c, complement(c) @ v.reshape(-1, n - p, p))},
+        "exp": {
+            "pymanopt": lambda c, v: library.exp(c, complement(c) @ v.reshape(-1, n - p, p)),
+            "NumPy": exp,
+        },
         "log": {"pymanopt": log},
         "volume_density": density,
         "distance": distance,
         "mean": {"pymanopt": lambda x: descend(library.exp, log, x[0], x)},
     }
+    axes = {  # An axis is a unit vector up to its sign, which needs no decompositions.
+        "validate": lambda x: sphere(manifold)["validate"](x[..., 0]),
+        "exp": lambda c, v: sphere_exp(c[:, 0], v),
+        "log": axis_log,
+        "volume_density": sphere_density,
+        "distance": lambda a, b: np.arccos(np.minimum(abs((a * b).sum(axis=(1, 2))), 1)),
+        "mean": lambda x: descend(sphere_exp, axis_log, x[0, :, 0], x),
+        "sample_uniform": lambda count, rng: unit(rng.standard_normal((count, n))),
+    }
+    return table | axes if p == 1 else table
 
 
 def spd(manifold):

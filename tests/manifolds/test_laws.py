@@ -71,6 +71,7 @@ def test_every_batch_shape_gives_the_answers_of_single_points(manifold, points, 
     assert distance.shape == density.shape == batch
     assert manifold.volume_density(a, np.zeros(manifold.dim)).shape == manifold.is_atom(a).shape == first
     assert manifold.project(manifold.embed(a)).shape == a.shape
+    assert_same_points(manifold, manifold.validate(b.astype(np.float32)).reshape(b.shape), b, atol=1e-5)
     assert_same_points(manifold, back, b)
     a, b = (np.broadcast_to(side, batch + manifold.shape) for side in (a, b))
     for at in np.ndindex(batch):

@@ -6,8 +6,9 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
-from coverfold.manifolds.batches import packed
+from coverfold.manifolds.batches import over_rows, packed
 from coverfold.manifolds.eigen import compose, eigh
+from coverfold.manifolds.sphere_kernels import normalise
 
 
 def transpose(matrices: Array) -> Array:
@@ -31,6 +32,8 @@ def invert(matrices: Array) -> tuple[Array, Array]:
 
 def polar(matrices: Array) -> Array:
     """The nearest matrices with orthonormal columns."""
+    if matrices.shape[-1] == 1:
+        return over_rows(normalise, matrices[..., 0], matrices.shape[-2:])
     values, rows = eigh(transpose(matrices) @ matrices)
     # Squaring loses the small singular values, so poorly conditioned matrices go to LAPACK.
     poor = (values <= 1e-3 * np.einsum("...i->...", values)[..., None] + 1e-100).any(axis=-1)

@@ -51,7 +51,7 @@ def exact_group(matrices: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """The real part of Σⱼ (R uⱼ)^⊗order over directions uⱼ: its distinct entries, weighted to keep lengths."""
+    """The real part of Σⱼ (R uⱼ)^⊗order over directions uⱼ: distinct entries, weighted to keep lengths."""
 
     directions: Array
     order: int
