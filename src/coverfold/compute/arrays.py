@@ -28,3 +28,8 @@ def require_array(name: str, array: Array, dtype: DTypeLike, *shape: int | None)
 def require_indices(name: str, indices: Array, count: int) -> None:
     """Require every index to lie in [0, count)."""
     require(indices.size == 0 or (indices.min() >= 0 and indices.max() < count), f"{name} below {count}")
+
+
+def times_rows(matrix: Array, rows: Array) -> Array:
+    """`rows @ matrix.T`, a row at a time: one product for a batch would round by the batch's size."""
+    return (matrix @ np.ascontiguousarray(rows)[..., None])[..., 0]

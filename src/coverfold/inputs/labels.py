@@ -58,3 +58,10 @@ def _text(value: Any) -> str:
         moment = pd.Timestamp(value)
         return str(moment.tz_convert(None) if moment.tz else moment).removesuffix(" 00:00:00")
     return as_label(float(str(value)) if isinstance(value, np.floating) else value)
+
+
+def read_strata(strata: Any, labels: tuple[str, ...] | None, rows: int) -> Array:
+    """As `read_labels`, for a model that has the strata `labels`, or none; all rows are then in stratum 0."""
+    if (strata is None) != (labels is None):
+        raise ValueError("strata must be given here if, and only if, the model was calibrated with strata")
+    return np.zeros(rows, np.int64) if labels is None else read_labels(strata, labels, rows, "strata")

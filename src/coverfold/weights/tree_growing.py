@@ -6,6 +6,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import vector_kernel
+from coverfold.compute.threads import map_threads
 
 _BINS = 32
 _LANES = 4  # Outputs are padded to a multiple of this, so that a row's are added as vectors.
@@ -31,18 +32,21 @@ class Ranks(NamedTuple):
     cuts: Array  # (features, most cuts)
 
 
-def rank(features: Array) -> Ranks:
+def rank(features: Array, n_jobs: int | None = None) -> Ranks:
     """Cut each feature between its distinct values."""
     count, width = features.shape
     codes, cuts = np.empty((width, count), np.uint16), np.zeros((width, min(count, _MOST_CUTS)))
-    for j, column in enumerate(features.T):
-        distinct, position = np.unique(column, return_inverse=True)
+
+    def cut(j: int) -> None:
+        distinct, position = np.unique(features[:, j], return_inverse=True)
         step = -(-len(distinct) // _MOST_CUTS)
         codes[j] = position // step
         below, above = distinct[step - 1 : -1 : step], distinct[step::step]
         # Just past the middle, so that rounding never decides the side of a value that lies there.
         between = below + (above - below) * 0.500001
         cuts[j, : len(above)] = np.where(between < above, between, below)
+
+    map_threads(cut, range(width), n_jobs if count > _MOST_CUTS else 1)
     return Ranks(codes, cuts)
 
 

@@ -1,0 +1,142 @@
+"""The default estimator: level sets of a learnt conditional density, calibrated on held-out rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import map_blocks, thread_count
+from coverfold.conformal.learnt import estimates
+from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
+from coverfold.conformal.ranking import Ranking, Roles
+from coverfold.conformal.scores import Queries
+from coverfold.conformal.sets import PredictionSets
+from coverfold.conformal.splits import split_rows
+from coverfold.inputs.checks import check_count, check_level, generator
+from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.manifolds import Manifold
+from coverfold.weights.features import Features
+
+_ESTIMATES_AT_ONCE = 32
+
+
+class ConformalForest(ManifoldEstimator):
+    """Small prediction sets with finite-sample coverage, on any manifold, with nothing to tune.
+
+    Parameters
+    ----------
+    manifold
+        Where the responses lie. `None` is Euclidean.
+    calibration_size
+        The rows that `fit` holds out to rank: a share, a count, or "auto", which is a quarter of a small
+        sample and about 12√n of a large one. Use 0 if `conformalize` will follow.
+    split
+        "blocks" holds out short runs spread over the file, which suits rows in any order; "random" holds
+        out single rows; "ordered" holds out the last ones.
+    periodic
+        Maps a covariate's name or position to its period.
+    random_state
+        Draws the split, the trees and the networks.
+    n_jobs
+        Threads; -1 is every core. No answer depends on it.
+    """
+
+    _allows_missing = True
+
+    def __init__(
+        self,
+        manifold: Manifold | None = None,
+        *,
+        calibration_size: float | str = "auto",
+        split: str = "blocks",
+        periodic: Mapping[Any, float] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.manifold, self.calibration_size, self.split = manifold, calibration_size, split
+        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+
+    def fit(
+        self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
+    ) -> Self:
+        """Learn the density from most rows and rank the rest.
+
+        With `strata`, one label a row, coverage holds within each. With `groups`, a group's rows are never
+        separated, and coverage is for a row of a new group. `likelihood_ratio` is each row's density of
+        covariates where the sets will be used, over that here.
+        """
+        vars(self).pop("ranking_", None)  # A fit that fails must not leave half of an older one.
+        thread_count(self.n_jobs)
+        values, points = self._read_training(X, y)
+        roles, rng = Roles.read(len(values), strata, groups, likelihood_ratio), generator(self.random_state)
+        learning, ranked, units = split_rows(roles, self.calibration_size, self.split, rng)
+        self.features_ = Features.learn(self.covariates_, values[learning])
+        features = self.features_.expand(values[learning])
+        self.density_ = LearntDensity.fit(self.manifold_, features, points[learning], units, rng, self.n_jobs)
+        self.ranking_ = Ranking.of(self._queries(values[ranked]).scores(points[ranked]), roles.take(ranked))
+        return self
+
+    def conformalize(
+        self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
+    ) -> Self:
+        """Rank these rows in place of those that `fit` held out. `fit` must not have seen them."""
+        values, points = self._read_pairs(X, y)
+        roles = Roles.read(len(values), strata, groups, likelihood_ratio)
+        self.ranking_ = Ranking.of(self._queries(values).scores(points), roles)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The mean of each row's density in the embedding, projected onto the manifold."""
+        return self._queries(self._read_queries(X)).centres()
+
+    def p_value(self, X: Any, y: Any, *, strata: Any = None, likelihood_ratio: Any = None) -> Array:
+        """The conformal p-value of each response."""
+        values, points = self._read_pairs(X, y)
+        return self.ranking_.p_value(self._queries(values).scores(points), strata, likelihood_ratio)
+
+    def predict_set(
+        self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
+    ) -> PredictionSets:
+        """Each row's set {y: p > 1 − `confidence_level`}. Sets at different levels nest."""
+        level, queries = check_level(confidence_level), self._queries(self._read_queries(X))
+        return self.ranking_.sets(queries, level, strata, likelihood_ratio)
+
+    def log_density(self, X: Any, y: Any) -> Array:
+        """The fitted log-density of each response by volume, or a calm's log-probability.
+
+        It is an estimate, with no guarantee.
+        """
+        values, points = self._read_pairs(X, y)
+        return self._estimate(values, lambda local, block: estimates.log_density(local, points[block]))
+
+    def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
+        """`(rows, n, *shape)` draws from the fitted density: an estimate, with no guarantee."""
+        values, n = self._read_queries(X), check_count("n", n)
+        seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
+        return self._estimate(
+            values, lambda local, _: estimates.sample(local, n, seed), n, *self.manifold_.shape
+        )
+
+    def probability(self, X: Any, event: Callable[[Array], Array]) -> Array:
+        """Each row's fitted probability of `event`, which turns an array of points into truth values.
+
+        It is an estimate, with no guarantee.
+        """
+        return self._estimate(self._read_queries(X), lambda local, _: estimates.probability(local, event))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "ranking_")
+
+    def _queries(self, values: Array) -> Queries:
+        return Queries(self.density_, self.features_.expand(values), self.n_jobs)
+
+    def _estimate(self, values: Array, read: Callable[[LocalDensity, slice], Array], *shape: int) -> Array:
+        def work(block: slice) -> Array:
+            return read(self.density_.at(self.features_.expand(values[block])), block)
+
+        return (
+            map_blocks(work, len(values), _ESTIMATES_AT_ONCE, self.n_jobs)
+            if len(values)
+            else np.empty((0, *shape))
+        )

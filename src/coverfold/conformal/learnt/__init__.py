@@ -1,0 +1,1 @@
+"""The conditional density that a forest and a network learn together."""

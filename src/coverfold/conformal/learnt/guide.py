@@ -1,0 +1,129 @@
+"""The forest that finds each row's neighbours and a first guess at its response."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require_array, times_rows
+from coverfold.compute.threads import map_blocks
+from coverfold.weights.forest import Forest
+from coverfold.weights.scaling import Scaling
+from coverfold.weights.tree_growing import Ranks, rank
+
+_WAVES = 4
+_MOST_OBLIQUE = 16
+_MOST_OUTPUTS = 8
+_SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
+_FULL_BAG_ROWS = 40_000
+TUNE = dict(trees=400_000, obl=2, rel=0.25, fs=0.3, wave=0.4)
+
+
+class View(NamedTuple):
+    """What the guide makes of some rows."""
+
+    inputs: Array  # The scaled features, the relevant ones largest
+    leaves: Array
+    mean: Array  # In the embedding, about the responses' overall mean
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """A forest that splits on the features and on oblique mixes of them, plus the trend that it flattens."""
+
+    scaling: Scaling
+    emphasis: Array  # For each scaled column
+    directions: Array  # (mixes, scaled columns)
+    forest: Forest
+    slopes: Array  # (embedding, scaled columns)
+    detrended: Array  # The embedded responses less the trend
+
+    def __post_init__(self) -> None:
+        width = len(self.scaling.source)
+        require_array("emphasis", self.emphasis, np.float64, width)
+        require_array("directions", self.directions, np.float64, None, width)
+        require_array("slopes", self.slopes, np.float64, None, width)
+        require_array("detrended", self.detrended, np.float64, self.forest.row_count, len(self.slopes))
+
+    @classmethod
+    def fit(
+        cls, features: Array, embedded: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+    ) -> Self:
+        """Fit centred, embedded responses. Rows of one unit enter a tree's bag together."""
+        count, scaling = len(features), Scaling.learn(features)
+        sample = np.sort(rng.permutation(count)[:_SAMPLE_ROWS])
+        targets, ranks = _split_targets(embedded, sample, rng), rank(features, n_jobs)
+        pilot_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
+        pilot = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=pilot_share)
+        relevance = pilot.relevance + 1e-6
+        emphasis = (relevance / relevance.max())[scaling.source] ** TUNE["rel"]
+        inputs = scaling.apply(features) * emphasis
+        directions = _directions(inputs[sample], embedded[sample], relevance, emphasis, rng)
+        mixes = times_rows(directions, inputs)
+        # Few rows can afford more trees, and more trees can afford smaller leaves.
+        trees = int(np.clip(TUNE["trees"] / count // 16 * 16, 64, 160))
+        forest = Forest.grow(
+            Ranks(*map(np.concatenate, zip(ranks, rank(mixes, n_jobs), strict=True))),
+            targets,
+            rng,
+            trees=trees,
+            leaf_size=2 if trees > 100 else round(3 * max(1, count / 10_000) ** 0.2),
+            feature_share=TUNE["fs"],
+            bag_share=0.5 * min(1, _FULL_BAG_ROWS / count) ** 0.5,
+            groups=units,
+            n_jobs=n_jobs,
+        )
+        leaves = forest.leaves(np.c_[features[sample], mixes[sample]], sample, n_jobs)
+        both = np.c_[inputs, embedded]
+        averages = map_blocks(lambda block: forest.average(leaves[block], both), len(sample), 1024, n_jobs)
+        slopes = _ridge(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
+        return cls(scaling, emphasis, directions, forest, slopes, embedded - times_rows(slopes, inputs))
+
+    def view(self, features: Array, training_rows: Array | None = None) -> View:
+        """Look at some rows; at `training_rows` only with the trees that did not see them."""
+        inputs = self.scaling.apply(features) * self.emphasis
+        mixed = np.concatenate([features, times_rows(self.directions, inputs)], axis=1)
+        leaves = self.forest.leaves(mixed, training_rows)
+        return View(
+            inputs, leaves, self.forest.average(leaves, self.detrended) + times_rows(self.slopes, inputs)
+        )
+
+
+def _split_targets(embedded: Array, sample: Array, rng: np.random.Generator) -> Array:
+    """The responses and a few random waves of them, so that splits see modes and spread as well as means."""
+    standard = embedded / (np.sqrt((embedded[sample] ** 2).sum(axis=1).mean()) or 1)
+    if standard.shape[1] > _MOST_OUTPUTS:
+        standard = standard @ np.linalg.eigh(standard[sample].T @ standard[sample])[1][:, -_MOST_OUTPUTS:]
+    # The waves fill the outputs to a multiple of four, which a tree adds up at no extra cost.
+    width = standard.shape[1]
+    waves = -(-(width + _WAVES) // 4) * 4 - width
+    phases = standard @ rng.normal(0, 2, (width, waves)) + rng.uniform(0, 2 * np.pi, waves)
+    return np.c_[standard, TUNE["wave"] * np.sqrt(8 / waves) * np.cos(phases)]
+
+
+def _directions(
+    inputs: Array, embedded: Array, relevance: Array, emphasis: Array, rng: np.random.Generator
+) -> Array:
+    """The main directions of a linear fit, and random mixes of pairs of relevant features."""
+    width = len(relevance)
+    if width == 1:
+        return np.empty((0, inputs.shape[1]))
+    slopes = _ridge(inputs, embedded)
+    fitted = inputs @ slopes.T
+    strengths, axes = np.linalg.eigh(fitted.T @ fitted)
+    linear = axes.T[strengths > 0.01 * strengths[-1]][-3:] @ slopes
+    pairs = np.zeros((min(TUNE["obl"] * width, _MOST_OBLIQUE), inputs.shape[1]))
+    for pair in pairs:
+        chosen = rng.choice(width, 2, replace=False, p=relevance / relevance.sum())
+        pair[chosen] = rng.choice([-1, 1], 2) * rng.uniform(0.5, 1, 2) / emphasis[chosen]
+    return np.r_[linear, pairs]
+
+
+def _ridge(inputs: Array, outputs: Array) -> Array:
+    """`(outputs, inputs)` slopes, with the penalty that generalised cross-validation likes best."""
+    squares, axes = np.linalg.eigh(inputs.T @ inputs)
+    products, count = axes.T @ inputs.T @ outputs, len(inputs)
+    shrunk = 1 / (squares + np.geomspace(1e-4, 1e2, 13)[:, None] * count)
+    left = (outputs**2).sum() - (shrunk * (2 - shrunk * squares)) @ (products**2).sum(axis=1)
+    best = np.argmin(left / np.maximum(count - 1.5 * shrunk @ squares, 1e-3) ** 2)
+    return np.ascontiguousarray((axes @ (shrunk[best, :, None] * products)).T)

@@ -1,0 +1,86 @@
+"""Which rows learn and which are ranked. The choice never looks at a covariate or a response."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.ranking import Roles
+
+SPLITS = ("blocks", "random", "ordered")
+_BLOCKS = 300
+
+
+class Split(NamedTuple):
+    learning: Array
+    ranked: Array
+    units: Array  # Codes from 0 that tie learning rows together, when some must be held out in turn
+
+
+def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator) -> Split:
+    """Hold out `size` rows: a count, a share, or "auto". At least one row is left to learn from.
+
+    "blocks" spreads a few hundred short runs of rows evenly over the file, so that a row's neighbours,
+    which often resemble it, mostly stay on its own side. Each stratum is split by itself; groups are
+    kept whole, and take the place of runs.
+    """
+    if split not in SPLITS:
+        raise ValueError(f"split must be one of {SPLITS}; got {split!r}")
+    count = len(roles.strata)
+    if roles.groups is not None:
+        units, ranked = roles.groups, _hold_groups(roles.groups, size, split, rng)
+    else:
+        ranked = np.zeros(count, bool)
+        order = np.argsort(roles.strata, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(roles.strata[order])) + 1):
+            ranked[rows[_hold(len(rows), ranked_count(size, len(rows), count), split, rng)]] = True
+        units = np.arange(count) // (1 if split == "random" else max(1, count // _BLOCKS))
+    return Split(
+        np.flatnonzero(~ranked), np.flatnonzero(ranked), np.unique(units[~ranked], return_inverse=True)[1]
+    )
+
+
+def ranked_count(size: Any, rows: int, total: int) -> int:
+    """How many of a stratum's `rows` to rank, in a file of `total` rows."""
+    if isinstance(size, str) and size == "auto":
+        # More rows steady the coverage only as their square root, and each is lost to learning.
+        wanted = min(max(20, min(rows / 4, 12 * rows**0.5)), 0.4 * rows)
+        # With one less than a multiple of 20, ranks meet the usual levels exactly and waste no volume.
+        count = int(wanted) if wanted < 19 else 20 * round(wanted / 20) - 1
+    elif isinstance(size, Integral) and not isinstance(size, bool) and 0 <= int(size) < total:
+        count = round(int(size) * rows / total)
+    elif isinstance(size, Real) and 0 <= float(size) < 1:
+        count = round(float(size) * rows)
+    else:
+        raise ValueError(
+            f'calibration_size must be "auto", a share in [0, 1), or a count below the {total} rows '
+            f"(n_samples = {total}); got {size!r}"
+        )
+    return min(count, rows - 1)
+
+
+def _hold(rows: int, count: int, split: str, rng: np.random.Generator) -> Array:
+    """The positions of `count` rows."""
+    if split == "ordered" or not count:
+        return np.arange(rows - count, rows)
+    if split == "random":
+        return rng.permutation(rows)[:count]
+    # One run at a random place in each stretch: a fixed stride could fall in step with the file's own cycle.
+    runs = min(count, max(1, round(_BLOCKS * count / rows), count // max(1, rows // _BLOCKS), 40))
+    lengths, spare = (np.diff(np.arange(runs + 1) * part // runs) for part in (count, rows - count))
+    stretches = lengths + spare
+    run = np.repeat(np.arange(runs), lengths)
+    offsets = np.arange(count) - (np.cumsum(lengths) - lengths)[run] + rng.integers(stretches)[run]
+    return (np.cumsum(stretches) - stretches)[run] + offsets % stretches[run]
+
+
+def _hold_groups(groups: Array, size: Any, split: str, rng: np.random.Generator) -> Array:
+    """A mask of whole groups. They are the independent units, so they are counted as rows would be."""
+    count = int(groups.max()) + 1
+    if isinstance(size, Integral):
+        size = ranked_count(size, len(groups), len(groups)) / len(groups)
+    last_rows = np.zeros(count, int)
+    np.maximum.at(last_rows, groups, np.arange(len(groups)))
+    chosen = _hold(count, ranked_count(size, count, count), split if split == "ordered" else "random", rng)
+    return np.isin(groups, np.argsort(last_rows)[chosen])

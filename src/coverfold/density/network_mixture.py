@@ -1,0 +1,198 @@
+"""An ensemble of networks that each give a mixture of Student t's for the response.
+
+Components live in two charts. One sits at each row's own first guess, where they need only describe its
+error. The other is fixed, and suits modes that stay put while that guess moves between them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.threads import map_workers
+from coverfold.density import network
+from coverfold.density.mixture import TangentMixture
+from coverfold.density.network_training import Plan, train
+from coverfold.manifolds import Manifold
+
+_MOST_SLANTED = 6  # In more dimensions, a component's correlations are too many to learn as functions.
+_SAMPLE_ROWS = 20_000
+TUNE = dict(comps=(3, 5), hidden=(48, 48))
+
+
+class Guess(NamedTuple):
+    """What is known of each row before the networks see it."""
+
+    inputs: Array
+    centres: Array
+    roots: Array | None  # Cholesky roots of the errors' covariances, up to a common shape
+
+
+class Mixtures(NamedTuple):
+    """The networks' distributions for a block of rows."""
+
+    charts: tuple[TangentMixture, ...]
+    atom: Array  # Its probability; the charts' shares sum to the rest
+    log_scale: Array  # The logarithm of a typical component's volume
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkMixture:
+    """The networks, and the coordinates that they learnt in."""
+
+    manifold: Manifold
+    anchor: Array  # The fixed chart's base, as a batch of one
+    bases: Array  # (charts, dim, dim): lower triangular, from the networks' coordinates to tangent ones
+    floors: Array  # (charts,): see `log_density`
+    counts: tuple[int, ...]  # A network's components in each chart
+    ends: Array
+    weights: Array  # (networks, weights)
+    has_atom: bool
+
+    def __post_init__(self) -> None:
+        dim = self.manifold.dim
+        require_array("anchor", self.anchor, np.float64, 1, *self.manifold.shape)
+        require_array("bases", self.bases, np.float64, 2, dim, dim)
+        require_array("floors", self.floors, np.float64, 2)
+        require_array("layers", self.ends, np.int64, None)
+        require(len(self.counts) == 2 and min(self.counts) > 0, "components in two charts")
+        require(len(self.ends) > 1 and np.diff(self.ends, prepend=0).min() > 0, "units in every layer")
+        require(self.ends[-1] - self.ends[-2] == _outputs(self.counts, dim), "outputs for every component")
+        require_array("weights", self.weights, np.float32, None, np.diff(self.ends) @ self.ends[:-1])
+
+    @classmethod
+    def fit(
+        cls,
+        manifold: Manifold,
+        guess: Guess,
+        points: Array,
+        folds: list[Array],
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> Self:
+        """One network for each fold, stopped when it does best on that fold's rows and never trained on them."""
+        dim, is_atom = manifold.dim, manifold.is_atom(points)
+        usual = np.flatnonzero(~is_atom | is_atom.all())
+        usual = usual[:: 1 + len(usual) // _SAMPLE_ROWS]
+        anchor = manifold.project(manifold.embed(points[usual]).mean(axis=0, keepdims=True))
+        wraps = np.isfinite(manifold.tangent_periods)
+        least = 1e-9 * manifold.tangent_scale(points[usual])
+        coordinates, log_jacobians = np.empty((len(points), 2, dim)), np.empty((len(points), 2))
+        bases, floors = np.empty((2, dim, dim)), np.empty(2)
+        periods = np.zeros((2, dim))
+        for chart, (base, roots) in enumerate([(guess.centres, guess.roots), (anchor, None)]):
+            v = manifold.log(base, points)
+            jacobians = manifold.volume_density(base, v)
+            floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
+            log_jacobians[:, chart] = np.log(np.maximum(jacobians, floors[chart]))
+            if roots is None:
+                bases[chart] = _basis(v[usual], least, diagonal=wraps.any())
+                periods[chart, wraps] = (manifold.tangent_periods / np.diag(bases[chart]))[wraps]
+            else:
+                v = np.linalg.solve(roots, v[..., None])[..., 0]
+                log_jacobians[:, chart] += _log_diagonal(roots)
+                bases[chart] = _basis(v[usual], np.full(dim, 1e-9), diagonal=False)
+            coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
+        log_jacobians += _log_diagonal(bases)
+        counts = (
+            TUNE["comps"] if dim <= _MOST_SLANTED and len(points) > 300 else (1, 1 + (dim <= _MOST_SLANTED))
+        )
+        lessons = network.Lessons(
+            _with_bias(guess.inputs),
+            coordinates.clip(-1e4, 1e4).astype(np.float32),
+            (log_jacobians - log_jacobians[:, :1]).astype(np.float32),
+            is_atom,
+            np.repeat(np.arange(2), counts),
+            periods.astype(np.float32),
+        )
+        ends = network.layer_sizes(lessons.inputs.shape[1], TUNE["hidden"], _outputs(counts, dim))
+        plans = [Plan(fold, int(rng.integers(2**62))) for fold in folds]
+        weights = np.array(map_workers(partial(train, lessons, ends), plans, n_jobs))
+        return cls(manifold, anchor, bases, floors, counts, ends, weights, bool(is_atom.any()))
+
+    def at(self, guess: Guess, only: int | None = None) -> Mixtures:
+        """The mixtures of all the networks together, or of `only` one."""
+        inputs, dim, count = _with_bias(guess.inputs), self.manifold.dim, sum(self.counts)
+        networks = self.weights if only is None else self.weights[only : only + 1]
+        outputs = np.stack([network.respond(weights, self.ends, inputs) for weights in networks], axis=1)
+        outputs = outputs.astype(float)
+        shares = softmax(outputs[..., : count + self.has_atom], axis=2) / len(networks)
+        parameters = outputs[..., count + 1 :].reshape(len(inputs), len(networks), count, -1)
+        charts, log_scale, first = [], 0.0, 0
+        for chart, base in enumerate([guess.centres, self.anchor.repeat(len(inputs), axis=0)]):
+            own = slice(first, first := first + self.counts[chart])
+            basis = self.bases[chart]
+            if chart == 0 and guess.roots is not None:
+                basis = (guess.roots @ basis)[:, None]
+            means, roots = _components(
+                parameters[:, :, own].reshape(len(inputs), -1, parameters.shape[3]), dim
+            )
+            share = shares[:, :, own].reshape(len(inputs), -1)
+            roots = basis @ roots
+            charts.append(
+                TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, network.DEGREES)
+            )
+            log_scale += (share * _log_diagonal(roots)).sum(axis=1)
+        spread = sum(chart.shares.sum(axis=1) for chart in charts)
+        atom = shares[:, :, count:].sum(axis=(1, 2))
+        return Mixtures(tuple(charts), atom, log_scale / np.maximum(spread, 1e-300))
+
+    def log_density(self, charts: tuple[TangentMixture, ...], points: Array) -> Array:
+        """`(m, k)`, by volume.
+
+        Near a cut locus many coordinates share little volume, and even a far tail would become a spike.
+        So the volume per coordinate counts as no less than training rows commonly had.
+        """
+        terms = []
+        for chart, floor in zip(charts, self.floors, strict=True):
+            base = chart.base[:, None]
+            v = self.manifold.log(base, points)
+            stretch = np.log(np.fmax(self.manifold.volume_density(base, v), floor))
+            terms.append(chart.log_density(v, self._periods) - stretch)
+        return np.logaddexp(*terms)
+
+    @cached_property
+    def _periods(self) -> Array:
+        return self.manifold.tangent_periods
+
+
+def _outputs(counts: tuple[int, ...], dim: int) -> int:
+    slants = dim * (dim - 1) // 2 if dim <= _MOST_SLANTED else 0
+    return 1 + sum(counts) * (1 + 2 * dim + slants)
+
+
+def _with_bias(inputs: Array) -> Array:
+    biased = np.ones((len(inputs), 1 + inputs.shape[1]), np.float32)
+    biased[:, 1:] = inputs.clip(-1e6, 1e6)
+    return biased
+
+
+def _log_diagonal(roots: Array) -> Array:
+    return np.log(np.einsum("...ii->...i", roots)).sum(axis=-1)
+
+
+def _components(parameters: Array, dim: int) -> tuple[Array, Array]:
+    """Means and Cholesky roots, from the outputs that `network` describes."""
+    scales = np.exp(-parameters[..., dim : 2 * dim].clip(-network.LOG_SCALE_LIMIT, network.LOG_SCALE_LIMIT))
+    roots = scales[..., None] * np.eye(dim)
+    slants = iter(np.moveaxis(parameters[..., 2 * dim :], -1, 0))
+    for i, j in zip(*np.tril_indices(dim if dim <= _MOST_SLANTED else 0, -1), strict=True):
+        roots[..., i, :] -= next(slants)[..., None] * roots[..., j, :]
+    return parameters[..., :dim], roots
+
+
+def _basis(v: Array, least: Array, *, diagonal: bool) -> Array:
+    """A Cholesky root of the second moments, with correlations shrunk by as much as they are noise."""
+    edge = np.quantile(abs(v), 0.98, axis=0)
+    v = v.clip(-edge, edge) if len(v) > 50 and edge.all() else v
+    spreads = np.maximum(np.sqrt((v**2).mean(axis=0)), least)
+    if diagonal:
+        return np.diag(spreads)
+    correlations = (v / spreads).T @ (v / spreads) / len(v)
+    np.fill_diagonal(correlations, 0)
+    noise = v.shape[1] * (v.shape[1] - 1) / len(v)
+    trust = np.clip(1 - noise / max((correlations**2).sum(), 1e-300), 0, 1 - 1e-6)
+    return spreads[:, None] * np.linalg.cholesky(np.eye(v.shape[1]) + trust * correlations)

@@ -1,0 +1,67 @@
+"""Features on a common scale, as networks and oblique splits need them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from coverfold.compute.arrays import Array, require_array, require_indices
+
+_NORMAL_SCORES = np.linspace(-3, 3, 25)
+_MOST_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Each feature standardised, with far values drawn in; then the normal scores of the skewed ones."""
+
+    middle: Array
+    spread: Array
+    skewed: Array
+    quantiles: Array  # (skewed, knots)
+    scores: Array
+
+    def __post_init__(self) -> None:
+        require_array("middle", self.middle, np.float64, None)
+        require_array("spread", self.spread, np.float64, len(self.middle))
+        require_array("skewed", self.skewed, np.int64, None)
+        require_array("quantiles", self.quantiles, np.float64, len(self.skewed), len(_NORMAL_SCORES))
+        require_array("scores", self.scores, np.float64, *self.quantiles.shape)
+        require_indices("skewed", self.skewed, len(self.middle))
+
+    @property
+    def source(self) -> Array:
+        """The feature behind each scaled column."""
+        return np.r_[np.arange(len(self.middle)), self.skewed]
+
+    @classmethod
+    def learn(cls, features: Array) -> Self:
+        """The scales of these features, unmoved by a few wild values."""
+        ordered = np.sort(features[:: 1 + len(features) // _MOST_ROWS], axis=0)
+        edge = len(ordered) // 100
+        tame = ordered.clip(ordered[edge], ordered[-1 - edge])
+        middle = tame.mean(axis=0)
+        spread = np.where(tame[0] < tame[-1], tame.std(axis=0), np.ptp(ordered, axis=0))
+        spread[spread == 0] = np.inf  # A constant column says nothing, whatever a query holds there.
+        standard = (tame - middle) / spread
+        squares = standard * standard
+        lopsided = (abs((squares * standard).mean(axis=0)) > 0.7) | ((squares * squares).mean(axis=0) > 4)
+        skewed = np.flatnonzero(lopsided & ((np.diff(ordered, axis=0) > 0).sum(axis=0) >= 8))
+        quantiles, scores = np.empty((2, len(skewed), len(_NORMAL_SCORES)))
+        positions = np.searchsorted(ndtri((np.arange(len(ordered) - 1) + 1) / len(ordered)), _NORMAL_SCORES)
+        for k, column in enumerate(ordered.T[skewed]):
+            quantiles[k] = column[positions]
+            midranks = sum(np.searchsorted(column, quantiles[k], side) for side in ("left", "right")) / 2
+            scores[k] = ndtri(midranks / len(column))
+        return cls(middle, spread, skewed, quantiles, scores)
+
+    def apply(self, features: Array) -> Array:
+        """The scaled columns."""
+        scaled = np.empty((len(features), len(self.middle) + len(self.skewed)))
+        scaled[:, : len(self.middle)] = 3 * np.arcsinh((features - self.middle) / (3 * self.spread))
+        for k, feature in enumerate(self.skewed):
+            scaled[:, len(self.middle) + k] = np.interp(
+                features[:, feature], self.quantiles[k], self.scores[k]
+            )
+        return scaled
