@@ -1,8 +1,9 @@
 """Work spread over threads or a cluster. Callers cut the work, so answers never depend on the workers."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import TypeVar
@@ -22,6 +23,17 @@ _state = threading.local()
 def stay_on_this_thread() -> None:
     """Make the calling thread do all its work itself, as one of several workers should."""
     _state.is_worker = True
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    """The same for one task, on a thread that someone else owns."""
+    before = getattr(_state, "is_worker", False)
+    stay_on_this_thread()
+    try:
+        yield
+    finally:
+        _state.is_worker = before
 
 
 def thread_count(n_jobs: int | None) -> int:

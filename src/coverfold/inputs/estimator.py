@@ -41,6 +41,8 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     _allows_missing: ClassVar[bool] = False
     manifold: Manifold | None
     periodic: Any
+    covariates_: Covariates
+    manifold_: Manifold
 
     def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
         """Learn `covariates_` and `manifold_`, and return both arguments as checked arrays."""
@@ -54,6 +56,10 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
             raise ValueError("X has no rows (0 samples)")
         self.covariates_, self.manifold_ = covariates, manifold
         return values, points
+
+    def _check_state(self) -> None:
+        """Require fitted attributes that were read from a file to agree with each other."""
+        check_is_fitted(self)
 
     def _read_queries(self, X: Any) -> Array:
         check_is_fitted(self)

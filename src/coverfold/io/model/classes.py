@@ -1,0 +1,68 @@
+"""The only classes that a model file can name.
+
+A key is part of the format and never changes. A class that moves or is renamed changes only its value.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+MODELS = {
+    "ConformalForest": "conformal.forest:ConformalForest",
+    "ConformalPartition": "conformal.partition:ConformalPartition",
+    "ForestRegressor": "gaussian.forest:ForestRegressor",
+    "PNNRegressor": "gaussian.pnn:PNNRegressor",
+}
+CLASSES = MODELS | {
+    # Manifolds
+    "Circle": "manifolds.circle:Circle",
+    "Cylinder": "manifolds.cylinder:Cylinder",
+    "Euclidean": "manifolds.euclidean:Euclidean",
+    "Grassmann": "manifolds.grassmann:Grassmann",
+    "Product": "manifolds.product:Product",
+    "Rotations": "manifolds.rotations:Rotations",
+    "SPD": "manifolds.spd:SPD",
+    "Simplex": "manifolds.simplex:Simplex",
+    "Sphere": "manifolds.sphere:Sphere",
+    "Stiefel": "manifolds.stiefel:Stiefel",
+    "Torus": "manifolds.torus:Torus",
+    # Fitted state
+    "Axes": "weights.series.axes:Axes",
+    "Boxes": "weights.cells:Boxes",
+    "Calibration": "conformal.ranks:Calibration",
+    "CellDensities": "conformal.cell_densities:CellDensities",
+    "Covariates": "inputs.covariates:Covariates",
+    "Features": "weights.features:Features",
+    "Forest": "weights.forest:Forest",
+    "Grid": "weights.cells:Grid",
+    "Guide": "conformal.learnt.guide:Guide",
+    "Kernels": "conformal.learnt.kernels:Kernels",
+    "LearntDensity": "conformal.learnt.density:LearntDensity",
+    "LocalBias": "gaussian.local_bias:LocalBias",
+    "MeanModel": "gaussian.mean_model:MeanModel",
+    "NeighbourIndex": "weights.neighbours:NeighbourIndex",
+    "NetworkMixture": "density.network_mixture:NetworkMixture",
+    "NonAdaptiveForest": "weights.neighbours_forest:NonAdaptiveForest",
+    "Occupied": "weights.cells:Occupied",
+    "Ranking": "conformal.ranking:Ranking",
+    "Scaling": "weights.scaling:Scaling",
+    "Series": "weights.series.smoother:Series",
+    "Terms": "weights.series.terms:Terms",
+}
+_NAMES = {f"coverfold.{home}": name for name, home in CLASSES.items()}
+
+
+def name_of(value: object) -> str | None:
+    """The name in a file of the value's class. A user's subclass has none."""
+    return _NAMES.get(f"{type(value).__module__}:{type(value).__qualname__}")
+
+
+def is_model(value: object) -> bool:
+    """Whether a file can hold the value by itself."""
+    return name_of(value) in MODELS
+
+
+def class_named(name: str) -> Any:
+    """Import one class of the table."""
+    if name not in CLASSES:
+        raise ValueError(f"it names {name!r}, which is no class of a model")
+    return resolve_name(f"coverfold.{CLASSES[name]}")
