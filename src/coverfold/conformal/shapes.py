@@ -49,7 +49,7 @@ class Shapes(ABC):
 
         The fitted density's own components will do, at any level: they are moved, stretched and given
         heavy tails as needed. Each separate piece should have a component near it. A point costs one
-        `log` for each chart after the first, and about 20 ns for each component. Pad with shares of 0.
+        `log` for each chart after the first, and about 10 ns for each component. Pad with shares of 0.
         """
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Volumes and other integrals, by adaptive quasi-Monte-Carlo importance sampling.
 
 Short pilot rounds fit each row's proposal to its integrand. Longer rounds follow until the row's error is
-small enough, and the last of them is the answer. Seeds are fixed, and every choice is made row by row.
+small enough. Seeds are fixed, and every choice is made row by row.
 """
 
 import math
@@ -12,6 +12,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks
+from coverfold.conformal import spirals
 from coverfold.conformal.proposal import Draw, Proposal
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.mixture import TangentMixture
@@ -20,8 +21,8 @@ from coverfold.manifolds.base import Manifold
 RowFunction = Callable[[Array, Array], Array]
 """Given some rows' positions `(r,)` and points `(r, k, *shape)`, it returns `(r, k)` values."""
 
-TOLERANCE = 0.005  # The relative standard error aimed at: a quarter of the 2% that is promised.
-_PILOTS = 24
+TOLERANCE = 0.006  # The relative standard error aimed at, well within the 2% that is promised.
+_PILOTS = 48
 _MOST_POINTS = 2**18
 _NUMBERS_AT_ONCE = 2**18
 
@@ -56,18 +57,19 @@ def integrate(
             size = int(sizes[sizes > 0].min())
             n = min(size, most)
             for rows in chunks(np.flatnonzero(sizes == size), n, proposal):
-                current = proposal.take(rows)
-                draw = current.draw(n, seed=size)
-                weights, log_density, log_value[rows] = weigh(draw, log_function(rows, draw.points))
-                error[rows] = _standard_error(draw, weights)
+                draw = proposal.take(rows).draw(n, seed=size)
+                weights, log_density, latest = weigh(draw, log_function(rows, draw.points))
+                noise = np.where(
+                    latest > -np.inf, np.sqrt(spirals.variance(manifold.dim, draw.counts, weights)), 1
+                )
+                log_value[rows], error[rows] = _pooled(log_value[rows], error[rows], latest, noise)
                 # Past the limit only a better fit can help, which is worth a few tries if the error is large.
                 again = (error[rows] > tolerance * (1 if n < most else 1.6)) & (size < 32 * most)
                 rate = 0.5 + 0.5 / manifold.dim
-                growth = 2 ** np.clip(np.ceil(np.log2(error[rows] / tolerance) / rate), 1, 3)
+                growth = 2 ** np.clip(np.floor(np.log2(error[rows] / tolerance) / rate), 1, 3)
                 sizes[rows] = np.where(again, np.minimum(n * growth, most) if n < most else 2 * size, 0)
                 if again.any():
-                    refitted = current.refitted(draw, weights * again[:, None], log_density)
-                    proposal.put(rows[again], refitted.take(np.flatnonzero(again)))
+                    _refit(proposal, rows, draw, weights * again[:, None], log_density)
     return Integral(log_value, error, proposal)
 
 
@@ -92,9 +94,9 @@ def log_volumes(shapes: Shapes) -> Array:
 
 def settled_log_volumes(shapes: Shapes, measured: Array) -> Array:
     """What was measured, unless the answer is known exactly."""
-    total, exact = math.log(shapes.manifold.volume), shapes.exact_log_volume()
-    logs = np.minimum(measured if exact is None else exact, total)
-    return np.where(shapes.whole, total, np.where(shapes.empty, -np.inf, logs))
+    whole, exact = math.log(shapes.manifold.volume), shapes.exact_log_volume()
+    logs = np.minimum(measured if exact is None else exact, whole)
+    return np.where(shapes.whole, whole, np.where(shapes.empty, -np.inf, logs))
 
 
 def volume_from_log(manifold: Manifold, logs: Array) -> Array:
@@ -122,13 +124,13 @@ def chunks(rows: Array, n: int, proposal: Proposal) -> list[Array]:
 def weigh(draw: Draw, log_values: Array) -> tuple[Array, Array, Array]:
     """The points' weights, which sum to 1 unless all are 0; the proposal's log-density; the log-integral."""
     hit = draw.valid & (log_values > -np.inf)
-    log_density = draw.log_density(hit)
+    log_density = draw.log_density()
     with np.errstate(divide="ignore", invalid="ignore"):
         log_weights = np.where(hit, log_values - log_density, -np.inf)
         top = np.nan_to_num(log_weights.max(axis=1), neginf=0.0)
         weights = np.exp(log_weights - top[:, None])
-        total = weights.sum(axis=1)
-        return weights / np.maximum(total, 1)[:, None], log_density, top + np.log(total / hit.shape[1])
+        sums = weights.sum(axis=1)
+        return weights / np.maximum(sums, 1)[:, None], log_density, top + np.log(sums / hit.shape[1])
 
 
 def _width(proposal: Proposal) -> int:
@@ -144,39 +146,35 @@ def _pilot(
     found, elite = ~active, n // 8
     for seed in range(_PILOTS):
         for rows in chunks(np.flatnonzero(active), n, proposal):
-            current = proposal.take(rows)
-            draw = current.draw(n, seed)
+            draw = proposal.take(rows).draw(n, seed)
             log_values = np.where(draw.valid, log_function(rows, draw.points), -np.inf)
             hits = (log_values > -np.inf).sum(axis=1)
             found[rows] |= hits > 0
+            weights, log_density, _ = weigh(draw, log_values)
             if guide and (lost := hits < elite).any():
                 # The cross-entropy method: aim at a larger level set, which shrinks round by round.
                 heights = guide(rows[lost], draw.points[lost])
                 heights = np.where(draw.valid[lost] & ~np.isnan(heights), heights, -np.inf)
                 level = np.partition(heights, -elite, axis=1)[:, -elite, None]
-                log_values[lost] = np.where((heights >= level) & (heights > -np.inf), 0.0, -np.inf)
-            weights, log_density, _ = weigh(draw, log_values)
-            squares = (weights**2).sum(axis=1)
-            active[rows] = (hits < elite) | (squares > 1 / 24)
-            seen = np.flatnonzero(squares > 0)
-            proposal.put(rows[seen], current.refitted(draw, weights, log_density).take(seen))
+                chosen = (heights >= level) & (heights > -np.inf)
+                weights[lost] = chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)
+            active[rows] = (hits < elite) | ((weights**2).sum(axis=1) > 1 / 24)
+            _refit(proposal, rows, draw, weights, log_density)
         proposal = proposal.narrowed()
         if not active.any():
             break
     return proposal, found
 
 
-def _standard_error(draw: Draw, weights: Array) -> Array:
-    """The relative error: that of independent points, less what even points gain at an integrand's edge."""
-    m, strata = len(weights), sum(chart.shares.shape[1] for chart in draw.proposal.charts) + 1
-    index = (draw.sources + strata * np.arange(m)[:, None]).ravel()
-    count, total, square = (
-        np.bincount(index, values, m * strata).reshape(m, strata)
-        for values in (None, weights.ravel(), weights.ravel() ** 2)
-    )
-    count = np.maximum(count, 1)
-    variance = np.maximum(square - total**2 / (count + 1), 0)
-    # The gain comes from the points that carry the weight: one heavy point is as uncertain as ever.
-    carriers = np.maximum(total**2 / np.maximum(square, 1e-300), 1)
-    variance[:, :-1] *= carriers[:, :-1] ** (-1 / draw.proposal.manifold.dim)
-    return np.where(total.any(axis=1), np.sqrt(variance.sum(axis=1)), 1.0)
+def _refit(proposal: Proposal, rows: Array, draw: Draw, weights: Array, log_density: Array) -> None:
+    """Fit the proposal of those rows that have any weight."""
+    if len(weighed := np.flatnonzero(weights.any(axis=1))):
+        refitted = draw.proposal.refitted(draw, weights, log_density)
+        proposal.put(rows[weighed], refitted.take(weighed))
+
+
+def _pooled(old: Array, old_error: Array, new: Array, new_error: Array) -> tuple[Array, Array]:
+    """Two estimates of a logarithm as one. If they disagree, the old one missed something and is dropped."""
+    agree = abs(new - old) < 3 * np.hypot(old_error, new_error)
+    share = np.where(agree, np.nan_to_num(new_error**2 / (old_error**2 + new_error**2)), 0)
+    return np.where(agree, new + share * (old - new), new), new_error * np.sqrt(1 - share)

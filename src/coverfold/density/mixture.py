@@ -1,13 +1,20 @@
 """Mixtures of Gaussians or Student t's in a tangent chart, one mixture a row."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.jit import kernel
+from coverfold.compute.threads import blocks
+
+_TERMS_AT_ONCE = 2**16  # They stay in the cache between NumPy's passes.
+_POINTS_AT_ONCE = 1024
+_NEGLIGIBLE = -300.0  # Exponentials of much less are slow, and add nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,146 +49,171 @@ class TangentMixture:
         base, shares, means, roots = (part[rows] for part in (self.base, self.shares, self.means, self.roots))
         return replace(self, base=base, shares=shares, means=means, roots=roots)
 
-    def log_density(self, v: Array, periods: Array | None = None, where: Array | None = None) -> Array:
-        """`(m, k)` log-densities, per unit of coordinates, at `v`, `(m, k, dim)`; −inf off the mask `where`.
+    def log_density(self, v: Array, periods: Array | None = None) -> Array:
+        """`(m, k)` log-densities, per unit of coordinates, at `v`, `(m, k, dim)`.
 
         Given a manifold's `tangent_periods`, each component is cut off half a period from its own mean,
         so that it reaches across the seam. What is cut off is lost, not spread over the rest.
         """
-        out = np.zeros(v.shape[:2]) if where is None else np.where(where, 0.0, -np.inf)
-        _log_density(*self._arguments(v, periods), out)
+        out = np.empty(v.shape[:2])
+        for rows, points, terms in self._log_terms(v, periods):
+            if len(terms) == 1:
+                out[rows, points] = terms[0]
+                continue
+            top = terms.max(axis=0)
+            terms -= np.where(top > -np.inf, top, 0)
+            np.exp(np.maximum(terms, _NEGLIGIBLE, out=terms), out=terms)
+            # One by one, because `sum` would change its order, and so its rounding, for a single point.
+            out[rows, points] = top + np.log(reduce(np.add, terms))
         return out
 
     def moments(self, v: Array, log_factors: Array, periods: Array) -> tuple[Array, Array, Array, Array]:
         """Each component's Σr, Σr², Σr·z and Σr·zzᵀ, which a step of EM needs.
 
         z is a point in the component's whitened coordinates, and r is the component's term of the density
-        there, times the point's factor.
+        there, times the point's factor. Each row's r should add up to about 1.
         """
-        require(log_factors.shape == v.shape[:2], "one factor a point")
-        mass, square, first, second = (
-            np.zeros(part.shape) for part in (self.shares, self.shares, self.means, self.roots)
+        sums, first, second = (
+            np.zeros((*self.shares.shape, 2)),
+            np.zeros_like(self.means, order="C"),
+            np.zeros_like(self.roots, order="C"),
         )
-        _moments(*self._arguments(v, periods), _plain(log_factors), mass, square, first, second)
-        return mass, square, first, second + np.tril(second, -1).swapaxes(-1, -2)
+        for rows, points, terms in self._log_terms(v, periods):
+            terms += log_factors[rows, points]
+            np.exp(np.fmax(terms, _NEGLIGIBLE, out=terms), out=terms)
+            _add_moments(
+                *self._block(rows, v[rows, points], periods), terms, sums[rows], first[rows], second[rows]
+            )
+        return sums[..., 0], sums[..., 1], first, second + np.tril(second, -1).swapaxes(-1, -2)
 
-    def place(self, components: Array, standard: Array) -> Array:
-        """The coordinates of k standard draws, `(k, dim)`, when they come from `components`, `(m, k)`."""
+    def place(self, components: Array, standard: Array, radii: Array | float = 1.0) -> Array:
+        """The coordinates of standard draws `(k, dim)` times `radii`, in `components`; both are `(m, k)`."""
         require(len(components) == len(self.means), "components for each row")
         require_indices("components", components, self.means.shape[1])
         out = np.empty((*components.shape, self.means.shape[2]))
         require(standard.shape == out.shape[1:], "one draw a point")
-        _place(_plain(self.means), _plain(self.roots), _plain(components, np.int64), _plain(standard), out)
+        radii = _plain(np.full(components.shape, radii))
+        _place(
+            _plain(self.means), _plain(self.roots), _plain(components, np.int64), _plain(standard), radii, out
+        )
         return out
 
     def sample(self, n: int, rng: np.random.Generator) -> Array:
         """`(m, n, dim)` random coordinates. Rows share their random numbers, so none depends on another."""
         edges = np.cumsum(self.shares, axis=1)
         components = (rng.random((n, 1)) * edges[:, None, -1:] >= edges[:, None, :-1]).sum(axis=2)
-        standard = rng.standard_normal((n, self.means.shape[2]))
-        if self.dof < math.inf:
-            standard *= np.sqrt(self.dof / rng.chisquare(self.dof, (n, 1)))
-        return self.place(components, standard)
+        return self.place(components, standard_draws(n, self.means.shape[2], self.dof, rng))
 
-    def _arguments(self, v: Array, periods: Array | None) -> tuple[Array, Array, Array, Array, float, Array]:
-        m, _, dim = self.means.shape
+    def _log_terms(self, v: Array, periods: Array | None) -> Iterator[tuple[slice, slice, Array]]:
+        """Blocks of rows and points, with the logarithms of their components' terms, `(K, rows, points)`."""
+        m, components, dim = self.means.shape
         require(v.ndim == 3 and v.shape[::2] == (m, dim), f"coordinates of shape ({m}, k, {dim})")
-        periods = np.full(dim, np.inf) if periods is None else periods
-        require(periods.shape == (dim,), "one period a coordinate")
-        constant = -dim / 2 * math.log(2 * math.pi)
-        if self.dof < math.inf:
-            half = self.dof / 2
+        half, constant = self.dof / 2, -dim / 2 * math.log(2 * math.pi)
+        if half < math.inf:
             constant += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
         with np.errstate(divide="ignore", invalid="ignore"):
             peaks = np.log(self.shares) - np.log(np.einsum("mkii->mki", self.roots)).sum(axis=2) + constant
-        peaks = np.where(self.shares > 0, peaks, -np.inf)
-        return (
-            _plain(peaks),
-            _plain(self.means),
-            _plain(self.roots),
-            _plain(periods),
-            float(self.dof),
-            _plain(v),
-        )
+        peaks = np.where(self.shares > 0, peaks, -np.inf).T[..., None]
+        width = int(np.clip(v.shape[1], 1, _POINTS_AT_ONCE))
+        for rows in blocks(m, max(1, _TERMS_AT_ONCE // (components * width))):
+            for points in blocks(v.shape[1], width):
+                terms = np.zeros((components, rows.stop - rows.start, points.stop - points.start))
+                _add_squares(*self._block(rows, v[rows, points], periods), terms)
+                if half < math.inf:
+                    terms += self.dof
+                    np.log(terms, out=terms)
+                    terms -= math.log(self.dof)
+                terms *= -(half + dim / 2) if half < math.inf else -0.5
+                terms += peaks[:, rows]
+                yield rows, points, terms
+
+    def _block(
+        self, rows: slice, v: Array, periods: Array | None
+    ) -> tuple[Array, Array, Array, Array, Array]:
+        periods = np.full(v.shape[2], np.inf) if periods is None else periods
+        require(periods.shape == v.shape[2:], "one period a coordinate")
+        shares, means, roots = (_plain(part[rows]) for part in (self.shares, self.means, self.roots))
+        return shares, means, roots, _plain(periods), _plain(v.swapaxes(1, 2))
+
+
+def standard_draws(n: int, dim: int, dof: float, rng: np.random.Generator) -> Array:
+    """`(n, dim)` independent draws of a standard Gaussian or Student t."""
+    draws = rng.standard_normal((n, dim))
+    return draws * np.sqrt(dof / rng.chisquare(dof, (n, 1))) if dof < math.inf else draws
 
 
 def _plain(array: Array, dtype: type = np.float64) -> Array:
-    return np.require(array, dtype, "CW")
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()
 
 
 @kernel
-def _fall(
-    means: Array, roots: Array, periods: Array, dof: float, v: Array, i: int, j: int, k: int, z: Array
-) -> float:
-    """How far row i's component k is below its peak at point j, in logs. `z` gets the whitened point."""
-    square = 0.0
-    for a in range(len(z)):
-        offset = v[i, j, a] - means[i, k, a]
-        if abs(offset) > periods[a] / 2:
-            offset -= periods[a] * np.rint(offset / periods[a])
+def _whiten(means: Array, roots: Array, periods: Array, v: Array, i: int, k: int, z: Array) -> None:
+    """Row i's points in the coordinates of its component k. Points come last, so that the loops vectorise."""
+    for a in range(z.shape[0]):
+        mean, period, scale = means[i, k, a], periods[a], 1 / roots[i, k, a, a]
+        for j in range(z.shape[1]):
+            z[a, j] = v[i, a, j] - mean
+        if period < np.inf:
+            turns = 1 / period
+            for j in range(z.shape[1]):
+                z[a, j] -= period * np.floor(z[a, j] * turns + 0.5)
+        own = z[a]
         for b in range(a):
-            offset -= roots[i, k, a, b] * z[b]
-        z[a] = offset / roots[i, k, a, a]
-        square += z[a] * z[a]
-    return square / 2 if dof == np.inf else (dof + len(z)) / 2 * math.log(1 + square / dof)
+            root, earlier = roots[i, k, a, b], z[b]
+            for j in range(len(own)):
+                own[j] -= root * earlier[j]
+        for j in range(z.shape[1]):
+            z[a, j] *= scale
 
 
 @kernel
-def _log_density(
-    peaks: Array, means: Array, roots: Array, periods: Array, dof: float, v: Array, out: Array
-) -> None:
-    z = np.empty(v.shape[2])
-    for i in range(v.shape[0]):
-        for j in range(v.shape[1]):
-            if out[i, j] == -np.inf:
-                continue
-            top, total = -np.inf, 1.0
-            for k in range(peaks.shape[1]):
-                if peaks[i, k] > top - 40:
-                    term = peaks[i, k] - _fall(means, roots, periods, dof, v, i, j, k, z)
-                    if term > top:
-                        top, total = term, 1.0 if top == -np.inf else 1 + total * math.exp(top - term)
-                    elif term > top - 40:
-                        total += math.exp(term - top)
-            out[i, j] = top if total == 1 else top + math.log(total)
+def _add_squares(shares: Array, means: Array, roots: Array, periods: Array, v: Array, out: Array) -> None:
+    z = np.empty((v.shape[1], v.shape[2]))
+    for i in range(shares.shape[0]):
+        for k in range(shares.shape[1]):
+            if shares[i, k] > 0:
+                _whiten(means, roots, periods, v, i, k, z)
+                for a in range(z.shape[0]):
+                    for j in range(z.shape[1]):
+                        out[k, i, j] += z[a, j] * z[a, j]
 
 
 @kernel
-def _moments(
-    peaks: Array,
+def _add_moments(
+    shares: Array,
     means: Array,
     roots: Array,
     periods: Array,
-    dof: float,
     v: Array,
-    log_factors: Array,
-    mass: Array,
-    square: Array,
+    r: Array,
+    sums: Array,
     first: Array,
     second: Array,
 ) -> None:
-    z = np.empty(v.shape[2])
-    for i in range(v.shape[0]):
-        for j in range(v.shape[1]):
-            for k in range(peaks.shape[1]):
-                if log_factors[i, j] + peaks[i, k] > -np.inf:
-                    fall = _fall(means, roots, periods, dof, v, i, j, k, z)
-                    r = math.exp(log_factors[i, j] + peaks[i, k] - fall)
-                    mass[i, k] += r
-                    square[i, k] += r * r
-                    for a in range(len(z)):
-                        first[i, k, a] += r * z[a]
-                        for b in range(a + 1):
-                            second[i, k, a, b] += r * z[a] * z[b]
+    z = np.empty((v.shape[1], v.shape[2]))
+    for i in range(shares.shape[0]):
+        for k in range(shares.shape[1]):
+            if shares[i, k] > 0:
+                _whiten(means, roots, periods, v, i, k, z)
+                for j in range(z.shape[1]):
+                    weight = r[k, i, j]
+                    if weight > 1e-9:
+                        sums[i, k, 0] += weight
+                        sums[i, k, 1] += weight * weight
+                        for a in range(z.shape[0]):
+                            first[i, k, a] += weight * z[a, j]
+                            for b in range(a + 1):
+                                second[i, k, a, b] += weight * z[a, j] * z[b, j]
 
 
 @kernel
-def _place(means: Array, roots: Array, components: Array, standard: Array, out: Array) -> None:
+def _place(means: Array, roots: Array, components: Array, standard: Array, radii: Array, out: Array) -> None:
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             k = components[i, j]
             for a in range(out.shape[2]):
-                total = means[i, k, a]
+                total = 0.0
                 for b in range(a + 1):
                     total += roots[i, k, a, b] * standard[j, b]
-                out[i, j, a] = total
+                out[i, j, a] = means[i, k, a] + radii[i, j] * total

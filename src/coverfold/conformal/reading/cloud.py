@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.proposal import wrap
 from coverfold.conformal.shapes import Shapes
 from coverfold.conformal.volume import chunks, measure, round_size, settled_log_volumes, weigh
 from coverfold.manifolds.base import Manifold
@@ -71,9 +72,8 @@ def survey(shapes: Shapes) -> Cloud:
 def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
     """The points at coordinates `(m, k, dim)` from each row's base, and which did not leave the chart."""
     v, base = v.copy(), base[:, None]
-    for a in np.flatnonzero(manifold.tangent_periods < np.inf):
-        v[..., a] -= manifold.tangent_periods[a] * np.rint(v[..., a] / manifold.tangent_periods[a])
     with np.errstate(all="ignore"):
+        wrap(manifold, v)
         v[~(valid := np.isfinite(v).all(axis=2))] = 0
         valid &= manifold.volume_density(base, v) > 0
         return manifold.exp(base, np.where(valid[..., None], v, 0)), valid

@@ -39,7 +39,7 @@ def _reject(shapes: Shapes, proposal: Proposal, n: int, rng: np.random.Generator
     for _ in range(_MOST_TRIES * n // size + 8):
         draw = proposal.draw(size, int(rng.integers(2**62)), evenly=False)
         inside = holds(shapes, draw.points, draw.valid)
-        log_weights = -draw.log_density(inside)[inside]
+        log_weights = -draw.log_density()[inside]
         ceiling = max(ceiling, log_weights.max(initial=-np.inf))
         points = np.concatenate([points, draw.points[inside]])
         keys = np.r_[keys, log_weights + rng.exponential(size=len(log_weights))]

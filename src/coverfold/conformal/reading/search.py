@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.proposal import even_draws
+from coverfold.conformal import spirals
+from coverfold.conformal.proposal import safe_root
 from coverfold.conformal.reading.cloud import Cloud, holds, step
 from coverfold.conformal.volume import RowFunction, pilot_size
 
@@ -18,6 +19,7 @@ EXACT = 1e-5
 QUICK = 2e-2
 """The same for a table of many sets. The error that remains is about a tenth of it."""
 
+_GAUSSIAN = 1000.0  # Degrees of freedom enough.
 _APART = 0.7  # Starts are this far apart, in units of the set's spread.
 _SLACK = 0.05  # A further start is tried if it is within this share of the range from the best.
 
@@ -126,10 +128,9 @@ def climb(
         # Spread about the last mean, not this one, so that a Gaussian on a slope keeps its pace.
         offsets = kept[active] - before[active, None]
         before[active] = kept[active].mean(axis=1)
-        covariance = offsets.swapaxes(1, 2) @ offsets / offsets.shape[1]
-        diagonal = np.einsum("sii->si", covariance)
-        diagonal += 1e-9 * diagonal + 1e-300
-        moves = even_draws(dim, 1000.0, size, generation % 16) @ np.linalg.cholesky(covariance).swapaxes(1, 2)
+        root = safe_root(offsets.swapaxes(1, 2) @ offsets / offsets.shape[1])
+        radii = spirals.radii(dim, _GAUSSIAN, np.array([[size]]), generation).T
+        moves = radii * spirals.directions(dim, size, generation % 16) @ root.swapaxes(1, 2)
         middle = np.where(zoom[active, None] < 1, kept[active, 0], before[active])
         v = middle[:, None] + (1 + 1 / dim) * zoom[active, None, None] * moves
         pool, scores = np.concatenate([kept[active], v], axis=1), np.c_[heights[active], evaluate(active, v)]

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from scipy.special import gammaln
+
+import coverfold as cf
+from coverfold.conformal.volume import integrate
+from coverfold.density.mixture import TangentMixture
+from tests.cases import MANIFOLDS, base_point
+from tests.conformal.shapes import Blobs, Shell, ball, balls, blobs
+
+RADII = np.array([0.002, 0.1, 1, 2.5, 3.1])
+
+
+def log_ball(dim, radius):
+    return dim * np.log(radius) + dim / 2 * np.log(np.pi) - gammaln(dim / 2 + 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("circle", 2 * RADII),
+        ("torus", np.pi * RADII**2),
+        ("sphere", 2 * np.pi * (1 - np.cos(RADII))),
+        ("rotations", 8 * np.pi * (RADII - np.sin(RADII))),
+        ("custom", 2 * RADII),
+    ],
+)
+def test_balls_from_a_millionth_of_the_manifold_to_nearly_all(name, truth):
+    manifold = MANIFOLDS[name]
+    np.testing.assert_allclose(balls(manifold, [base_point(manifold)] * 5, RADII).volume(), truth, rtol=0.02)
+
+
+@pytest.mark.parametrize("name", ["symmetric", "stiefel", "grassmann", "simplex"])
+def test_large_sets_match_the_share_of_uniform_points(name):
+    manifold = MANIFOLDS[name]
+    distances = manifold.distance(base_point(manifold), manifold.sample_uniform(100_000, 0))
+    sets = balls(manifold, [base_point(manifold)] * 2, np.quantile(distances, [0.4, 0.98]))
+    np.testing.assert_allclose(sets.share(), [0.4, 0.98], rtol=0.02)
+
+
+def test_a_boundary_cuts_the_set():
+    assert ball(cf.Cylinder(360), [10, 1e-9], 2).volume() == pytest.approx(2 * np.pi, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("dim", "oblong", "radius"), [(1, 1, 1e4), (2, 100, 1e-3), (2, 100, 1e3), (6, 10, 5), (50, 1.2, 0.3)]
+)
+def test_ellipsoids_unlike_their_cover(dim, oblong, radius):
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(dim, dim)))[0]
+    stretch = np.geomspace(1, oblong, dim)[:, None] * turn
+    found = ball(cf.Euclidean(dim), np.ones(dim), radius, stretch=stretch).log_volume()
+    assert found == pytest.approx(log_ball(dim, radius) - np.linalg.slogdet(stretch)[1], abs=0.02)
+
+
+def test_logarithms_outlast_underflow():
+    tiny = ball(cf.Euclidean(50), np.zeros(50), 1e-8, guess=1e-9)
+    assert tiny.log_volume() == pytest.approx(log_ball(50, 1e-8), abs=0.02)
+
+
+def test_pieces_in_several_charts_and_a_hole():
+    radii = np.array([[0.5, 0.1, 0.3], [0.012, 0.04, 0.02]])
+    sets = blobs(cf.Sphere(2), [[[0, 0, 1], [0, 0, -1], [1, 0, 0]]] * 2, radii)
+    np.testing.assert_allclose(sets.volume(), 2 * np.pi * (1 - np.cos(radii)).sum(axis=1), rtol=0.02)
+    assert ball(cf.Euclidean(2), [0, 0], 2, kind=Shell).volume() == pytest.approx(3 * np.pi, rel=0.02)
+
+
+def test_a_small_set_is_found_beside_its_cover():
+    class Astray(Blobs):
+        def cover(self):
+            return [TangentMixture.around(self.centre + 1, np.eye(2))]
+
+    assert ball(cf.Euclidean(2), [0, 0], 1e-3, kind=Astray).volume() == pytest.approx(np.pi * 1e-6, rel=0.02)
+
+
+def test_a_formula_is_used_where_there_is_one():
+    class Exact(Blobs):
+        def exact_log_volume(self):
+            return log_ball(2, abs(self.radii[:, 0]))
+
+    found = balls(cf.Euclidean(2), np.zeros((3, 2)), [3, np.inf, -np.inf], kind=Exact).volume()
+    np.testing.assert_allclose(found, [9 * np.pi, np.inf, 0], rtol=1e-12)
+
+
+def test_any_function_is_integrated_across_the_seam():
+    circle, kappa = cf.Circle(2 * np.pi), np.array([0.1, 5, 300])
+    cover = [
+        TangentMixture(np.zeros(3), np.ones((3, 1)), np.full((3, 1, 1), 3.1), np.full((3, 1, 1, 1), 0.3))
+    ]
+    found = integrate(circle, cover, lambda rows, y: kappa[rows, None] * np.cos(y - np.pi))
+    np.testing.assert_allclose(found.log_value, np.log(2 * np.pi * np.i0(kappa)), atol=0.01)
