@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.outcomes import collected
 from coverfold.inputs.checks import check_lengths
 
 TIE = 1e-12
@@ -67,6 +68,9 @@ def warn_too_few(n: int, level: float, where: str = "the calibration") -> None:
 
 def warn(message: str) -> None:
     """Issue a `UserWarning` that points at the caller's own line, however deep the call."""
+    if (messages := collected.get()) is not None:
+        messages.append(message)
+        return
     package, depth = str(Path(__file__).parents[1]), 1
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
