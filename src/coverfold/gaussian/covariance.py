@@ -72,8 +72,10 @@ class Covariance:
     @cached_property
     def dof(self) -> Array:
         """Satterthwaite's degrees of freedom for each coordinate's variance."""
-        by_row = sparse.kron(sparse.eye_array(self.training_rows), np.ones((self.dim, 1)), format="csr")
-        shares = unit_rows(self.design).power(2) @ by_row
+        shares = unit_rows(self.design).power(2)
+        if self.dim > 1:
+            by_row = sparse.kron(sparse.eye_array(self.training_rows), np.ones((self.dim, 1)), format="csr")
+            shares = shares @ by_row
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.dof_per_row > 0, self.dof_per_row / shares.power(2).sum(axis=1), 0)
 

@@ -114,7 +114,7 @@ def linear_region(
             (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)
         ).tocsr()
         factor, rounding = carry @ factor, 100 * (abs(carry) @ rounding + _ROUNDING)
-    design = sparse.kron(weights, sparse.eye_array(dim), format="csr")
+    design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
     covariance = Covariance.of(
         factor, design, dim, np.repeat(np.broadcast_to(dof_per_row, count), dim), rounding
     )
