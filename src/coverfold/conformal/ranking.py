@@ -70,14 +70,14 @@ class Ranking:
     def p_value(self, scores: Array, strata: Any = None, likelihood_ratio: Any = None) -> Array:
         """The p-values of new scores."""
         p = np.ones(len(scores))
-        for code, rows, ratios in self._strata(len(scores), strata, likelihood_ratio):
+        for code, rows, ratios in self.by_stratum(len(scores), strata, likelihood_ratio):
             p[rows] = self.calibrations[code].p_value(scores[rows], ratios)
         return p
 
     def thresholds(self, count: int, level: float, strata: Any = None, likelihood_ratio: Any = None) -> Array:
         """The least score inside each of `count` rows' sets, with one warning if any is whole."""
         thresholds, thin = np.full(count, -np.inf), []
-        for code, rows, ratios in self._strata(count, strata, likelihood_ratio):
+        for code, rows, ratios in self.by_stratum(count, strata, likelihood_ratio):
             thresholds[rows] = self.calibrations[code].threshold(level, ratios)
             thin += [code] if (thresholds[rows] == -np.inf).any() else []
         if thin:
@@ -89,13 +89,9 @@ class Ranking:
         self, queries: Queries, level: float, strata: Any = None, likelihood_ratio: Any = None
     ) -> PredictionSets:
         """The queries' prediction sets."""
-        shapes = partial(queries.level_sets, self.thresholds(len(queries), level, strata, likelihood_ratio))
-        scorer, keys = queries.scorer, np.arange(len(queries))
-        return PredictionSets(
-            scorer.manifold, level, shapes, keys, n_jobs=queries.n_jobs, block_size=scorer.block_size
-        )
+        return sets_above(queries, self.thresholds(len(queries), level, strata, likelihood_ratio), level)
 
-    def _strata(self, count: int, strata: Any, likelihood_ratio: Any) -> list[tuple[int, Array, Array]]:
+    def by_stratum(self, count: int, strata: Any, likelihood_ratio: Any) -> list[tuple[int, Array, Array]]:
         """Each known stratum among the queries, with its rows and their weights."""
         if (likelihood_ratio is not None) != self.has_ratios:
             raise ValueError("likelihood_ratio must be given here if, and only if, it was given to calibrate")
@@ -109,6 +105,14 @@ class Ranking:
             for code, rows in _by_code(codes)
             if code >= 0
         ]
+
+
+def sets_above(queries: Queries, thresholds: Array, level: float) -> PredictionSets:
+    """The sets of the points that score at least each row's threshold."""
+    scorer, shapes, keys = queries.scorer, partial(queries.level_sets, thresholds), np.arange(len(queries))
+    return PredictionSets(
+        scorer.manifold, level, shapes, keys, n_jobs=queries.n_jobs, block_size=scorer.block_size
+    )
 
 
 def _by_code(codes: Array) -> list[tuple[int, Array]]:

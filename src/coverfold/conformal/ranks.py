@@ -112,6 +112,11 @@ class Calibration:
             check_lengths(scores=len(scores), weights=len(weights))
         return cls(scores[order], None if weights is None else weights[order])
 
+    @property
+    def least(self) -> float:
+        """The least score that any ranked row conforms no better than; +inf if there are none."""
+        return float(self._floors[1])
+
     def p_value(self, scores: Any, query_weight: Any = 1.0) -> Array:
         """The p-values of new scores, with which `query_weight` broadcasts."""
         no_better = np.searchsorted(self._floors[1:-1], _checked_scores(scores), side="right")
