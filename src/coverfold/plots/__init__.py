@@ -1,0 +1,29 @@
+"""Pictures of prediction sets and confidence regions, on the caller's Matplotlib axes."""
+
+from coverfold.plots.bars import plot_ranges
+from coverfold.plots.choice import plot_set, subplot_kw, subplots
+from coverfold.plots.cones import plot_cones
+from coverfold.plots.dials import plot_polar, plot_ring
+from coverfold.plots.ellipses import plot_ellipses
+from coverfold.plots.flat import plot_plane, plot_ternary, plot_torus
+from coverfold.plots.regions import plot_band, plot_joint
+from coverfold.plots.spheres import plot_globe, plot_map, plot_stereonet
+
+__all__ = [
+    "plot_band",
+    "plot_cones",
+    "plot_ellipses",
+    "plot_globe",
+    "plot_joint",
+    "plot_map",
+    "plot_plane",
+    "plot_polar",
+    "plot_ranges",
+    "plot_ring",
+    "plot_set",
+    "plot_stereonet",
+    "plot_ternary",
+    "plot_torus",
+    "subplot_kw",
+    "subplots",
+]

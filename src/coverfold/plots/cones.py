@@ -1,0 +1,104 @@
+"""Rotations and frames, as the cones within which their axes can point."""
+
+from typing import Any, Unpack
+
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.patches import Circle as Disc
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import Manifold, Rotations, Sphere, Stiefel
+from coverfold.plots import style
+from coverfold.plots.scene import Layer, Options, Scene, Sets
+
+_SPHERE = Sphere(2)
+
+
+def is_frame(manifold: Manifold) -> bool:
+    """Whether a point is one, two or three directions in space."""
+    return isinstance(manifold, Rotations) or (isinstance(manifold, Stiefel) and manifold.n == 3)
+
+
+def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
+    """For each piece of the set, the convex cone that each column of its matrices stays within.
+
+    Beside each axis is the furthest that it strays from the prediction. With a symmetry, the equivalent
+    nearest to the prediction is drawn. A frame whose axes are each in their cone need not be in the set.
+    """
+    scene = Scene(sets, observed, is_frame, "Rotations, or frames in three dimensions", **options)
+    count = scene.manifold.shape[1]
+    names, ax = scene.names(list("xyz") if count == 3 else ["first", "second"][:count]), style.own_axes(ax)
+    view = _view(scene.centre)
+    ax.add_patch(Disc((0, 0), 1, fill=False, edgecolor="0.5", linewidth=0.8))
+    strays = np.zeros(count)
+    for layer in scene.layers:
+        ax.fill([], [], color=layer.tint, label=layer.label)
+        if layer.region.is_whole:
+            ax.add_patch(Disc((0, 0), 1, facecolor=layer.tint, linewidth=0))
+            strays[:] = np.pi
+            continue
+        for mode, frames in _pieces(layer, scene.centre):
+            strays = np.maximum(strays, _SPHERE.distance(scene.centre.T, frames.mT).max(axis=0))
+            for column in range(count):
+                cap = _cap(mode[:, column], frames[..., column]) @ view.T
+                body = shapely.multipoints(np.r_[cap.reshape(-1, 2), [[0, 0]]]).convex_hull
+                ax.fill(*shapely.get_coordinates(body).T, facecolor=layer.tint, linewidth=0)
+                ax.plot(*cap[-1].T, color=scene.color, linewidth=1)
+    if len(scene.background):
+        tips = _nearest_equivalent(scene.manifold, scene.centre, scene.background).mT.reshape(-1, 3) @ view.T
+        ax.plot(*tips.T, **style.BACKGROUND)
+    tips = scene.centre.T @ view.T
+    ax.add_collection(LineCollection([[(0, 0), tip] for tip in tips], color="black", lw=1, zorder=3))
+    ax.plot(*tips.T, label="predicted", **style.PREDICTED)
+    for name, tip, stray in zip(names, tips, np.degrees(strays), strict=True):
+        within = f"\nwithin {stray:.{2 if stray < 99 else 3}g}°" if stray else ""
+        x, y = 1.05 * tip / np.hypot(*tip)
+        side = "center" if abs(x) < 0.3 else "left" if x > 0 else "right"
+        ax.text(x, y, name + within, ha=side, va="bottom" if y > 0 else "top", ma="center", size="small")
+    if len(scene.observed):
+        tips = _nearest_equivalent(scene.manifold, scene.centre, scene.observed).mT.reshape(-1, 3) @ view.T
+        ax.plot(*tips.T, label="observed", **style.observed(len(scene.observed)))
+    ax.set(xlim=(-1.45, 1.45), ylim=(-1.05, 1.4), aspect="equal")
+    ax.set_axis_off()
+    return scene.finish(ax)
+
+
+def _view(centre: Array) -> Array:
+    """`(2, 3)`: the page's right and up, such that the predicted axes all lean towards the reader."""
+    if centre.shape[1] == 1:
+        centre = np.c_[centre, _SPHERE.exp(centre[:, 0], [np.pi / 2, 0])]
+    frame = np.c_[centre[:, :2], np.cross(centre[:, 0], centre[:, 1])]
+    return np.array([[-1, 1, 0], [-1, -1, 2]]) / np.sqrt([[2], [6]]) @ frame.T
+
+
+def _pieces(layer: Layer, centre: Array) -> list[tuple[Array, Array]]:
+    """Each piece's mode, and frames on its edge."""
+    if not len(layer.members):
+        return []
+    manifold, pieces = layer.region.manifold, layer.region.pieces()
+    modes = np.array([piece.mode for piece in pieces])
+    widths = np.array([[piece.share + 1e-9] for piece in pieces]) ** (1 / manifold.dim)
+    nearest = (manifold.distance(modes[:, None], layer.members) / widths).argmin(axis=0)
+    found = []
+    for k in np.unique(nearest):
+        mode = _nearest_equivalent(manifold, centre, modes[k, None])[0]
+        found.append(
+            (mode, _nearest_equivalent(manifold, mode, layer.rim(mode, layer.members[nearest == k])))
+        )
+    return found
+
+
+def _cap(axis: Array, tips: Array) -> Array:
+    """`(rings, n, 3)`: the convex patch of the sphere that holds the tips. Its last ring is its outline."""
+    hull = shapely.multipoints(_SPHERE.log(axis, tips)).convex_hull
+    outline = shapely.get_coordinates(shapely.segmentize(hull, 0.05))
+    return _SPHERE.exp(axis, np.linspace(0, 1, 24)[:, None, None] * outline)
+
+
+def _nearest_equivalent(manifold: Manifold, reference: Array, frames: Array) -> Array:
+    if not isinstance(manifold, Rotations) or not manifold.symmetry:
+        return frames
+    group = np.array(manifold.symmetry)
+    return frames @ group[np.einsum("nij,gji->ng", reference.T @ frames, group).argmax(axis=1)]

@@ -1,0 +1,83 @@
+"""Angles and winds, read as a compass is: zero at the top, and clockwise."""
+
+from math import tau
+from typing import Any, Unpack, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.projections.polar import PolarAxes
+from matplotlib.ticker import MaxNLocator
+
+from coverfold.conformal.reading import ranges
+from coverfold.conformal.reading.coordinates import Coordinate, coordinates
+from coverfold.manifolds import Circle, Cylinder
+from coverfold.plots import style, tracing
+from coverfold.plots.scene import Options, Scene, Sets
+
+_RING = (0.76, 1.0)
+
+
+def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
+    """Arcs of a `Circle`, on a dial in the user's unit. Returns the polar axes."""
+    scene = Scene(sets, observed, lambda manifold: isinstance(manifold, Circle), "a Circle", **options)
+    (angle,), (name,) = coordinates(scene.manifold), scene.names([""])
+    dial, radians = _dial(ax, angle), tau / angle.period
+    for layer in scene.layers:
+        dial.fill([], [], color=layer.tint, label=layer.label)
+        for arc in ranges.arcs(layer.cloud, angle)[0]:
+            turn, edge = (
+                radians * (arc.start + np.linspace(0, arc.width, 181)),
+                float(arc.width < angle.period),
+            )
+            dial.fill_between(turn, *_RING, facecolor=layer.tint, edgecolor=scene.color, linewidth=edge)
+    dial.fill_between(np.linspace(0, tau, 181), 0, _RING[0], facecolor="white", linewidth=0, zorder=1.6)
+    dial.plot(np.linspace(0, tau, 181), np.full(181, _RING[0]), color="0.5", linewidth=0.8)
+    dial.text(0, 0, name, ha="center", va="center")
+    scene.mark(dial, lambda points: (radians * points, np.full(len(points), np.mean(_RING))))
+    dial.set(ylim=(0, _RING[1]), yticks=[])
+    return scene.finish(dial)
+
+
+def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
+    """Directions and speeds of a `Cylinder`. The disc in the middle is the calm, shaded if a set holds it.
+
+    Returns the polar axes, whose data are radians and speeds.
+    """
+    scene = Scene(sets, observed, lambda manifold: isinstance(manifold, Cylinder), "a Cylinder", **options)
+    angle, names = coordinates(scene.manifold)[0], scene.names(["", "speed"])
+    dial, radians, fastest = _dial(ax, angle), tau / angle.period, scene.subject[:, 1].max() or 1.0
+    if angle.period == 360:
+        dial.set_xticks(np.arange(8) * tau / 8, ["N", "NE", "E", "SE", "S", "SW", "W", "NW"])
+    chart = tracing.Chart(
+        lambda turn, speed: np.stack([turn / radians, speed], axis=-1),
+        lambda points: (points[:, 0] * radians % tau, points[:, 1]),
+        [(0, tau), (1e-9 * fastest, np.inf)],  # A speed of 0 would be the calm.
+    )
+    tracing.draw(scene, dial, chart)
+    holding = [layer for layer in scene.layers if layer.region.holds_calm]
+    shade, status = "white", "outside"
+    if holding:
+        shade, status = holding[-1].tint, f"in the {style.percent(holding[-1].region.confidence_level)} set"
+    dial.plot(0, 0, "o", ms=11, mfc=shade, mec=scene.color if holding else "0.5", label=f"calm: {status}")
+    dial.set_ylim(0, 1.1 * max(dial.dataLim.y1, fastest))
+    dial.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], prune="lower"))
+    dial.tick_params(axis="y", labelsize="small", labelcolor="0.35")
+    # The scale of speeds lies opposite the prediction, between two spokes.
+    spoke = (np.degrees(scene.centre[0] * radians) + 180) % 360 // 45 * 45 + 22.5
+    dial.set_rlabel_position(spoke)
+    side = "left" if spoke < 180 else "right"
+    where = 0.5 + 0.53 * np.array([np.sin(np.radians(spoke)), np.cos(np.radians(spoke))])
+    dial.text(*where, names[1], transform=dial.transAxes, ha=side, va="center", **style.NOTE)
+    dial.set_xlabel(names[0])
+    return scene.finish(dial)
+
+
+def _dial(ax: Axes | None, angle: Coordinate) -> PolarAxes:
+    dial = cast(PolarAxes, style.own_axes(ax, polar=True))
+    dial.set_theta_zero_location("N")
+    dial.set_theta_direction(-1)
+    ticks, labels = style.angle_ticks(angle.period, angle.limits[0])
+    dial.set_xticks(ticks[:-1] * tau / angle.period % tau, labels[:-1])
+    dial.grid(True, **style.GRID)
+    dial.spines["polar"].set_color("0.5")
+    return dial

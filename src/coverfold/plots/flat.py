@@ -1,0 +1,109 @@
+"""Sets that lie flat on the page: a plane, an unrolled torus and a ternary diagram."""
+
+from collections.abc import Sequence
+from math import pi, sqrt
+from typing import Any, Unpack
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.reading.coordinates import coordinates
+from coverfold.manifolds import Circle, Euclidean, Manifold, Product, Simplex, Torus
+from coverfold.plots import style, tracing
+from coverfold.plots.scene import Options, Scene, Sets
+
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, sqrt(3) / 2]])
+
+
+def is_planar(manifold: Manifold) -> bool:
+    """Whether a point is two coordinates, each an angle or a number."""
+    factors = manifold.factors if isinstance(manifold, Product) else [manifold]
+    return manifold.dim == 2 and all(isinstance(factor, Circle | Euclidean | Torus) for factor in factors)
+
+
+def is_ternary(manifold: Manifold) -> bool:
+    """Whether a point is three shares."""
+    return isinstance(manifold, Simplex) and manifold.parts == 3
+
+
+def plot_plane(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
+    """Two coordinates, each a number or an angle. An angle's axis is one whole turn."""
+    return _plane(Scene(sets, observed, is_planar, "two numbers or angles", **options), ax)
+
+
+def plot_torus(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
+    """Two angles on the unrolled torus: what leaves by one side comes back by the other."""
+
+    def suits(manifold: Manifold) -> bool:
+        return is_planar(manifold) and manifold.volume < np.inf
+
+    return _plane(Scene(sets, observed, suits, "a Torus of two angles", **options), ax)
+
+
+def plot_ternary(
+    sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]
+) -> Axes:
+    """Three shares. The corners, anticlockwise from the lower left, are where each part is everything."""
+    scene = Scene(sets, observed, is_ternary, "a Simplex of three parts", **options)
+    names, ax = scene.names(["part 0", "part 1", "part 2"]), style.own_axes(ax)
+    ax.add_patch(Polygon(_CORNERS, fill=False, edgecolor="0.5", linewidth=0.8, zorder=1.6))
+    for part, name in enumerate(names):
+        corner, after, before = np.roll(_CORNERS, -part, axis=0)
+        for share in (0.2, 0.4, 0.6, 0.8):
+            ends = share * corner + (1 - share) * np.array([after, before])
+            ax.plot(*ends.T, **style.GRID)
+            # Each label continues its own grid line, on the side that rises to the part's corner.
+            beyond = (before - after) * (17, 11)
+            ax.annotate(
+                f"{share:.0%}",
+                ends[1],
+                beyond,
+                textcoords="offset points",
+                ha="center",
+                va="center",
+                **style.NOTE,
+            )
+        lift = 11 if part == 2 else -25
+        ax.annotate(name, corner, (0, lift), textcoords="offset points", ha="center", va="center")
+    # Angles of the square roots resolve the slivers along the sides, where a share is nearly 0.
+    chart = tracing.Chart(
+        _shares, _root_angles, [(0, pi / 2)] * 2, lambda u, v: tuple((_shares(u, v) @ _CORNERS).T)
+    )
+    tracing.draw(scene, ax, chart)
+    ax.set(xlim=(-0.08, 1.08), ylim=(-0.14, 0.98), aspect="equal")
+    ax.set_axis_off()
+    return scene.finish(ax)
+
+
+def _plane(scene: Scene, ax: Axes | None) -> Axes:
+    pair = coordinates(scene.manifold)
+    names, ax = scene.names([coordinate.name for coordinate in pair]), style.own_axes(ax)
+    chart = tracing.Chart(
+        lambda u, v: np.stack([u, v], axis=-1), lambda points: tuple(points.T), [c.limits for c in pair]
+    )
+    tracing.draw(scene, ax, chart)
+    ax.autoscale_view()
+    for axis, set_limits, coordinate in zip(
+        (ax.xaxis, ax.yaxis), (ax.set_xlim, ax.set_ylim), pair, strict=True
+    ):
+        if coordinate.period:
+            ticks, labels = style.angle_ticks(coordinate.period, coordinate.limits[0])
+            every = 2 if len(ticks) % 2 and len(ticks) > 7 else 1
+            axis.set_ticks(ticks[::every], labels[::every])
+            set_limits(coordinate.limits)
+    if all(coordinate.period for coordinate in pair):
+        ax.set_box_aspect(1)
+    ax.set(xlabel=names[0], ylabel=names[1])
+    ax.grid(True, **style.GRID)
+    return scene.finish(ax)
+
+
+def _shares(around: Array, up: Array) -> Array:
+    return np.stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)], axis=-1) ** 2
+
+
+def _root_angles(shares: Array) -> Sequence[Array]:
+    x, y, z = np.sqrt(shares).T
+    return np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))

@@ -1,0 +1,154 @@
+"""The caller's sets and points, checked and ready to draw."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypedDict
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.reading.cloud import Cloud, holds, step, survey
+from coverfold.conformal.sets import PredictionSet, PredictionSets
+from coverfold.manifolds import Manifold
+from coverfold.plots import style
+
+Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every picture of a set takes."""
+
+    names: Sequence[str] | str | None
+    background: Any
+    color: ColorType
+    legend: bool
+
+
+def read_sets(sets: Sets) -> list[PredictionSet]:
+    """Single sets on one manifold, the highest level first."""
+    found = []
+    for item in sets if isinstance(sets, list | tuple) else [sets]:
+        if isinstance(item, PredictionSets) and len(item) != 1:
+            raise ValueError(f"a picture shows one row's set, and this batch has {len(item)}; pick sets[row]")
+        if not isinstance(item, PredictionSet | PredictionSets):
+            raise TypeError(f"expected a prediction set, or a list of them; got {type(item).__name__}")
+        found.append(item[0] if isinstance(item, PredictionSets) else item)
+    if not found:
+        raise ValueError("there are no sets to draw")
+    if others := [region.manifold for region in found if region.manifold != found[0].manifold]:
+        raise ValueError(f"the sets lie on different manifolds: {found[0].manifold!r} and {others[0]!r}")
+    return sorted(found, key=lambda region: -region.confidence_level)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One level's set, and its shade."""
+
+    region: PredictionSet
+    tint: ColorType
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        batch = self.region._batch
+        return survey(batch._shapes(batch._keys))
+
+    @cached_property
+    def members(self) -> Array:
+        """Points spread through the set: none if it has no volume, or an infinite one."""
+        return self.cloud.points[self.cloud.inside]
+
+    @property
+    def is_unbounded(self) -> bool:
+        return bool(self.cloud.log_volume[0] == np.inf)
+
+    @property
+    def label(self) -> str:
+        name = f"{style.percent(self.region.confidence_level)} set"
+        if self.region.is_whole:
+            return f"{name}: everything"
+        if self.is_unbounded:
+            return f"{name}: unbounded"
+        return name if len(self.members) else f"{name}: {'only calm' if self.region.holds_calm else 'empty'}"
+
+    def rim(self, base: Array, members: Array) -> Array:
+        """The members, moved away from `base` towards the set's edge. They all stay inside it."""
+        manifold, rim = self.region.manifold, members.copy()
+        rays, reach, stride = manifold.log(base, members), np.ones(len(rim)), np.full(len(rim), 0.1)
+        for _ in range(12):  # Short strides do not leap to another piece.
+            points, valid = step(manifold, base[None], ((reach + stride)[:, None] * rays)[None])
+            inside = holds(self.cloud.shapes, points, valid)[0]
+            rim[inside] = points[0, inside]
+            reach, stride = reach + stride * inside, np.where(inside, stride, stride / 2)
+        return rim
+
+
+class Scene:
+    """Nested sets, the widest first, with the points to show over them."""
+
+    def __init__(
+        self,
+        sets: Sets,
+        observed: Any,
+        suits: Callable[[Manifold], bool],
+        needs: str,
+        *,
+        names: Sequence[str] | str | None = None,
+        background: Any = None,
+        color: ColorType = style.BLUE,
+        legend: bool = True,
+    ) -> None:
+        regions = read_sets(sets)
+        self.manifold, self.centre = regions[0].manifold, np.asarray(regions[0].centre)
+        if not suits(self.manifold):
+            raise ValueError(
+                f"this picture shows {needs}, and the set is on {self.manifold!r}; plot_set picks one that fits"
+            )
+        self.layers = [Layer(*pair) for pair in zip(regions, style.tints(color, len(regions)), strict=True)]
+        self.observed, self.background = (
+            self._read("observed", observed),
+            self._read("background", background),
+        )
+        self.color, self._names, self._legend = color, [names] if isinstance(names, str) else names, legend
+
+    @property
+    def subject(self) -> Array:
+        """The points that the view must hold."""
+        return np.concatenate([self.centre[None], self.observed, *(layer.members for layer in self.layers)])
+
+    def names(self, defaults: Sequence[str]) -> list[str]:
+        """The caller's names for the coordinates, or else these, as literal text."""
+        names = defaults if self._names is None else list(self._names)
+        if len(names) != len(defaults):
+            raise ValueError(f"names must be a list of {len(defaults)}, in place of {defaults}; got {names}")
+        return [style.literal(name) for name in names]
+
+    def mark(self, ax: Axes, place: Callable[[Array], Sequence[Array]], clip: Any = None) -> None:
+        """Draw the background, the prediction and the observations, at the x and y that `place` gives."""
+        marks = ax.plot(*place(self.centre[None]), label="predicted", **style.PREDICTED)
+        if len(self.background):
+            marks += ax.plot(*place(self.background), **style.BACKGROUND)
+        if len(self.observed):
+            marks += ax.plot(*place(self.observed), label="observed", **style.observed(len(self.observed)))
+        if clip is not None:
+            for mark in marks:
+                mark.set_clip_path(clip)
+
+    def finish(self, ax: Axes) -> Axes:
+        """Add the legend, unless the caller will."""
+        if self._legend:
+            style.legend_below(ax)
+        return ax
+
+    def _read(self, name: str, points: Any) -> Array:
+        shape = self.manifold.shape
+        try:
+            return (
+                np.empty((0, *shape))
+                if points is None
+                else self.manifold.validate(points).reshape(-1, *shape)
+            )
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None

@@ -1,0 +1,106 @@
+"""What every picture shares. The colours are Okabe and Ito's, which colour-blind readers can tell apart."""
+
+from fractions import Fraction
+from math import isclose, tau
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.patches import Rectangle
+from matplotlib.typing import ColorType
+
+from coverfold.compute.arrays import Array
+
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+GRID: dict[str, Any] = {"color": "black", "alpha": 0.14, "linewidth": 0.6}
+NOTE: dict[str, Any] = {"color": "0.35", "fontsize": "small"}
+BACKGROUND: dict[str, Any] = {"marker": ".", "color": "0.35", "ms": 3, "mew": 0, "alpha": 0.5, "ls": ""}
+PREDICTED: dict[str, Any] = {"marker": "+", "color": "black", "markersize": 8, "linestyle": "", "zorder": 4}
+
+
+def observed(count: int) -> dict[str, Any]:
+    """How to mark this many observed points."""
+    size = 7 if count < 10 else 4
+    return {
+        "marker": "o",
+        "color": VERMILION,
+        "ms": size,
+        "mec": "white",
+        "mew": size / 8,
+        "ls": "",
+        "zorder": 5,
+    }
+
+
+def literal(text: object) -> str:
+    """Text that Matplotlib will show as it is, and not read as mathematics."""
+    return str(text).replace("$", r"\$") if mpl.rcParams["text.parse_math"] else str(text)
+
+
+def percent(level: float) -> str:
+    """A confidence level as people write it."""
+    return f"{100 * level:.6g}%"
+
+
+def tints(color: ColorType, count: int) -> list[ColorType]:
+    """Opaque shades for nested levels, the palest first."""
+    strengths = np.linspace(0.22, 0.62, count) if count > 1 else [0.35]
+    return [tuple(1 - strength * (1 - np.array(to_rgb(color)))) for strength in strengths]
+
+
+def own_axes(ax: Axes | None, *, polar: bool = False) -> Axes:
+    """The caller's axes, or those of a new pyplot figure. Plain axes get polar ones laid over them."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        return plt.figure(figsize=(5.5, 5.5), layout="constrained").add_subplot(polar=polar)
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}")
+    if polar and ax.name == "rectilinear":
+        ax.set_axis_off()
+        laid = [child for child in ax.child_axes if isinstance(child, Axes) and child.name == "polar"]
+        return laid[0] if laid else ax.inset_axes((0.08, 0.08, 0.84, 0.84), polar=True)
+    if ax.name != ("polar" if polar else "rectilinear"):
+        raise ValueError(f"this picture needs plain axes, not {ax.name} ones; see coverfold.plots.subplots")
+    return ax
+
+
+def flood(ax: Axes, **style: Any) -> None:
+    """Fill the axes, whatever their limits become: the picture of a set without bounds."""
+    ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, linewidth=0, **style))
+
+
+def legend_below(ax: Axes) -> None:
+    """A legend under the axes and their labels, where it hides nothing."""
+    ticks = ax.axison and (ax.name == "polar" or len(ax.get_xticks()) > 0)
+    ax.legend(
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=0.6 + 2.2 * ticks + 1.6 * bool(ax.get_xlabel()),
+        ncols=2,
+        frameon=False,
+        fontsize="small",
+    )
+
+
+def angle_ticks(period: float, low: float = 0.0) -> tuple[Array, list[str]]:
+    """Ticks over one turn, both ends included, and their labels in the user's unit."""
+    steps = next((n for n in (8, 12, 10, 7, 6) if period % n == 0), 4)
+    ticks = low + np.linspace(0, period, steps + 1)
+    if isclose(period, tau, rel_tol=1e-4):
+        return ticks, [_of_pi(Fraction(round(4 * tick / period), 2)) for tick in ticks]
+    return ticks, [f"{tick:g}{'°' * (period == 360)}".replace("-", "−") for tick in ticks]
+
+
+def read_pair(pair: tuple[int, int], count: int) -> list[int]:
+    """The positions of the two things to draw, out of `count`."""
+    if np.shape(pair) != (2,) or pair[0] == pair[1] or any(k not in range(count) for k in pair):
+        raise ValueError(f"pair must be two different positions from 0 to {count - 1}; got {pair!r}")
+    return [int(k) for k in pair]
+
+
+def _of_pi(multiple: Fraction) -> str:
+    top = {0: "0", 1: "π", -1: "−π"}.get(multiple.numerator, f"{multiple.numerator}π")
+    return top if multiple.denominator == 1 else f"{top}/{multiple.denominator}"
