@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import thread_count
 from coverfold.gaussian.diagnostics import outside_data
@@ -15,6 +15,7 @@ from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import linear_region
 from coverfold.inputs.checks import check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.lazy import by_partition, gathers
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
 
@@ -38,6 +39,12 @@ class ForestRegressor(ManifoldEstimator):
         Threads; -1 is every core.
     """
 
+    values_: Array
+    features_: Features
+    centre_: Array
+    scales_: Array
+    model_: MeanModel
+
     def __init__(
         self,
         *,
@@ -51,6 +58,7 @@ class ForestRegressor(ManifoldEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @gathers
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the mean of `y` from independent rows."""
         thread_count(self.n_jobs)
@@ -62,11 +70,13 @@ class ForestRegressor(ManifoldEstimator):
             self.model_ = MeanModel.fit(self.features_.expand(self.values_), targets, rng, self.n_jobs)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The estimated mean at each row of `X`."""
         queries = self._read_queries(X)
         return self.manifold_.project(self._embedded_means(self.features_.expand(queries)))
 
+    @gathers
     def confidence_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
         """A joint region for the true means at the rows of `X`. A new response varies far more."""
         level, queries = check_level(confidence_level), self._read_queries(X)
@@ -86,6 +96,16 @@ class ForestRegressor(ManifoldEstimator):
             dof_per_row=self.model_.dof_per_row,
             outside=partial(outside_data, self.values_, queries, self.covariates_.periods),
         )
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        series = self.model_.series
+        require_array("values", self.values_, np.float64, len(self.model_.residuals), len(self.covariates_))
+        require_array("centre", self.centre_, np.float64, self.manifold_._embedding_size)
+        require_array("scales", self.scales_, np.float64, len(self.centre_))
+        require(self._sources[-1] + 1 == len(series.noise), "an output for each column that varies")
+        require(self.features_.width == len(self.covariates_), "features of the model's covariates")
+        require(len(self.features_) == series.terms.axes.directions.shape[1], "axes along the features")
 
     def _embedded_means(self, features: Array) -> Array:
         return self.centre_ + self.model_.predict(features, self.n_jobs)[:, self._sources] * self.scales_

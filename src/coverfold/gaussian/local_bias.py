@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array, require_array
 from coverfold.weights.forest import Forest
 from coverfold.weights.tree_growing import rank
 
-_TREES = 24
+_TREES = 16
 # The squared bias, as multiples of its two signs nearby. Both were set on simulated means of many kinds.
 _PER_DETAIL = 5.0
 _PER_PATTERN = 0.8
@@ -45,7 +45,9 @@ class LocalBias:
         agreement, energy = residuals * predicted, (predicted**2).mean(axis=0)
         # The slope of the residuals on their out-of-bag predictions, squared since it is itself noisy.
         trust = np.clip(agreement.mean(axis=0) / np.where(energy > 0, energy, 1), 0, 1) ** 2
-        pattern = _node_means(forest, agreement - energy / 2)
+        # A forest finds only part of what the fit lacks, so a clear pattern anywhere is a warning everywhere.
+        excess = agreement - energy / 2
+        pattern = _node_means(forest, excess) + 2 * np.maximum(agreement.mean(axis=0), 0)
         return cls(forest, trust * means, _node_means(forest, detail**2), pattern)
 
     def estimate(self, leaves: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require_array, require_indices
+from coverfold.compute.arrays import Array, require_array, require_indices, require
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
 from coverfold.gaussian.local_bias import LocalBias
@@ -38,6 +38,7 @@ class MeanModel:
         require_array("residuals", self.residuals, np.float64, None, outputs)
         require_array("coordinates", self.coordinates, np.float64, len(axes), len(self.residuals))
         require_array("correction", self.bias.correction, np.float64, None, outputs)
+        require(outputs and self.bias.forest.row_count == len(self.residuals), "a residual for each row")
 
     @classmethod
     def fit(cls, features: Array, targets: Array, rng: np.random.Generator, n_jobs: int | None) -> Self:
@@ -82,11 +83,12 @@ class MeanModel:
         coordinates, _, leaves = self._locate(features)
         series, (noise_sums, weight_sums) = self.series, self._group_sums
         whitened, noise, trees = series.whiten(coordinates), series.noise[:, None], leaves.shape[1]
+        remainder = self.bias.remainder(leaves)
         parts = [
             (whitened @ noise_sums).transpose(1, 0, 2),
             series.doubts(coordinates),
             noise * series.shrinkage(whitened)[:, None],
-            np.repeat(noise * self.bias.remainder(leaves)[..., None] / np.sqrt(trees), trees, axis=2),
+            np.repeat(noise * remainder[..., None] / np.sqrt(trees), trees, axis=2),
         ]
         entries = np.concatenate([part[:, sources] * scales[:, None] for part in parts], axis=2)
         columns = np.empty(entries.shape, np.int32)
@@ -132,7 +134,8 @@ def _add_multiples(terms: Array, multipliers: Array, sums: Array) -> None:
 
 def _as_csr(entries: Array, columns: Array) -> Any:
     """The matrix whose rows hold the last axis of `entries` at these `columns`."""
-    starts = np.arange(0, entries.size + 1, entries.shape[-1], np.int32 if entries.size < 2**31 else np.int64)
+    index = np.int32 if entries.size < 2**31 else np.int64
+    starts = np.arange(0, entries.size + 1, entries.shape[-1], dtype=index)
     return sparse.csr_array((entries.ravel(), columns.ravel(), starts))
 
 

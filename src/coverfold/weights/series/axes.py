@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, require_indices
-from coverfold.compute.jit import kernel
+from coverfold.compute.jit import kernel, vector_kernel
 
 PLAIN, SQUEEZED, EDGE = range(3)
-MOST_DEGREE = 48
-# At 0 the waves would be Chebyshev polynomials, which crowd at the ends; at π/2 cosines, which are flat there.
+MOST_DEGREE = 128
+# At 0 the waves are Chebyshev polynomials, which crowd at the ends; at π/2 cosines, which are flat there.
 _STRETCH = 0.85 * np.pi / 2
 _FARTHEST = 1e6
 
@@ -118,6 +118,16 @@ def sums_of_products(table: Array, factors: Array, coefficients: Array) -> Array
     return sums.T
 
 
+def correlations(table: Array, factors: Array, residuals: Array) -> Array:
+    """Each product's squared z-score against `(rows, outputs)` residuals of any variances, at its largest."""
+    require_indices("factors", factors, len(table))
+    require(len(residuals) == table.shape[1], "a residual for each row")
+    scores = np.zeros(len(factors))
+    single, targets = table.astype(np.float32), np.array(residuals.T, np.float32, order="C")
+    _correlate(single, factors, targets, np.empty(table.shape[1], np.float32), scores)
+    return scores
+
+
 @kernel
 def _fill_waves(coordinates: Array, cosines: Array, degrees: Array, table: Array) -> None:
     first = 1
@@ -159,3 +169,16 @@ def _add_products(table: Array, factors: Array, coefficients: Array, product: Ar
             total, coefficient = sums[output], coefficients[term, output]
             for i in range(len(product)):
                 total[i] += coefficient * product[i]
+
+
+@vector_kernel
+def _correlate(table: Array, factors: Array, residuals: Array, product: Array, scores: Array) -> None:
+    for term in range(len(factors)):
+        _multiply(table, factors[term], product)
+        for output in range(len(residuals)):
+            residual, total, squares = residuals[output], np.float32(0), np.float32(1e-30)
+            for i in range(len(product)):
+                part = product[i] * residual[i]
+                total += part
+                squares += part * part
+            scores[term] = max(scores[term], total * total / squares)

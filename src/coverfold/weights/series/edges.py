@@ -97,7 +97,7 @@ def _unexplained(white: Array, order: Array, gate: Array, sums: Array, out: Arra
         for k in range(len(sums)):
             sums[k] += weight * row[k]
             explained += sums[k] * sums[k]
-        total += weight * weight
+        total += gate[order[i]] ** 2
         out[i] = total - explained
 
 

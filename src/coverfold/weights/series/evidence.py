@@ -11,6 +11,7 @@ from coverfold.compute.arrays import Array
 
 _WIDEST = 25.0  # Penalties stay within e^±this of the number of rows, so that Cholesky's method succeeds.
 _LONGEST_STEP = 4.0
+_OCCAM = 1.1  # Complexity costs a little more than Bayes' rule says, as the terms were chosen with the data.
 _SETTLED = 1.0  # A gain in log evidence that is not worth another step
 
 
@@ -58,7 +59,7 @@ def ridge(moments: Moments, log_variances: Array) -> Ridge:
     left = moments.squares - (coefficients * moments.cross).sum(axis=0)
     noise = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
     volume = 2 * np.log(root.diagonal()).sum() - np.log(penalties[1:]).sum()
-    evidence = -((rows - 1) * np.log(noise).sum() + len(noise) * volume) / 2
+    evidence = -((rows - 1) * np.log(noise).sum() + _OCCAM * len(noise) * volume) / 2
     return Ridge(penalties, root, coefficients, noise, float(evidence))
 
 
@@ -84,7 +85,7 @@ def tune(moments: Moments, offset: Array, traits: Array, effects: Array, steps: 
                 break
         if gain < _SETTLED:
             break
-    effects = np.zeros_like(effects)
+    effects = effects.copy()
     effects[seen] = point
     return effects, fit
 
@@ -95,7 +96,7 @@ def _newton_step(fit: Ridge, traits: Array, point: Array) -> Array:
     white = fit.whitener()[1:, 1:] * scales
     learnt = np.eye(len(scales)) - white.T @ white  # The share of the prior covariance that the data remove.
     sizes = fit.coefficients[1:] * scales[:, None] / np.sqrt(fit.noise)
-    slope = ((sizes**2).sum(axis=1) - outputs * learnt.diagonal()) / 2
+    slope = ((sizes**2).sum(axis=1) - _OCCAM * outputs * learnt.diagonal()) / 2
     information = learnt * (outputs * learnt + sizes @ sizes.T) / 4
     curvature = traits.T @ information @ traits + np.eye(len(point))
     step = np.linalg.solve(curvature, traits.T @ slope - point)

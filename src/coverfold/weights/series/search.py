@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.weights.series.axes import PLAIN, Axes
+from coverfold.weights.series.axes import PLAIN, Axes, correlations, products
 from coverfold.weights.series.edges import find_edges, oblique_direction
 from coverfold.weights.series.evidence import Moments, Ridge, ridge, tune
 from coverfold.weights.series.terms import Candidates, Terms, candidates
 
 _MOST_FEATURES = 256
 _NEGLIGIBLE = 0.01  # A term's prior variance, over the variance with which it can be measured
+_PLAIN_SCORE = 3.0  # How far a squared z-score must pass the largest that chance gives the simpler terms
 _STIFF_DEGREE = 5
 _EDGE_PRICE = 4.0  # In log evidence, for having searched for its place
 
@@ -24,9 +25,20 @@ class Choice(NamedTuple):
     moments: Moments
 
 
-class _Trial(NamedTuple):
-    pool: Candidates
+class _Pool(NamedTuple):
+    """Candidate terms, ready to evaluate on the rows. `terms` has the constant first; `law` omits it."""
+
+    law: Candidates
+    terms: Terms
     coordinates: Array
+    table: Array
+
+    def log_variances(self, effects: Array) -> Array:
+        return np.asarray(self.law.offset + self.law.traits @ effects.astype(np.float32))
+
+
+class _Trial(NamedTuple):
+    pool: _Pool
     effects: Array
     chosen: Array
     terms: Terms
@@ -37,7 +49,7 @@ class _Trial(NamedTuple):
 
 def choose(features: Array, targets: Array, relevance: Array, size: int) -> Choice:
     """At most about `size` terms for standardised `targets`. The rows should be in random order."""
-    columns = np.argsort(-relevance, kind="stable")[:_MOST_FEATURES]
+    columns = np.argsort(-relevance, kind="stable")[: np.clip(len(features) // 4, 10, _MOST_FEATURES)]
     axes = Axes.along((columns[:, None] == np.arange(len(relevance))).astype(float), features)
     if not len(axes) or not targets.any():
         constant = Terms.standardise(axes, np.zeros((0, len(axes)), np.int64), axes.coordinates(features))
@@ -58,57 +70,66 @@ def choose(features: Array, targets: Array, relevance: Array, size: int) -> Choi
         rival = _refine(_sketch(axes, weights, features, targets, size), targets, size)
         if rival.fit.evidence > trial.fit.evidence + _EDGE_PRICE * len(edges):
             trial = rival
-    return Choice(trial.terms, _log_variances(trial.pool, trial.effects)[trial.chosen], trial.moments)
+    return Choice(trial.terms, trial.pool.log_variances(trial.effects)[trial.chosen], trial.moments)
 
 
 def _sketch(axes: Axes, relevance: Array, features: Array, targets: Array, size: int) -> _Trial:
     """A fit to the simplest terms, and then to those that it finds most promising."""
-    pool, coordinates = candidates(axes.degree, relevance), axes.coordinates(features)
-    simplest = np.arange(min(len(pool.degrees), size // 4 + 2 * len(axes)))
-    effects = np.zeros(pool.traits.shape[1])
-    trial = _try(axes, pool, coordinates, effects, simplest, targets, steps=6)
-    return _refine(trial, targets, size // 2)
+    law, coordinates = candidates(axes.degree, relevance), axes.coordinates(features)
+    terms = Terms.standardise(axes, law.degrees, coordinates)
+    pool = _Pool(law, terms, coordinates, terms.table(coordinates))
+    simplest = np.arange(min(len(law.degrees), size // 4 + 2 * len(axes)))
+    trial = _try(pool, np.zeros(law.traits.shape[1]), simplest, targets, steps=6)
+    trial = _refine(_promote(trial, targets) or trial, targets, size // 2)
+    for share in (0.6, 0.75):
+        if trial.pool is pool:  # Nothing was promoted last time.
+            break
+        pool = trial.pool
+        if promoted := _promote(trial, targets):
+            trial = _refine(promoted, targets, int(share * size))
+    return trial
+
+
+def _promote(trial: _Trial, targets: Array) -> _Trial | None:
+    """Expect more of any terms that the residuals plainly hold, so that they are tried and learnt from."""
+    pool, residuals = trial.pool, targets - trial.values.T @ trial.fit.coefficients
+    scores = correlations(pool.table, pool.terms.factors[1:], residuals / np.sqrt(trial.fit.noise))
+    plain = np.flatnonzero(scores > 2 * np.log(np.arange(len(scores)) + 50) + _PLAIN_SCORE)
+    shortfall = np.log(scores[plain] / (4 * len(targets))) - pool.log_variances(trial.effects)[plain]
+    if not np.any(shortfall > 1):
+        return None
+    offset = pool.law.offset.copy()
+    offset[plain] += np.maximum(shortfall, 0)
+    return trial._replace(pool=pool._replace(law=pool.law._replace(offset=offset)))
 
 
 def _refine(trial: _Trial, targets: Array, size: int) -> _Trial:
     """A fit to the terms that the trial expects to be largest."""
-    log_variances = _log_variances(trial.pool, trial.effects)
-    worthwhile = np.count_nonzero(log_variances > np.log(_NEGLIGIBLE / len(targets)))
-    axes = trial.terms.axes
-    chosen = np.argsort(-log_variances, kind="stable")[: np.clip(worthwhile, 8, size + len(axes))]
-    return _try(axes, trial.pool, trial.coordinates, trial.effects, chosen, targets, steps=3)
+    promise = trial.pool.log_variances(trial.effects) + np.log(len(targets))
+    count = np.clip(np.count_nonzero(promise > np.log(_NEGLIGIBLE)), 8, size + len(trial.terms.axes))
+    # Terms that have earned their place keep it, however many untried ones promise more.
+    promise[trial.chosen[promise[trial.chosen] > 0]] += 100
+    return _try(trial.pool, trial.effects, np.argsort(-promise, kind="stable")[:count], targets, steps=3)
 
 
-def _try(
-    axes: Axes,
-    pool: Candidates,
-    coordinates: Array,
-    effects: Array,
-    chosen: Array,
-    targets: Array,
-    steps: int,
-) -> _Trial:
-    terms = Terms.standardise(axes, pool.degrees[chosen], coordinates)
-    values = terms.at(coordinates)
+def _try(pool: _Pool, effects: Array, chosen: Array, targets: Array, steps: int) -> _Trial:
+    with_constant = np.append(0, chosen + 1)
+    values = products(pool.table, pool.terms.factors[with_constant])
     moments = Moments.of(values, targets)
-    effects, fit = tune(moments, pool.offset[chosen], pool.traits[chosen], effects, steps)
-    return _Trial(pool, coordinates, effects, chosen, terms, values, moments, fit)
-
-
-def _log_variances(pool: Candidates, effects: Array) -> Array:
-    return np.asarray(pool.offset + pool.traits @ effects.astype(np.float32))
+    effects, fit = tune(moments, pool.law.offset[chosen], pool.law.traits[chosen], effects, steps)
+    return _Trial(pool, effects, chosen, pool.terms.subset(with_constant), values, moments, fit)
 
 
 def _stiffened(trial: _Trial, targets: Array) -> tuple[Array, Array]:
     """The hat matrix's root and the scaled residuals of a fit that is too stiff to imitate a jump."""
     ripples = np.maximum(trial.terms.degrees[1:].max(axis=1) - _STIFF_DEGREE, 0)
-    fit = ridge(trial.moments, _log_variances(trial.pool, trial.effects)[trial.chosen] - ripples)
+    fit = ridge(trial.moments, trial.pool.log_variances(trial.effects)[trial.chosen] - ripples)
     white = (trial.values.T @ fit.whitener().T).astype(np.float32)
     return white, (targets - trial.values.T @ fit.coefficients) / np.sqrt(fit.noise)
 
 
 def _oblique_axis(trial: _Trial, features: Array) -> Axes | None:
-    axes, sample = trial.terms.axes, 0.9 * trial.coordinates[:, :200]
+    axes, sample = trial.terms.axes, 0.9 * trial.pool.coordinates[:, :128]
     smooth = np.flatnonzero((axes.kind == PLAIN) & (axes.degree > 7))[:12]
     if len(smooth) < 2 or len(features) < 50:
         return None

@@ -10,7 +10,8 @@ from coverfold.compute.arrays import Array, require, require_array, require_indi
 from coverfold.weights.series.axes import Axes, products, sums_of_products, waves
 
 _CANDIDATES = 2500
-_CURVED_AXES = 24  # The rest enter as straight lines.
+_CURVED_AXES = 24  # The rest enter alone, up to a low degree.
+_LOW_DEGREE = 6
 _STEEP = 10  # Past this degree sizes follow a power law, which is safe to extrapolate.
 _LEAST_SPREAD = 0.1
 
@@ -38,25 +39,34 @@ class Terms:
     def standardise(cls, axes: Axes, degrees: Array, coordinates: Array) -> Self:
         """The constant and the terms of `degrees`, with waves scaled on rows at these `coordinates`."""
         degrees = np.vstack([np.zeros(len(axes), np.int64), degrees])
-        table = waves(np.ascontiguousarray(coordinates[:, :1024]), degrees.max(axis=0))
+        table = waves(np.ascontiguousarray(coordinates[:, :512]), degrees.max(axis=0))
         return cls(axes, degrees, table.mean(axis=1), np.maximum(table.std(axis=1), _LEAST_SPREAD))
+
+    def subset(self, chosen: Array) -> Self:
+        """These terms alone, of which the first must be the constant."""
+        degrees, highest = self.degrees[chosen], self.degrees.max(axis=0)
+        steps = np.arange(highest.sum()) - np.repeat(highest.cumsum() - highest, highest)
+        needed = np.append(True, steps < np.repeat(degrees.max(axis=0), highest))
+        return type(self)(self.axes, degrees, self.centre[needed], self.spread[needed])
 
     def at(self, coordinates: Array) -> Array:
         """`(terms, rows)` values at the axes' coordinates."""
-        return products(self._table(coordinates), self._factors)
+        return products(self.table(coordinates), self.factors)
 
     def sums(self, coordinates: Array, coefficients: Array) -> Array:
         """`at(coordinates).T @ coefficients`, rounded alike in any batch."""
-        return sums_of_products(self._table(coordinates), self._factors, coefficients)
+        return sums_of_products(self.table(coordinates), self.factors, coefficients)
 
-    def _table(self, coordinates: Array) -> Array:
+    def table(self, coordinates: Array) -> Array:
+        """Every standardised wave that a term uses, one a row."""
         table = waves(np.ascontiguousarray(coordinates), self.degrees.max(axis=0))
         table -= self.centre[:, None]
         table *= 1 / self.spread[:, None]
         return table
 
     @cached_property
-    def _factors(self) -> Array:
+    def factors(self) -> Array:
+        """`(terms, axes)`: the rows of `table` that each term multiplies, or 0 for none."""
         highest = self.degrees.max(axis=0)
         return np.where(self.degrees > 0, self.degrees + highest.cumsum() - highest, 0)
 
@@ -76,12 +86,14 @@ class Candidates(NamedTuple):
 def candidates(most: Array, relevance: Array) -> Candidates:
     """Terms of at most these degrees, with more of them along the relevant axes."""
     entry = -0.25 * np.log(relevance / (relevance.max() or 1) + 1e-3)
-    curved, straight = np.split(np.argsort(entry, kind="stable"), [_CURVED_AXES])
-    cross = _hyperbolic_cross(most[curved], entry[curved])
-    degrees = np.zeros((len(straight) + len(cross), len(most)), np.int64)
-    degrees[np.arange(len(straight)), straight] = 1
-    degrees[len(straight) :, curved] = cross
-    return Candidates(degrees, *_law(degrees, curved))
+    curved, rest = np.split(np.argsort(entry, kind="stable"), [_CURVED_AXES])
+    some = _hyperbolic_cross(most[curved], entry[curved])
+    cross = np.zeros((len(some), len(most)), np.int64)
+    cross[:, curved] = some
+    lines = np.eye(len(most), dtype=np.int64)
+    curves = [k * lines[rest[most[rest] >= k]] for k in range(2, _LOW_DEGREE + 1)]
+    degrees = np.vstack([lines[rest], cross, *curves])
+    return Candidates(degrees, *_law(degrees, curved, entry))
 
 
 def _hyperbolic_cross(most: Array, entry: Array) -> Array:
@@ -98,7 +110,7 @@ def _hyperbolic_cross(most: Array, entry: Array) -> Array:
     return degrees[1:]
 
 
-def _law(degrees: Array, curved: Array) -> tuple[Array, Array]:
+def _law(degrees: Array, curved: Array, entry: Array) -> tuple[Array, Array]:
     used = degrees > 0
     order, radius = used.sum(axis=1), np.sqrt((degrees**2).sum(axis=1))
     k = degrees[:, curved]
@@ -115,14 +127,17 @@ def _law(degrees: Array, curved: Array) -> tuple[Array, Array]:
         (np.ones(len(k)), -2.0, 6.0),
         (order - 1, -1.5, 1.5),
         (order > 1, 0.0, 1.5),
+        (used @ entry, -1.0, 1.5),
         (logs.sum(axis=1), -1.0, 1.0),
         (np.log(radius), -1.5, 1.2),
+        ((order == 1) * np.log(radius), 0.0, 1.5),
+        ((order - 1) * steep, 0.0, 0.2),
         (steep, -0.2, 0.4),
         (steep**2, 0.0, 0.03),
         (excess.sum(axis=1), 0.0, 0.2),
-        ((k == 1).sum(axis=1), 0.0, 1.5),
-        ((k == 2).sum(axis=1), 0.0, 1.0),
-        ((k % 2).sum(axis=1), 0.0, 0.7),
+        ((degrees == 1).sum(axis=1), 0.0, 1.5),
+        ((degrees == 2).sum(axis=1), 0.0, 1.0),
+        ((degrees & 1).sum(axis=1), 0.0, 0.7),
         (used, 0.0, 2.0),
         (k == 1, 0.0, 1.0),
         (logs, 0.0, 1.0),
