@@ -1,0 +1,81 @@
+"""Checks of prediction sets on labelled rows: coverage, size and drift.
+
+`evaluate` takes rows that fit in memory. For any number of rows, in chunks or on workers:
+
+    scored = score_rows(model, X, y, 0.9, by="station")  # Pure and costly; it needs no position.
+    tally = Tally.of(scored, start)                      # `start` rows come before this chunk.
+    result = summarise(model, tally.merge(other_tally))  # Tallies merge in any order.
+"""
+
+from typing import Any
+
+from coverfold.evaluation.drift import Drift
+from coverfold.evaluation.result import Evaluation, Examples
+from coverfold.evaluation.scoring import Scored, score_rows
+from coverfold.evaluation.slices import Slice
+from coverfold.evaluation.summary import VOLUME_ROWS, summarise
+from coverfold.evaluation.tally import Tally
+
+__all__ = [
+    "Drift",
+    "Evaluation",
+    "Examples",
+    "Scored",
+    "Slice",
+    "Tally",
+    "evaluate",
+    "score_rows",
+    "summarise",
+]
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any,
+    confidence_level: float | None = None,
+    *,
+    by: Any = None,
+    groups: Any = None,
+    strata: Any = None,
+    likelihood_ratio: Any = None,
+    covariates: Any = None,
+    covariance: Any = None,
+    volume_rows: int = VOLUME_ROWS,
+) -> Evaluation:
+    """Check a model's prediction sets on rows that it has not seen, in their own order.
+
+    Parameters
+    ----------
+    model
+        Any of ours that gives prediction sets. It is not changed.
+    X, y
+        The rows. For a model from `conformalize`, `X` holds the predictions.
+    confidence_level
+        0.9 if it is left out, or an online model's own.
+    by
+        What to break coverage down by: names of columns of `X`, one value a row, a frame, or a mapping from
+        names to values. Numbers and dates with over 24 values are binned; texts may have up to 1,000.
+    groups
+        One label a row, or the name of a column, if rows come in independent groups, such as storms.
+        Otherwise only rows near each other are taken to depend on each other.
+    strata, likelihood_ratio, covariance
+        As the model's `p_value` takes them. `strata` may name a column.
+    covariates
+        What a model from `conformalize` takes as `X=`.
+    volume_rows
+        How many rows' sets to measure, with up to as many again for the groups. Coverage counts every row.
+    """
+    scored = score_rows(
+        model,
+        X,
+        y,
+        confidence_level,
+        by=by,
+        groups=groups,
+        strata=strata,
+        likelihood_ratio=likelihood_ratio,
+        covariates=covariates,
+        covariance=covariance,
+    )
+    return summarise(model, Tally.of(scored), volume_rows=volume_rows)

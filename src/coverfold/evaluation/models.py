@@ -1,0 +1,83 @@
+"""What an evaluation asks of a model, whatever its kind."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.partition import ConformalPartition
+from coverfold.conformal.ranks import Calibration
+from coverfold.conformal.sets import PredictionSets
+from coverfold.inputs.checks import check_level
+from coverfold.inputs.labels import read_strata
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The calibrations, one a stratum or cell, that some rows' sets rest on."""
+
+    of_row: Array
+    rows: Array  # Each one's effective number of rows, were they independent
+    groups: Array  # The least that dependence can bring that number down to
+
+    def effective(self, chosen: Any = slice(None), effect: float = 1.0) -> float:
+        """The independent ranked rows that the chosen rows' coverage rests on, given a design effect."""
+        sizes = np.maximum(self.rows / effect, self.groups)
+        counts = np.bincount(self.of_row[chosen], minlength=len(sizes))
+        if not counts.any():
+            return float(sizes[self.of_row].min())
+        # Where nothing was ranked the set is whole, and its coverage has no noise.
+        variance = ((counts / counts.sum()) ** 2 / (sizes + 2))[self.rows > 0].sum()
+        return float(1 / variance) if variance else np.inf
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model under evaluation. Its rows come as `arguments`: `X`, and any others with one entry a row."""
+
+    model: Any
+    level: float  # What it promises
+    issued_level: float  # What its sets are cut at
+
+    @classmethod
+    def of(cls, model: Any, confidence_level: float | None) -> Self:
+        """Check that the model gives prediction sets."""
+        if not (hasattr(model, "p_value") and hasattr(model, "predict_set")):
+            raise ValueError(
+                f"{type(model).__name__} gives no prediction sets, so there are none to evaluate"
+            )
+        level = check_level(0.9 if confidence_level is None else confidence_level)
+        return cls(model, level, level)
+
+    def p_values(self, arguments: dict[str, Any], y: Any) -> Array:
+        """One p-value a row."""
+        return self.model.p_value(arguments["X"], y, **_keywords(arguments))
+
+    def sets(self, arguments: dict[str, Any]) -> PredictionSets:
+        """One set a row."""
+        return self.model.predict_set(arguments["X"], self.level, **_keywords(arguments))
+
+    def ranked(self, arguments: dict[str, Any], count: int) -> Ranked:
+        """The calibrations behind `count` rows."""
+        model, strata = self.model, arguments.get("strata")
+        if isinstance(model, ConformalPartition):
+            cells, sizes = model._cells(model._read_queries(arguments["X"]), strata), model.densities_.counts
+            return Ranked(cells, sizes, np.minimum(sizes, 1))
+        ranking = model.ranking_
+        sizes = [_sizes(calibration, ranking.has_ratios) for calibration in ranking.calibrations]
+        codes = read_strata(strata, ranking.labels, count)
+        return Ranked(np.where(codes < 0, len(sizes), codes), *np.array([*sizes, (0, 0)]).T)
+
+
+def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A model of saved predictions takes those first, and calls its covariates `X`."""
+    return {"X" if name == "covariates" else name: v for name, v in arguments.items() if name != "X"}
+
+
+def _sizes(calibration: Calibration, has_ratios: bool) -> tuple[float, float]:
+    weights = calibration.weights
+    if weights is None or not weights.any():
+        return (len(calibration), 1) if weights is None else (0, 0)
+    # Without likelihood ratios, each group's weights add up to 1.
+    return weights.sum() ** 2 / (weights**2).sum(), 1 if has_ratios else weights.sum()

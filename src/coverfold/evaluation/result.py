@@ -1,0 +1,110 @@
+"""The outcome of an evaluation, as numbers and in words."""
+
+import math
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from typing import Any
+
+import pandas as pd
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.sets import PredictionSets
+from coverfold.evaluation import words
+from coverfold.evaluation.drift import Drift
+from coverfold.evaluation.slices import Slice
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A few rows to draw: their numbers, sets, observed points and p-values."""
+
+    rows: Array
+    sets: PredictionSets
+    observed: Array
+    p_values: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """How a model's prediction sets did on some rows. Print it, or draw it with `coverfold.plots`.
+
+    Attributes
+    ----------
+    confidence_level, rows, covered, coverage
+        The level, and exact counts: the rows, those inside their sets, and that share.
+    interval
+        A 95% interval for the coverage that the method gives over calibrations, to compare with the level.
+    fitted_interval
+        The same for this one calibration: what to expect on more rows like these.
+    effective_rows, effective_ranked
+        How many independent rows these rows, and the calibration's, are worth.
+    units
+        What was taken as independent: "groups" or "blocks".
+    volume, volume_error, median_volume, nearly_whole, volume_rows
+        The sets' mean volume with its standard error, their median, and the share that fill nine tenths of
+        the manifold, all measured on `volume_rows` rows.
+    manifold_volume
+        Infinite unless the manifold is compact.
+    sampled_rows
+        The rows, at most 20,000, on which bins and the worst slice were measured.
+    by_group, calibration, timeline
+        Frames: by each group or bin, at each level, and along the rows.
+    worst_slice, drift
+        See `Slice` and `Drift`. The first is `None` if no slice could be found and measured.
+    typical, missed
+        Rows to draw.
+    """
+
+    confidence_level: float
+    rows: int
+    covered: int
+    coverage: float
+    interval: tuple[float, float]
+    fitted_interval: tuple[float, float]
+    effective_rows: float
+    effective_ranked: float
+    units: str
+    volume: float
+    volume_error: float
+    median_volume: float
+    nearly_whole: float
+    volume_rows: int
+    manifold_volume: float
+    sampled_rows: int
+    by_group: pd.DataFrame
+    worst_slice: Slice | None
+    drift: Drift
+    calibration: pd.DataFrame
+    timeline: pd.DataFrame
+    typical: Examples
+    missed: Examples
+
+    @property
+    def status(self) -> str:
+        """ "fails" if coverage is too low overall, "caution" if something else needs a look, or "holds"."""
+        return words.status(self)
+
+    @property
+    def verdict(self) -> str:
+        """What was found, in a few plain sentences."""
+        return " ".join([words.headline(self), *words.findings(self)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the examples, ready for strict JSON: what is not finite becomes `None`."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        kept = {name: value for name, value in values.items() if not isinstance(value, Examples)}
+        return _plain({"status": self.status, "verdict": self.verdict, **kept})
+
+    def __repr__(self) -> str:
+        return words.describe(self)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return _plain(value.to_dict("records"))
+    if is_dataclass(value) and not isinstance(value, type):
+        return _plain(asdict(value))
+    if isinstance(value, dict):
+        return {name: _plain(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,85 @@
+"""A bounded sample of rows, chosen by their positions alone."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from coverfold.compute.arrays import Array
+from coverfold.evaluation.columns import as_frame
+from coverfold.evaluation.scoring import Scored
+
+SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows whose positions hash lowest, in that order: so any first few are a uniform sample too."""
+
+    facts: dict[str, Array]  # position, number, p, covered, y, and group_key if there are groups
+    by: dict[str, Array]
+    arguments: dict[str, Any]
+
+    def __len__(self) -> int:
+        return len(self.facts["position"])
+
+    @classmethod
+    def of(cls, scored: Scored, positions: Array) -> Self:
+        """The sample of one chunk. It shares no memory with the caller's arrays."""
+        numbers = positions if scored.row_numbers is None else scored.row_numbers
+        facts = {"position": positions, "number": numbers, "p": scored.p, "covered": scored.covered}
+        facts["y"] = _as_array(scored.y)
+        if scored.group_keys is not None:
+            facts["group_key"] = scored.group_keys
+        by = {name: column.values for name, column in scored.by.items()}
+        return cls(facts, by, scored.arguments)._thinned()
+
+    def merge(self, other: Self) -> Self:
+        """The sample of both chunks' rows."""
+        pairs = zip(self._tables, other._tables, strict=True)
+        return type(self)(*({name: _join(a[name], b[name]) for name in a} for a, b in pairs))._thinned()
+
+    def take(self, rows: Array) -> Self:
+        """Some of the rows, copied."""
+        return type(self)(*({name: _take(v, rows) for name, v in table.items()} for table in self._tables))
+
+    @property
+    def _tables(self) -> tuple[dict[str, Any], ...]:
+        return self.facts, self.by, self.arguments
+
+    def _thinned(self) -> Self:
+        keys = _scramble(self.facts["position"])
+        kept = np.arange(len(keys))
+        if len(keys) > SAMPLE_ROWS:
+            kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
+        return self.take(kept[np.argsort(keys[kept])])
+
+
+def _scramble(positions: Array) -> Array:
+    """SplitMix64. It is one to one, so keys never tie, and it falls in step with no cycle of the rows."""
+    keys = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys ^= keys >> np.uint64(shift)
+        keys *= np.uint64(factor)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def _as_array(values: Any) -> Array:
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    return values.as_matrix() if hasattr(values, "as_matrix") else np.asarray(values)  # A SciPy rotation
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if (frame := as_frame(values)) is not None:
+        return nw.maybe_reset_index(frame[rows]).to_native()
+    return values.tocsr()[rows] if sparse.issparse(values) else _as_array(values)[rows]
+
+
+def _join(a: Any, b: Any) -> Any:
+    first, second = as_frame(a), as_frame(b)
+    if first is not None and second is not None:
+        return nw.concat([first, second], how="diagonal").to_native()
+    return sparse.vstack([a, b], format="csr") if sparse.issparse(a) else np.concatenate([a, b])

@@ -1,0 +1,79 @@
+"""The costly step of an evaluation, which needs neither other rows nor a position among them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.ranks import significance
+from coverfold.evaluation.columns import Column, as_frame, column_of, read_by
+from coverfold.evaluation.models import Subject
+from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.labels import learn_labels
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A chunk of rows with their p-values. It refers to the caller's arrays until it is tallied."""
+
+    level: float
+    p: Array
+    covered: Array
+    by: dict[str, Column]
+    group_keys: Array | None  # A hash of each row's group, the same in every chunk and process
+    arguments: dict[str, Any]  # What the model needs to give these rows' sets, one entry a row each
+    y: Any
+    row_numbers: Array | None
+
+    def __len__(self) -> int:
+        return len(self.p)
+
+
+def score_rows(
+    model: Any,
+    X: Any,
+    y: Any,
+    confidence_level: float | None = None,
+    *,
+    by: Any = None,
+    groups: Any = None,
+    strata: Any = None,
+    likelihood_ratio: Any = None,
+    covariates: Any = None,
+    covariance: Any = None,
+    row_numbers: Any = None,
+) -> Scored:
+    """Score each row once. The arguments are `evaluate`'s, and nothing is changed.
+
+    `row_numbers` are what the result calls these rows, such as their lines in a file; positions otherwise.
+    """
+    subject = Subject.of(model, confidence_level)
+    groups = column_of(X, groups, "groups") if isinstance(groups, str) else groups
+    strata = column_of(X, strata, "strata") if isinstance(strata, str) else strata
+    given = {
+        "X": X,
+        "strata": strata,
+        "likelihood_ratio": likelihood_ratio,
+        "covariates": covariates,
+        "covariance": covariance,
+    }
+    arguments = {name: value for name, value in given.items() if value is not None}
+    p = subject.p_values(arguments, y)
+    columns = read_by(by, X if as_frame(covariates) is None else covariates, len(p))
+    if strata is not None:
+        labels, codes = learn_labels(strata, len(p), "strata")
+        arguments["strata"] = np.array(labels, dtype=object)[codes]
+    if row_numbers is not None:
+        row_numbers = np.asarray(row_numbers, dtype=np.int64)
+        check_lengths(X=len(p), row_numbers=len(row_numbers))
+    covered = p > significance(subject.issued_level)
+    return Scored(subject.level, p, covered, columns, _keys(groups, len(p)), arguments, y, row_numbers)
+
+
+def _keys(groups: Any, rows: int) -> Array | None:
+    if groups is None:
+        return None
+    labels, codes = learn_labels(groups, rows, "groups")
+    return pd.util.hash_array(np.array(labels, dtype=object), categorize=False)[codes]

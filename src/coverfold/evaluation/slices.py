@@ -1,0 +1,125 @@
+"""The worst slice: sought among one half of the rows, so that the other half can measure it fairly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from coverfold.compute.arrays import Array
+from coverfold.conformal.reading.coordinates import coordinates
+from coverfold.evaluation.columns import Column, as_frame, cut_points, read_by, show, show_range
+from coverfold.evaluation.tally import Tally
+from coverfold.inputs.covariates import CATEGORY, NUMBER
+from coverfold.manifolds import Manifold
+
+_PARTS = 10
+_LEAST_SHARE, _LEAST_ROWS = 0.08, 20
+_STRETCHES, _GUARD = 4, 0.05
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Rows with some values of one column, and their coverage in the half that did not choose them."""
+
+    column: str
+    values: str
+    share: float
+    rows: int
+    coverage: float
+    interval: tuple[float, float]
+    too_low: bool
+
+
+class Candidate(NamedTuple):
+    column: str
+    values: str
+    members: Array
+
+
+def halves(tally: Tally) -> tuple[Array, Array]:
+    """Masks of the sampled rows that search and that measure: whole groups, or stretches kept apart."""
+    if tally.by_unit is not None:
+        occupied = np.flatnonzero(tally.by_unit[0])
+        searching = np.isin(tally.sampled_units(), occupied[::2])
+        return searching, ~searching
+    phase = tally.sample.facts["position"] * _STRETCHES / tally.rows % 1
+    return (phase >= _GUARD) & (phase < 0.5 - _GUARD), phase >= 0.5
+
+
+def find_worst(
+    columns: dict[str, Column], periodic: set[str], covered: Array, searching: Array
+) -> Candidate | None:
+    """The slice whose coverage falls most standard errors below the rest's, among the searching rows."""
+    total, worst, lowest = searching.sum(), None, 0.0
+    if total < 2 * _LEAST_ROWS:
+        return None
+    excess = covered[searching] - covered[searching].mean()
+    least = max(_LEAST_ROWS, _LEAST_SHARE * total)
+    for name, column in columns.items():
+        codes, runs = _runs(column, searching, name in periodic)
+        rows, sums = (np.bincount(codes[searching], w, codes.max() + 1) for w in (None, excess))
+        for words, chosen in runs:
+            size = rows[chosen].sum()
+            if (
+                least <= size <= total - least
+                and (z := sums[chosen].sum() / np.sqrt(size * (total - size))) < lowest
+            ):
+                worst, lowest = (name, words, codes, chosen), z
+    return None if worst is None else Candidate(worst[0], worst[1], np.isin(worst[2], worst[3]))
+
+
+def searchable(model: Any, manifold: Manifold, tally: Tally) -> tuple[dict[str, Column], set[str]]:
+    """The sampled rows' covariates and `by` columns, and the names of those that are angles."""
+    sample, columns, periodic = tally.sample, {}, set()
+    X = sample.arguments["X"]
+    if not hasattr(model, "predict"):  # Its calls take predictions.
+        points, X = manifold.validate(X), sample.arguments.get("covariates")
+        for coordinate in (c for c in coordinates(manifold) if c.has_range):
+            name = f"predicted {coordinate.name}".strip()
+            columns[name] = Column(NUMBER, coordinate.read(points))
+            periodic |= {name} if coordinate.period else set()
+    learnt = getattr(model, "covariates_", None)
+    named = _split(X, None if learnt is None else learnt.names)
+    for position, (name, values) in enumerate(named.items()):
+        try:
+            columns |= read_by({name: values}, X, len(sample))
+        except (ValueError, TypeError):  # Free text, say, which only the user's own model can read
+            continue
+        if learnt is not None and len(learnt) == len(named) and learnt.periods[position]:
+            periodic.add(name)
+    if "strata" in sample.arguments:
+        columns["strata"] = Column(CATEGORY, sample.arguments["strata"])
+    return columns | {name: Column(b.kind, sample.by[name]) for name, b in tally.breakdowns.items()}, periodic
+
+
+def _split(X: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
+    if (frame := as_frame(X)) is not None:
+        return {str(c.name): c.to_native() for c in (frame.select(names) if names else frame).iter_columns()}
+    if isinstance(X, np.ndarray) and X.ndim == 2:
+        return {names[j] if names else f"column {j}": X[:, j] for j in range(X.shape[1])}
+    return {}
+
+
+def _runs(column: Column, searching: Array, periodic: bool) -> tuple[Array, Iterator[tuple[str, list[int]]]]:
+    """Each row's bin, and the runs of bins that may make a slice."""
+    if column.kind in (CATEGORY, None):
+        codes, labels = pd.factorize(column.values, use_na_sentinel=False)
+        return codes, ((show(CATEGORY, None if pd.isna(v) else v), [code]) for code, v in enumerate(labels))
+    cuts = cut_points(column.kind, column.values[searching], _PARTS)
+    edges, bins = np.r_[-np.inf, cuts, np.inf], len(cuts) + 1
+    codes = np.where(np.isnan(column.values), bins, np.searchsorted(cuts, column.values, side="right"))
+
+    def runs() -> Iterator[tuple[str, list[int]]]:
+        present = int(codes.max()) + 1
+        if present > bins:
+            yield show(column.kind, None), [bins]
+        for low in range(bins):
+            for high in range(low + 1, bins + 1):
+                yield show_range(column.kind, edges[low], edges[high]), list(range(low, high))
+                if periodic and low and high < bins:
+                    words = f"{show(NUMBER, edges[high])} round to under {show(NUMBER, edges[low])}"
+                    yield words, [*range(low), *range(high, bins)]
+
+    return codes, runs()

@@ -1,0 +1,200 @@
+"""From a finished tally to an evaluation."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from coverfold.compute.arrays import Array
+from coverfold.evaluation import slices
+from coverfold.evaluation.columns import MISSING, cut_points, show, show_range
+from coverfold.evaluation.drift import FALSE_ALARMS, find_drift, measure_dependence, pool
+from coverfold.evaluation.intervals import Design, Precision
+from coverfold.evaluation.models import Subject
+from coverfold.evaluation.result import Evaluation, Examples
+from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, count
+from coverfold.inputs.checks import check_count
+
+VOLUME_ROWS = 500
+
+_BINS = 5
+_NEARLY_WHOLE = 0.9
+_EXAMPLES = 4
+_GROUP_COLUMNS = {
+    "column": object,
+    "group": object,
+    "rows": int,
+    "sampled": bool,
+    "coverage": float,
+    "low": float,
+    "high": float,
+    "too_low": bool,
+    "volume": float,
+    "volume_error": float,
+    "nearly_whole": float,
+    "volume_rows": int,
+}
+
+
+class Group(NamedTuple):
+    column: str
+    label: str
+    counts: Array  # (2, SLOTS)
+    members: Array  # Its rows in the sample, in the sample's order
+    is_bin: bool
+
+
+def summarise(model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS) -> Evaluation:
+    """The evaluation of all the rows in a tally, by the model that scored them."""
+    tally.check_complete()
+    return _Summary(
+        Subject.of(model, tally.level), tally, check_count("volume_rows", volume_rows, 0)
+    ).result()
+
+
+class _Summary:
+    def __init__(self, subject: Subject, tally: Tally, volume_rows: int) -> None:
+        self.subject, self.tally, self.facts = subject, tally, tally.sample.facts
+        self.volume_rows, self.units = min(volume_rows, len(tally.sample)), tally.sampled_units()
+        self.sets = subject.sets(tally.sample.arguments)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The sets have just warned.
+            self.ranked = subject.ranked(tally.sample.arguments, len(tally.sample))
+        self.slots = tally.along[0], tally.along[1], tally.along[2] / P_UNIT
+        self.dependence = measure_dependence(self.slots[0], self.slots[2])
+        self.design = Design.of(tally, self.dependence)
+        self.effect = self.design.calibration_effect(tally, self.ranked.effective())
+
+    def result(self) -> Evaluation:
+        tally, fitted, ranked = self.tally, self.design.overall(), self.ranked.effective(effect=self.effect)
+        overall, measured = fitted.with_calibration(ranked), np.arange(self.volume_rows)
+        volume, volume_error, nearly_whole = self._size(measured, tally.rows)
+        return Evaluation(
+            confidence_level=tally.level,
+            rows=tally.rows,
+            covered=int(tally.along[1].sum()),
+            coverage=float(fitted.coverage),
+            interval=overall.interval(),
+            fitted_interval=fitted.interval(),
+            effective_rows=float(fitted.rows),
+            effective_ranked=max(ranked - 2, 0.0),
+            units="blocks" if tally.by_unit is None else "groups",
+            volume=volume,
+            volume_error=volume_error,
+            median_volume=float(np.median(self.volumes[measured])) if len(measured) else np.nan,
+            nearly_whole=nearly_whole,
+            volume_rows=self.volume_rows,
+            manifold_volume=float(self.sets.manifold.volume),
+            sampled_rows=len(tally.sample),
+            by_group=self._by_group(),
+            worst_slice=self._worst_slice(),
+            drift=find_drift(*self.slots, self.dependence),
+            calibration=self._calibration(overall),
+            timeline=self._timeline(),
+            typical=self._examples(covered=True),
+            missed=self._examples(covered=False),
+        )
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return [group for name in self.tally.breakdowns for group in self._groups_of(name)]
+
+    @cached_property
+    def volumes(self) -> Array:
+        """By sampled row, or NaN where it was not measured: as many again are shared out among the groups."""
+        wanted, volumes = np.arange(len(self.sets)) < self.volume_rows, np.full(len(self.sets), np.nan)
+        for group in self.groups:
+            wanted[self._measured(group)] = True
+        volumes[wanted] = self.sets[wanted].volume()
+        return volumes
+
+    def _measured(self, group: Group) -> Array:
+        least = -(-self.volume_rows // len(self.groups))
+        return group.members[: max(least, int((group.members < self.volume_rows).sum()))]
+
+    def _size(self, rows: Array, among: float) -> tuple[float, float, float]:
+        """The mean volume of a sample from `among` rows, its standard error, and the share nearly whole."""
+        if not len(volumes := self.volumes[rows]):
+            return np.nan, np.nan, np.nan
+        error = 0.0 if len(rows) == among else np.nan
+        if 1 < len(rows) < among and 0 < volumes.max() < np.inf:
+            spread = (volumes / volumes.max()).std(ddof=1) * volumes.max()  # Squares could overflow.
+            error = spread * np.sqrt(1 / len(rows) - 1 / among)
+        nearly_whole = volumes >= _NEARLY_WHOLE * self.sets.manifold.volume
+        return float(volumes.mean()), float(error), float(nearly_whole.mean())
+
+    def _count(self, rows: Array) -> Array:
+        return count(self.units[rows], self.facts["covered"][rows])[0]
+
+    def _precision(self, counts: Array, members: Array) -> Precision:
+        return self.design.part(counts).with_calibration(self.ranked.effective(members, self.effect))
+
+    def _groups_of(self, name: str) -> Iterator[Group]:
+        kind, counts = self.tally.breakdowns[name].kind, self.tally.breakdowns[name].counts
+        values = self.tally.sample.by[name]
+        if counts is not None:
+            keys = sorted(counts, key=lambda key: (key is None, key))
+            codes = pd.Index([key for key in keys if key is not None], dtype=object).get_indexer(values)
+            for code, key in enumerate(keys):
+                members = np.flatnonzero(codes == (-1 if key is None else code))
+                yield Group(name, show(kind, key), counts[key], members, False)
+            return
+        cuts = cut_points(kind, values, _BINS)
+        edges = np.r_[-np.inf, cuts, np.inf]
+        labels = [*(show_range(kind, *edges[j : j + 2]) for j in range(len(cuts) + 1)), MISSING]
+        codes = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values, side="right"))
+        for code in np.unique(codes):
+            members = np.flatnonzero(codes == code)
+            yield Group(name, labels[code], self._count(members), members, True)
+
+    def _by_group(self) -> pd.DataFrame:
+        records, thinning = [], self.tally.rows / len(self.sets)
+        for group in self.groups:
+            rows, measured = int(group.counts[0].sum()), self._measured(group)
+            precision = self._precision(group.counts, group.members)
+            # Among many groups some look low by chance, so each is held to a stricter test.
+            too_low = precision.interval(FALSE_ALARMS / len(self.groups))[1] < self.tally.level
+            size = self._size(measured, rows * thinning if group.is_bin else rows)
+            named = group.column, group.label, rows, group.is_bin and thinning > 1
+            records.append((*named, precision.coverage, *precision.interval(), too_low, *size, len(measured)))
+        return pd.DataFrame(records, columns=list(_GROUP_COLUMNS)).astype(_GROUP_COLUMNS)
+
+    def _worst_slice(self) -> slices.Slice | None:
+        searching, measuring = slices.halves(self.tally)
+        columns, periodic = slices.searchable(self.subject.model, self.sets.manifold, self.tally)
+        worst = slices.find_worst(columns, periodic, self.facts["covered"], searching)
+        if worst is None or not len(rows := np.flatnonzero(worst.members & measuring)):
+            return None
+        precision = self._precision(self._count(rows), rows)
+        share, coverage, interval = (
+            float(worst.members.mean()),
+            float(precision.coverage),
+            precision.interval(),
+        )
+        too_low = interval[1] < self.tally.level
+        return slices.Slice(worst.column, worst.values, share, len(rows), coverage, interval, too_low)
+
+    def _calibration(self, overall: Precision) -> pd.DataFrame:
+        coverages = self.tally.curve / self.tally.rows
+        low, high = np.transpose([overall._replace(coverage=coverage).interval() for coverage in coverages])
+        return pd.DataFrame({"level": LEVELS, "coverage": coverages, "low": low, "high": high})
+
+    def _timeline(self) -> pd.DataFrame:
+        blocks = min(self.dependence.blocks, max(1, self.tally.rows // 20))
+        rows, covered, p_sums = (pool(sums, self.slots[0], blocks) for sums in self.slots)
+        return pd.DataFrame(
+            {"start": rows.cumsum() - rows, "rows": rows, "coverage": covered / rows, "mean_p": p_sums / rows}
+        )
+
+    def _examples(self, covered: bool) -> Examples:
+        """Covered rows from small sets to large, or missed ones from the worst miss to the narrowest."""
+        rows = np.flatnonzero(self.facts["covered"] == covered)
+        if covered and (rows < self.volume_rows).any():
+            rows = rows[rows < self.volume_rows]
+        rows = rows[np.argsort(self.volumes[rows] if covered else self.facts["p"][rows], kind="stable")]
+        if len(rows) > _EXAMPLES:
+            rows = rows[((np.arange(_EXAMPLES) + 0.5) * len(rows) / _EXAMPLES).astype(int)]
+        observed = self.sets.manifold.validate(self.facts["y"][rows]) if len(rows) else self.facts["y"][:0]
+        return Examples(self.facts["number"][rows], self.sets[rows], observed, self.facts["p"][rows])

@@ -1,0 +1,140 @@
+"""An evaluation in plain words, for the terminal and the report page alike."""
+
+import math
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coverfold.evaluation.result import Evaluation
+
+_WIDEST_TELLING_INTERVAL = 0.25
+_MOST_NEARLY_WHOLE = 0.1
+_GROUPS_NAMED, _GROUPS_PRINTED, _LONGEST_NAME = 3, 40, 40
+
+
+def percent(share: float) -> str:
+    """A share with one decimal."""
+    return f"{100 * share:.1f}%" if math.isfinite(share) else "–"
+
+
+def span(interval: tuple[float, float]) -> str:
+    """An interval of shares."""
+    return f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def number(value: float) -> str:
+    """A volume, to three digits."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "infinite"
+    return f"{value:,.0f}" if 999 <= value < 1e9 else f"{value:.3g}"
+
+
+def shorten(name: Any, length: int = _LONGEST_NAME) -> str:
+    """A user's name on one line, without control characters, cut in the middle if it is long."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= length else f"{text[: length - length // 3 - 1]}…{text[-(length // 3) :]}"
+
+
+def level(result: "Evaluation") -> str:
+    """The level, as it was typed."""
+    return f"{100 * result.confidence_level:.10g}%"
+
+
+def status(result: "Evaluation") -> str:
+    """One word for the outcome."""
+    if result.interval[1] < result.confidence_level:
+        return "fails"
+    return "caution" if findings(result) else "holds"
+
+
+def headline(result: "Evaluation") -> str:
+    """The overall coverage against the level."""
+    low, high = result.interval
+    rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
+    found = f"{level(result)} sets held {percent(result.coverage)} of {rows}"
+    if high < result.confidence_level:
+        return f"Coverage is too low: {found}, fewer than chance explains."
+    if low > result.confidence_level:
+        return f"Coverage is above its level: {found}, so they may be larger than they need be."
+    if high - low > _WIDEST_TELLING_INTERVAL:
+        return f"Coverage is uncertain: {found}."
+    return f"Coverage agrees with its level: {found}."
+
+
+def findings(result: "Evaluation") -> list[str]:
+    """A sentence for each thing that needs a look."""
+    found, (low, high), drift, worst = [], result.interval, result.drift, result.worst_slice
+    if low <= result.confidence_level <= high and high - low > _WIDEST_TELLING_INTERVAL:
+        found.append(f"There are too few independent rows to say more than {span(result.interval)}.")
+    if result.fitted_interval[1] < result.confidence_level <= high:
+        found.append(
+            f"This model falls short, at {span(result.fitted_interval)}, but chance in a calibration worth "
+            f"{result.effective_ranked:,.0f} independent rows could explain it: more would help."
+        )
+    if drift.detected:
+        found.append(
+            f"The errors drift along the rows: coverage is {percent(drift.coverage_before or 0)} "
+            f"in the first {drift.row:,} and {percent(drift.coverage_after or 0)} after them."
+        )
+    if len(short := result.by_group[result.by_group["too_low"]].sort_values("high", kind="stable")):
+        names = [
+            f"{shorten(row.column)} is {shorten(row.group)} ({percent(row.coverage)})"
+            for row in short.head(_GROUPS_NAMED).itertuples()
+        ]
+        more = f", and in {len(short) - len(names):,} more groups" if len(short) > len(names) else ""
+        found.append(f"Coverage is too low where {', and where '.join(names)}{more}.")
+    if worst is not None and worst.too_low:
+        found.append(
+            f"The worst slice, where {shorten(worst.column)} is {shorten(worst.values)}, "
+            f"is covered only {percent(worst.coverage)} of the time."
+        )
+    if result.nearly_whole > _MOST_NEARLY_WHOLE:
+        found.append(f"{percent(result.nearly_whole)} of the sets hold nearly everything, and so say little.")
+    return found
+
+
+def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
+    """The main figures, each with a remark on how to read it."""
+    sampled = "all rows" if result.volume_rows == result.rows else f"a sample of {result.volume_rows:,} rows"
+    volume = number(result.volume) + (f" ± {result.volume_error:.2g}" if result.volume_error > 0 else "")
+    size = f"median {number(result.median_volume)}"
+    if math.isfinite(result.manifold_volume):
+        size += f", of {number(result.manifold_volume)} in all"
+    lines = {
+        "Coverage": (percent(result.coverage), f"95% interval {span(result.interval)}"),
+        "Mean volume": (volume, f"{size}; on {sampled}"),
+        "Nearly whole": (percent(result.nearly_whole), "of those sets fill nine tenths of the space"),
+        "Drift": (
+            "detected" if result.drift.detected else "not detected",
+            f"p = {result.drift.p_value:.2g}, from {result.drift.blocks} blocks",
+        ),
+    }
+    if not result.volume_rows:
+        del lines["Mean volume"], lines["Nearly whole"]
+    if (worst := result.worst_slice) is not None:
+        where = f"{span(worst.interval)}, where {shorten(worst.column)} is {shorten(worst.values)}"
+        lines["Worst slice"] = (percent(worst.coverage), where)
+    return lines
+
+
+def describe(result: "Evaluation") -> str:
+    """The verdict, the figures and the groups."""
+    lines = [*textwrap.wrap(result.verdict, 100), ""]
+    lines += [f"{name:<14}{value:<14} {remark}" for name, (value, remark) in figures(result).items()]
+    for column, table in result.by_group.groupby("column", sort=False):
+        shown = table.nsmallest(_GROUPS_PRINTED, "high").sort_index()
+        width = max(len(shorten(name)) for name in [column, *shown["group"]])
+        lines += [
+            "",
+            f"{shorten(column):<{width}} {'rows':>10} {'coverage':>9} {'95% interval':>17} {'volume':>9}",
+        ]
+        lines += [
+            f"{shorten(row.group):<{width}} {row.rows:>10,} {percent(row.coverage):>9} "
+            f"{span((row.low, row.high)):>17} {number(row.volume):>9}{'  too low' * row.too_low}"
+            for row in shown.itertuples()
+        ]
+        if len(shown) < len(table):
+            lines.append(f"and {len(table) - len(shown):,} groups that are covered better: see by_group")
+        if table["sampled"].any():
+            lines.append(f"Bins count a sample of {result.sampled_rows:,} rows.")
+    return "\n".join(lines)
