@@ -51,5 +51,5 @@ def test_moments_match_plain_sums():
 def test_samples_follow_the_mixture(dof):
     mix = mixture(dof, dim=1)
     parts = stats.t(dof, mix.means[0, :-1, 0], mix.roots[0, :-1, 0, 0])
-    draws = mix.sample(4000, np.random.default_rng(2))[0, :, 0]
+    draws = mix.sample(20_000, np.random.default_rng(2))[0, :, 0]
     assert stats.kstest(draws, lambda x: parts.cdf(x[:, None]) @ mix.shares[0, :-1]).pvalue > 0.01

@@ -108,6 +108,7 @@ class Proposal:
             located = [self._locate(chart, points, v, owners != c) for c, chart in enumerate(self.charts)]
         for c, (_, stretch) in enumerate(located):
             valid &= (owners != c) | (stretch > -np.inf)
+        valid &= ~manifold.is_atom(points)
         rows, columns = np.nonzero(~valid)
         points[rows, columns] = self.charts[0].base[rows]
         coordinates, stretches = map(list, zip(*located, strict=True))

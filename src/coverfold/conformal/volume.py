@@ -34,6 +34,8 @@ class Integral:
     log_value: Array
     error: Array  # The relative standard error.
     proposal: Proposal  # As fitted to the integrand.
+    points: Array  # (m, n, *shape): those of the first long round
+    weights: Array  # (m, n): their shares of the integral
 
 
 def integrate(
@@ -52,16 +54,19 @@ def integrate(
         proposal, found = _pilot(Proposal.over(manifold, cover), log_function, guide)
         log_value, error = np.full(len(found), -np.inf), np.zeros(len(found))
         sizes = np.where(found, round_size(manifold), 0)
-        most = min(_MOST_POINTS, 2 ** int(math.log2(2**24 / _width(proposal))))
+        points = np.repeat(cover[0].base[:, None], round_size(manifold), axis=1)
+        shares = np.zeros(points.shape[:2])
+        most = int(np.clip(2 ** int(math.log2(2**24 / _width(proposal))), points.shape[1], _MOST_POINTS))
         while sizes.any():
             size = int(sizes[sizes > 0].min())
             n = min(size, most)
-            for rows in chunks(np.flatnonzero(sizes == size), n, proposal):
+            for rows in _chunks(np.flatnonzero(sizes == size), n, proposal):
                 draw = proposal.take(rows).draw(n, seed=size)
                 weights, log_density, latest = weigh(draw, log_function(rows, draw.points))
-                noise = np.where(
-                    latest > -np.inf, np.sqrt(spirals.variance(manifold.dim, draw.counts, weights)), 1
-                )
+                if size == points.shape[1]:
+                    points[rows], shares[rows] = draw.points, weights
+                variance = spirals.variance(manifold.dim, draw.counts, weights)
+                noise = np.where(latest > -np.inf, np.sqrt(variance), 1)
                 log_value[rows], error[rows] = _pooled(log_value[rows], error[rows], latest, noise)
                 # Past the limit only a better fit can help, which is worth a few tries if the error is large.
                 again = (error[rows] > tolerance * (1 if n < most else 1.6)) & (size < 32 * most)
@@ -70,14 +75,14 @@ def integrate(
                 sizes[rows] = np.where(again, np.minimum(n * growth, most) if n < most else 2 * size, 0)
                 if again.any():
                     _refit(proposal, rows, draw, weights * again[:, None], log_density)
-    return Integral(log_value, error, proposal)
+    return Integral(log_value, error, proposal, points, shares)
 
 
-def measure(shapes: Shapes) -> Integral:
+def measure(shapes: Shapes, cover: Sequence[TangentMixture] | None = None) -> Integral:
     """The volumes of sets, none of which is flagged as whole or empty."""
     return integrate(
         shapes.manifold,
-        shapes.cover(),
+        cover or shapes.cover(),
         lambda rows, points: np.where(shapes.take(rows).contains(points), 0.0, -np.inf),
         guide=lambda rows, points: shapes.take(rows).margin(points),
     )
@@ -115,7 +120,7 @@ def pilot_size(manifold: Manifold) -> int:
     return int(np.clip(2 ** math.ceil(math.log2(128 * manifold.dim)), 256, 4096))
 
 
-def chunks(rows: Array, n: int, proposal: Proposal) -> list[Array]:
+def _chunks(rows: Array, n: int, proposal: Proposal) -> list[Array]:
     """The rows, in groups whose n points each take little memory."""
     size = max(1, _NUMBERS_AT_ONCE // (n * _width(proposal)))
     return [rows[block] for block in blocks(len(rows), size) if len(rows)]
@@ -145,7 +150,7 @@ def _pilot(
     n, active = pilot_size(proposal.manifold), np.ones(len(proposal.uniform), bool)
     found, elite = ~active, n // 8
     for seed in range(_PILOTS):
-        for rows in chunks(np.flatnonzero(active), n, proposal):
+        for rows in _chunks(np.flatnonzero(active), n, proposal):
             draw = proposal.take(rows).draw(n, seed)
             log_values = np.where(draw.valid, log_function(rows, draw.points), -np.inf)
             hits = (log_values > -np.inf).sum(axis=1)

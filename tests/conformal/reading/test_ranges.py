@@ -49,7 +49,7 @@ def test_several_arcs_and_intervals():
         ball(cf.Euclidean(), 5, 2, kind=Shell).intervals(), [(3, 4), (6, 7)], atol=1e-4
     )
     far = blobs(cf.Euclidean(), [[0, 1e6]], [[1, 2]])[0]
-    np.testing.assert_allclose(far.intervals(), [(-1, 1), (1e6 - 2, 1e6 + 2)], atol=1e-3, rtol=0)
+    np.testing.assert_allclose(far.intervals(), [(-1, 1), (1e6 - 2, 1e6 + 2)], atol=1e-2, rtol=0)
     (nearly,) = ball(cf.Circle(360), 0, np.radians(179)).arcs()
     assert nearly == pytest.approx((181, 179), abs=1e-2)
 

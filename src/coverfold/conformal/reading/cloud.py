@@ -8,7 +8,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.conformal.proposal import wrap
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import chunks, measure, round_size, settled_log_volumes, weigh
+from coverfold.conformal.volume import measure, round_size, settled_log_volumes
 from coverfold.manifolds.base import Manifold
 
 
@@ -34,39 +34,29 @@ class Cloud:
 
 
 def survey(shapes: Shapes) -> Cloud:
-    """Measure the sets, and spread points through them."""
+    """Measure the sets, and keep the points that did it."""
     manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
-    points = np.repeat(shapes.centre[:, None], n, axis=1)
-    inside, weights, logs = np.zeros((m, n), bool), np.zeros((m, n)), np.zeros(m)
+    rows = np.flatnonzero(~shapes.whole & ~shapes.empty)
+    proper = shapes.take(rows) if len(rows) else None
+    cover = proper.cover() if proper else []
+    points = np.repeat(shapes.centre[:, None], n + 1 + sum(chart.shares.shape[1] for chart in cover), axis=1)
+    weights, logs = np.zeros(points.shape[:2]), np.zeros(m)
+    inside = np.zeros(weights.shape, bool)
     if manifold.volume < np.inf and shapes.whole.any():
-        points[shapes.whole], inside[shapes.whole] = manifold.sample_uniform(n, 0), True
-        weights[shapes.whole] = 1 / n
-    if not len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
-        return Cloud(shapes, points, inside, weights, settled_log_volumes(shapes, logs))
-    proper = shapes.take(rows)
-    integral = measure(proper)
-    logs[rows] = integral.log_value
-    for part in chunks(np.arange(len(rows)), n, integral.proposal):
-        draw = integral.proposal.take(part).draw(n, seed=n + 1)
-        hits = holds(proper.take(part), draw.points, draw.valid)
-        points[rows[part]], inside[rows[part]] = draw.points, hits
-        weights[rows[part]] = weigh(draw, np.where(hits, 0.0, -np.inf))[0]
-    # An island too small to be hit has, as a rule, a component of its own: try each one's middle.
-    landmarks, valid = [proper.centre[:, None]], [~manifold.is_atom(proper.centre)[:, None]]
-    for chart in proper.cover():
-        middles, on_chart = step(manifold, chart.base, chart.means)
-        landmarks.append(middles)
-        valid.append(on_chart & (chart.shares > 0))
-    tried = np.concatenate(landmarks, axis=1)
-    extra, found = (
-        np.repeat(shapes.centre[:, None], tried.shape[1], axis=1),
-        np.zeros((m, tried.shape[1]), bool),
-    )
-    extra[rows], found[rows] = tried, holds(proper, tried, np.concatenate(valid, axis=1))
-    points, inside = np.concatenate([points, extra], axis=1), np.c_[inside, found]
-    return Cloud(
-        shapes, points, inside, np.c_[weights, np.zeros(found.shape)], settled_log_volumes(shapes, logs)
-    )
+        points[shapes.whole, :n], weights[shapes.whole, :n] = manifold.sample_uniform(n, 0), 1 / n
+    if proper:
+        integral = measure(proper, cover)
+        points[rows, :n], weights[rows, :n], logs[rows] = (
+            integral.points,
+            integral.weights,
+            integral.log_value,
+        )
+        # An island too small to be hit has, as a rule, a component of its own: try each one's middle.
+        middles, valid = zip(*(step(manifold, chart.base, chart.means) for chart in cover), strict=True)
+        used = np.concatenate(valid, axis=1) & (np.concatenate([chart.shares for chart in cover], axis=1) > 0)
+        points[rows, n + 1 :] = np.concatenate(middles, axis=1)
+        inside[rows, n:] = holds(proper, points[rows, n:], np.c_[~manifold.is_atom(proper.centre), used])
+    return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs))
 
 
 def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
@@ -76,7 +66,8 @@ def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
         wrap(manifold, v)
         v[~(valid := np.isfinite(v).all(axis=2))] = 0
         valid &= manifold.volume_density(base, v) > 0
-        return manifold.exp(base, np.where(valid[..., None], v, 0)), valid
+        points = manifold.exp(base, np.where(valid[..., None], v, 0))
+    return points, valid & ~manifold.is_atom(points)
 
 
 def holds(shapes: Shapes, points: Array, valid: Array) -> Array:

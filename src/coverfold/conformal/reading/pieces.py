@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.conformal.reading.cloud import Cloud, holds, step
 from coverfold.conformal.reading.results import Piece
-from coverfold.conformal.reading.search import EXACT, maximise_parts, range_of
+from coverfold.conformal.reading.search import EXACT, best_points, climb, range_of
 from coverfold.conformal.shapes import Shapes
 
 _NEIGHBOURS = 5
@@ -37,21 +37,24 @@ def _pieces_of(cloud: Cloud, row: int) -> list[Piece]:
     tolerance = np.full(
         count, EXACT**2 * range_of(heights).max()
     )  # A peak is flat: height is distance squared.
-    modes = maximise_parts(
+    best = best_points(cloud, heights)
+    modes = climb(
         cloud,
         np.full(count, row),
-        heights,
+        best,
+        np.take_along_axis(heights, best, axis=1),
+        np.zeros(count, int),
         lambda searches, tried: shapes.take(np.zeros(len(searches), int)).margin(tried),
         tolerance,
     )
     # A search may leap a narrow gap to a higher peak, which is then not this piece's mode.
-    starts = cloud.points[row, heights.argmax(axis=1)]
+    starts = cloud.points[row, best[:, 0]]
     stayed = _joined(shapes, starts, modes.point, 63)
-    best = np.where(stayed.reshape(-1, *[1] * len(shapes.manifold.shape)), modes.point, starts)
+    peaks = np.where(stayed.reshape(-1, *[1] * len(shapes.manifold.shape)), modes.point, starts)
     shares = np.bincount(labels, cloud.weights[row, members], count)
     shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
     return [
-        Piece(best[k], float(shares[k]), float(shares[k] * volume))
+        Piece(peaks[k], float(shares[k]), float(shares[k] * volume))
         for k in np.argsort(-shares, kind="stable")
     ]
 

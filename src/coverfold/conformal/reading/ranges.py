@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.proposal import total
 from coverfold.conformal.reading.cloud import Cloud, atom_of, holds_atom
 from coverfold.conformal.reading.coordinates import Coordinate
 from coverfold.conformal.reading.results import Arc, Bounds
-from coverfold.conformal.reading.search import EXACT, Peaks, maximise, maximise_parts
+from coverfold.conformal.reading.search import EXACT, Peaks, best_points, climb, maximise
 
 Function = Callable[[Array], Any]
 _MOST_GAPS = 32
@@ -20,7 +21,7 @@ def bounds(cloud: Cloud, f: Function, precision: float = EXACT) -> Array:
     """`(m, 3)`: the least and greatest value of `f` over each set, its calm included, and their error."""
     found = _extremes(cloud, f, precision)
     if (calm := holds_atom(cloud.shapes)).any():
-        at_calm = _call(f, np.asarray(atom_of(cloud.shapes.manifold))[None])
+        at_calm = values_of(f, np.asarray(atom_of(cloud.shapes.manifold))[None])
         found[calm, 0], found[calm, 1] = np.fmin(found[calm, 0], at_calm), np.fmax(found[calm, 1], at_calm)
     found[cloud.log_volume == np.inf] = -np.inf, np.inf, np.inf
     return found
@@ -90,11 +91,11 @@ def _extremes(cloud: Cloud, f: Function, precision: float) -> Array:
     """`bounds`, of the part of each set that has a volume: NaN where there is none."""
     values = np.zeros(cloud.inside.shape)
     if cloud.inside.any():
-        values[cloud.inside] = _call(f, cloud.points[cloud.inside])
+        values[cloud.inside] = values_of(f, cloud.points[cloud.inside])
 
     def highest(sign: int) -> Peaks:
         def signed(_: Array, points: Array) -> Array:
-            return sign * _call(f, points.reshape(-1, *points.shape[2:])).reshape(points.shape[:2])
+            return sign * values_of(f, points.reshape(-1, *points.shape[2:])).reshape(points.shape[:2])
 
         return maximise(cloud, signed, np.where(cloud.inside, sign * values, -np.inf), precision)
 
@@ -104,7 +105,8 @@ def _extremes(cloud: Cloud, f: Function, precision: float) -> Array:
     return found
 
 
-def _call(f: Function, points: Array) -> Array:
+def values_of(f: Function, points: Array) -> Array:
+    """The user's function at some points, checked."""
     values = np.asarray(f(points.copy()), dtype=float)
     if values.shape != points.shape[:1]:
         raise ValueError(
@@ -133,28 +135,36 @@ def _gaps(cloud: Cloud, coordinate: Coordinate, precision: float, most: int) -> 
     widest = np.sort(np.argpartition(spaces, -most, axis=1)[:, -most:], axis=1)
     widths = np.take_along_axis(spaces, widest, axis=1)
     # The extent without the widest spaces, so that small pieces far apart are each read as finely as one.
-    extent = np.maximum(np.cumsum(spaces, axis=1)[:, -1] - widths.sum(axis=1), 0)
+    whole = total(spaces)
+    extent = np.maximum(whole - widths.sum(axis=1), 0)
     rows, which = np.nonzero(widths > 2 * (extent / np.maximum(cloud.inside.sum(axis=1), 1))[:, None])
     middles = ordered[rows, widest[rows, which]] + widths[rows, which] / 2
-    both, middle, side = (
-        np.tile(rows, 2),
-        np.tile(middles, 2)[:, None],
-        np.repeat([1, -1], len(rows))[:, None],
-    )
+    both, middle = np.tile(rows, 2), np.tile(middles, 2)[:, None]
+    side = np.repeat([1, -1], len(rows))[:, None]
 
-    def short_of_middle(searches: Array, reached: Array) -> Array:
+    def past_middle(searches: Array | slice, reached: Array) -> Array:
         past = side[searches] * (reached - middle[searches])
-        return -(-past % period) if period else np.where(past <= 0, past, -np.inf)
+        return past - period * np.rint(past / period) if period else past
 
-    peaks = maximise_parts(
+    def height(searches: Array | slice, reached: Array) -> Array:
+        past = past_middle(searches, reached)
+        # Points past the middle rank last but still count: a side with few points has no shape of its own.
+        return np.where(past <= 0, past, -past - whole[both[searches], None])
+
+    every = slice(None)
+    near = best_points(cloud, np.where(cloud.inside[both], -abs(past_middle(every, values[both])), -np.inf))
+    heights = np.where(cloud.inside[both[:, None], near], height(every, values[both[:, None], near]), -np.inf)
+    peaks = climb(
         cloud,
         both,
-        np.where(cloud.inside[both], short_of_middle(np.arange(len(both)), values[both]), -np.inf),
-        lambda searches, points: short_of_middle(searches, coordinate.read(points)),
+        near,
+        heights,
+        heights.argmax(axis=1),
+        lambda searches, points: height(searches, coordinate.read(points)),
         precision * np.minimum(extent[both], 8 * np.tile(widths[rows, which], 2)),
     )
     (left, right), error = np.split(-peaks.value, 2), np.maximum(*np.split(peaks.error, 2))
     result: list[list[tuple[float, ...]]] = [[] for _ in range(m)]
-    for k in np.flatnonzero(left + right > np.maximum(2 * error, 1e-4 * extent[rows])):
+    for k in np.flatnonzero(np.minimum(left, right) > np.maximum(error, 1e-4 * extent[rows])):
         result[rows[k]].append((float(middles[k] - left[k]), float(middles[k] + right[k]), float(error[k])))
     return result

@@ -35,41 +35,29 @@ class Peaks:
 
 def maximise(cloud: Cloud, function: RowFunction, values: Array, precision: float) -> Peaks:
     """Each set's maximum, from up to three starts. `values` is the function on the cloud, −inf outside."""
-    m, span = len(values), range_of(values)
-    best = best_points(cloud, values)
-    rows = np.arange(m)
+    rows, span, best = np.arange(len(values)), range_of(values), best_points(cloud, values)
     heights, places = values[rows[:, None], best], cloud.places[rows[:, None], best]
-    starts, free = [(rows, np.zeros(m, int))], heights > (heights[:, :1] - _SLACK * span[:, None])
-    latest = starts[0][1]
+    starts, free = [(rows, best)], heights > (heights[:, :1] - _SLACK * span[:, None])
+    latest = places[:, :1]
     for _ in range(2 if cloud.shapes.manifold.dim <= 8 else 0):
-        free &= ((places - places[rows, latest, None]) ** 2).mean(axis=2) > _APART**2
-        latest = free.argmax(axis=1)
-        starts.append((rows[free.any(axis=1)], latest[free.any(axis=1)]))
-    owners, firsts = (np.concatenate(part) for part in zip(*starts, strict=True))
+        free &= ((places - latest) ** 2).mean(axis=2) > _APART**2
+        latest, more = places[rows, free.argmax(axis=1), None], rows[free.any(axis=1)]
+        # Its own neighbours go with a further start, or the best points would draw it back to the first.
+        distances = ((cloud.places[more] - latest[more]) ** 2).sum(axis=2)
+        starts.append((more, best_points(cloud, np.where(cloud.inside[more], -distances, -np.inf))))
+    owners, chosen = (np.concatenate(part) for part in zip(*starts, strict=True))
     peaks = climb(
         cloud,
         owners,
-        best[owners],
-        heights[owners],
-        firsts,
+        chosen,
+        values[owners[:, None], chosen],
+        np.zeros(len(owners), int),
         lambda searches, points: function(owners[searches], points),
         precision * span[owners],
     )
     order = np.lexsort((-peaks.value, owners))
     winners = order[np.searchsorted(owners[order], rows)]
     return Peaks(peaks.value[winners], peaks.error[winners], peaks.point[winners])
-
-
-def maximise_parts(
-    cloud: Cloud, rows: Array, values: Array, function: RowFunction, tolerance: Array
-) -> Peaks:
-    """One search for each entry of `rows`, from the best of its own `values`, which −inf confines to a part.
-
-    `function` is given the positions of searches, not of sets.
-    """
-    best = best_points(cloud, values)
-    heights = np.take_along_axis(values, best, axis=1)
-    return climb(cloud, rows, best, heights, np.zeros(len(rows), int), function, tolerance)
 
 
 def range_of(values: Array) -> Array:
@@ -101,7 +89,10 @@ def climb(
     function: RowFunction,
     tolerance: Array,
 ) -> Peaks:
-    """Search s works in set `rows[s]`, among the cloud's points `best[s]`, from the `firsts[s]`th of them."""
+    """Search s works in set `rows[s]`, among the cloud's points `best[s]`, from the `firsts[s]`th of them.
+
+    `heights` is the function at those points. `function` is given the positions of searches, not of sets.
+    """
     manifold, every = cloud.shapes.manifold, np.arange(len(rows))
     dim, size = manifold.dim, best.shape[1]
     base, places = cloud.points[rows, best[every, firsts]], cloud.places[rows[:, None], best]
@@ -121,7 +112,7 @@ def climb(
 
     origin = kept.mean(axis=1)
     before, zoom = origin.copy(), np.ones(len(rows))
-    live = active = np.flatnonzero(np.isfinite(heights[:, 0]))
+    live = active = np.flatnonzero((heights > -np.inf).any(axis=1))
     for generation in range(min(20 + 15 * dim, 300)):
         if not len(active):
             break

@@ -8,7 +8,7 @@ from coverfold.compute.arrays import Array
 from coverfold.conformal.reading import ranges
 from coverfold.conformal.reading.cloud import atom_of, holds_atom, survey
 from coverfold.conformal.reading.coordinates import Coordinate, coordinates
-from coverfold.conformal.reading.search import QUICK
+from coverfold.conformal.reading.search import EXACT, QUICK
 from coverfold.conformal.shapes import Shapes
 from coverfold.conformal.volume import volume_from_log
 from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
@@ -33,14 +33,14 @@ def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     return columns + [name for name, present in _summaries(manifold).items() if present]
 
 
-def rows(shapes: Shapes) -> Array:
+def rows(shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
     manifold, every, cloud = shapes.manifold, coordinates(shapes.manifold), survey(shapes)
     columns = [coordinate.read(shapes.centre) for coordinate in every]
     columns += [
-        ranges.span(cloud, coordinate, QUICK) for coordinate in every if _is_ranged(manifold, coordinate)
+        ranges.span(cloud, coordinate, precision) for coordinate in every if _is_ranged(manifold, coordinate)
     ]
-    volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, QUICK)[:, 0]
+    volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, precision)[:, 0]
     summaries = (holds_atom(shapes), volume, share_of(manifold, volume), radius, np.degrees(radius))
     columns += [
         column for column, present in zip(summaries, _summaries(manifold).values(), strict=True) if present
@@ -58,7 +58,7 @@ def describe(shapes: Shapes) -> str:
     if shapes.whole[0] or shapes.empty[0]:
         return "whole" if shapes.whole[0] else "empty"
     manifold = shapes.manifold
-    row = dict(zip(column_names(manifold, None), rows(shapes)[0], strict=True))
+    row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
     every, words = coordinates(manifold), []
     if len(every) <= 4:
         words.append("centre " + " ".join(f"{float(c.read(shapes.centre)[0]):.4g}" for c in every))
