@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import joblib
 
-from coverfold.compute.threads import as_worker
+from coverfold.compute.worker import as_worker
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -18,7 +18,7 @@ _SECONDS_TO_CONNECT = 10
 
 @contextmanager
 def connect(scheduler: str | None) -> Iterator[Any]:
-    """The client of the cluster at an address, or `None` for none. A fit inside the block is spread over it."""
+    """The client of the cluster at an address, if one is given. A fit inside the block is spread over it."""
     if scheduler is None:
         yield None
         return
@@ -43,19 +43,22 @@ def map_stream(work: Callable[[Task], Result], tasks: Iterable[Task], client: An
     if client is None:
         yield from map(work, tasks)
         return
-    shared, pending = share(client, work), deque[Any]()
+    # Unlike scattered data, the result of a task is made again if the workers that hold it die.
+    shared, pending = _submit(client, _Sealed(work).open), deque[Any]()
     window = _TASKS_PER_THREAD * max(1, sum(client.nthreads().values())) + 1
     for task in tasks:
-        pending.append(client.submit(_run, shared, _Sealed(task), pure=False))
+        pending.append(_submit(client, _run, shared, _Sealed(task)))
         if len(pending) >= window:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
 
 
-def share(client: Any, value: Any) -> Any:
-    """A future of `value`. Unlike scattered data, it outlives the workers that hold it."""
-    return client.submit(_Sealed(value).open, pure=False)
+def _submit(client: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    import dask
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):  # It is sent once.
+        return client.submit(function, *arguments, pure=False)
 
 
 class _Sealed:

@@ -1,9 +1,7 @@
 """Work spread over threads or a cluster. Callers cut the work, so answers never depend on the workers."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
 from typing import TypeVar
@@ -12,37 +10,24 @@ import joblib
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.cluster import map_stream
+from coverfold.compute.worker import is_worker, stay_on_this_thread
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_MOST_THREADS_PER_CORE = 8  # More would only use memory, and `n_jobs` may come from a file.
+
 _cores = cache(joblib.cpu_count)
-_state = threading.local()
-
-
-def stay_on_this_thread() -> None:
-    """Make the calling thread do all its work itself, as one of several workers should."""
-    _state.is_worker = True
-
-
-@contextmanager
-def as_worker() -> Iterator[None]:
-    """The same for one task, on a thread that someone else owns."""
-    before = getattr(_state, "is_worker", False)
-    stay_on_this_thread()
-    try:
-        yield
-    finally:
-        _state.is_worker = before
 
 
 def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for: -1 is every core, -2 all but one, and `None` one."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}")
-    if n_jobs is None or getattr(_state, "is_worker", False):
+    if n_jobs is None or is_worker():
         return 1
-    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    return min(n_jobs, _MOST_THREADS_PER_CORE * _cores()) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
 def map_threads(work: Callable[[Task], Result], tasks: Iterable[Task], n_jobs: int | None) -> list[Result]:
@@ -59,8 +44,12 @@ def map_threads(work: Callable[[Task], Result], tasks: Iterable[Task], n_jobs: i
 def map_workers(work: Callable[[Task], Result], tasks: Iterable[Task], n_jobs: int | None) -> list[Result]:
     """Like `map_threads`, but on joblib's backend if the caller chose one. `work` must be pure."""
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
-    if getattr(backend, "uses_threads", False):
+    tasks = list(tasks)
+    if getattr(backend, "uses_threads", False) or is_worker() or len(tasks) < 2:
         return map_threads(work, tasks, n_jobs)
+    if client := getattr(backend, "client", None):
+        # joblib would send the arrays in `work` with every task, or scatter them and lose them with a worker.
+        return list(map_stream(work, tasks, client))
     return list(joblib.Parallel(n_jobs=n_jobs)(joblib.delayed(work)(task) for task in tasks))
 
 

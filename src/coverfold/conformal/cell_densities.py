@@ -45,6 +45,9 @@ class CellDensities:
         require((self.offsets[1:] >= self.offsets[:-1]).all(), "rising offsets")
         require(self.offsets[0] == 0 and self.offsets[-1] == len(self.sums), "cells that hold every row")
         require((self.bandwidths > 0).all() and (self.scale > 0).all(), "positive bandwidths and scales")
+        require(self.counts[:-1].all() and not self.counts[-1], "rows in every cell but the last")
+        numbers = (self.scale, self.bandwidths, self.points, self.embedded, self.sums)
+        require(all(np.isfinite(part).all() for part in numbers), "finite responses and sums")
 
     @classmethod
     def fit(

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.conformal.learnt import estimates
 from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
@@ -15,6 +15,7 @@ from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.splits import split_rows
 from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
 
@@ -43,6 +44,9 @@ class ConformalForest(ManifoldEstimator):
     """
 
     _allows_missing = True
+    features_: Features
+    density_: LearntDensity
+    ranking_: Ranking
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class ConformalForest(ManifoldEstimator):
         self.manifold, self.calibration_size, self.split = manifold, calibration_size, split
         self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
 
+    @gathers
     def fit(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
@@ -77,6 +82,7 @@ class ConformalForest(ManifoldEstimator):
         self.ranking_ = Ranking.of(self._queries(values[ranked]).scores(points[ranked]), roles.take(ranked))
         return self
 
+    @gathers
     def conformalize(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
@@ -86,15 +92,18 @@ class ConformalForest(ManifoldEstimator):
         self.ranking_ = Ranking.of(self._queries(values).scores(points), roles)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The mean of each row's density in the embedding, projected onto the manifold."""
         return self._queries(self._read_queries(X)).centres()
 
+    @by_partition
     def p_value(self, X: Any, y: Any, *, strata: Any = None, likelihood_ratio: Any = None) -> Array:
         """The conformal p-value of each response."""
         values, points = self._read_pairs(X, y)
         return self.ranking_.p_value(self._queries(values).scores(points), strata, likelihood_ratio)
 
+    @sets_by_partition
     def predict_set(
         self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
     ) -> PredictionSets:
@@ -102,6 +111,7 @@ class ConformalForest(ManifoldEstimator):
         level, queries = check_level(confidence_level), self._queries(self._read_queries(X))
         return self.ranking_.sets(queries, level, strata, likelihood_ratio)
 
+    @by_partition
     def log_density(self, X: Any, y: Any) -> Array:
         """The fitted log-density of each response by volume, or a calm's log-probability.
 
@@ -118,6 +128,7 @@ class ConformalForest(ManifoldEstimator):
             values, lambda local, _: estimates.sample(local, n, seed), n, *self.manifold_.shape
         )
 
+    @by_partition
     def probability(self, X: Any, event: Callable[[Array], Array]) -> Array:
         """Each row's fitted probability of `event`, which turns an array of points into truth values.
 
@@ -127,6 +138,12 @@ class ConformalForest(ManifoldEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ranking_")
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
+        require(self.features_.width == len(self.covariates_), "features of the model's covariates")
+        require(len(self.features_) == len(self.density_.guide.scaling.middle), "a scale for each feature")
 
     def _queries(self, values: Array) -> Queries:
         return Queries(self.density_, self.features_.expand(values), self.n_jobs)

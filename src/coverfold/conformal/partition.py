@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.conformal.cell_densities import CellDensities, cell_means
 from coverfold.conformal.cell_shapes import CellShapes
@@ -18,6 +18,7 @@ from coverfold.density.cell_bandwidths import choose_bandwidths
 from coverfold.inputs.checks import check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
 from coverfold.inputs.labels import learn_labels, read_labels
+from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
 from coverfold.weights.cells import Boxes, Grid, Occupied
 
@@ -46,6 +47,12 @@ class ConformalPartition(ManifoldEstimator):
         Threads; -1 is every core. No answer depends on it.
     """
 
+    strata_: tuple[str, ...] | None
+    partition_: Grid | Boxes
+    cells_: Occupied
+    pooled_: tuple[Occupied, Array] | None  # Cells and their means, for `predict` without strata
+    densities_: CellDensities
+
     def __init__(
         self,
         manifold: Manifold | None = None,
@@ -59,6 +66,7 @@ class ConformalPartition(ManifoldEstimator):
         self.manifold, self.bins, self.bandwidth = manifold, bins, bandwidth
         self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
 
+    @gathers
     def fit(self, X: Any, y: Any, *, strata: Any = None) -> Self:
         """Fit each cell's density. With `strata`, one label a row, coverage holds in each cell of each."""
         fitted = copy(self)._fit(X, y, strata)  # A fit that fails leaves the older one whole.
@@ -78,7 +86,6 @@ class ConformalPartition(ManifoldEstimator):
         embedded = manifold.embed(points[pilot])
         scale = manifold.embedding_scale(points[pilot]) if len(pilot) else np.ones(embedded.shape[1])
 
-        self.partition_: Grid | Boxes
         if self.bins is None:
             strata_count = len(self.strata_ or ())
             self.partition_ = Boxes.learn(
@@ -95,13 +102,14 @@ class ConformalPartition(ManifoldEstimator):
         else:
             scale, bandwidths = np.ones_like(scale), np.full(len(counts), bandwidth)
 
-        self.pooled_: tuple[Occupied, Array] | None = None  # For `predict` without strata
+        self.pooled_ = None
         if strata is not None:
             pooled, pooled_cells = Occupied.learn(self.partition_.factors(values, np.zeros_like(codes)))
             self.pooled_ = pooled, cell_means(manifold, points, pooled_cells)
         self.densities_ = CellDensities.fit(manifold, scale, bandwidths, points[ranked], cells, self.n_jobs)
         return self
 
+    @by_partition
     def predict(self, X: Any, *, strata: Any = None) -> Array:
         """The Fréchet mean of each row's cell, or of all rows if it is empty. `strata` may be left out."""
         values = self._read_queries(X)
@@ -110,6 +118,7 @@ class ConformalPartition(ManifoldEstimator):
         pooled, means = self.pooled_
         return means[pooled.find(self.partition_.factors(values, np.zeros(len(values), np.int64)))]
 
+    @by_partition
     def density(self, X: Any, y: Any, *, strata: Any = None) -> Array:
         """The density of each response in its row's cell, by volume: equation 4, normalised."""
         values, points = self._read_pairs(X, y)
@@ -117,6 +126,7 @@ class ConformalPartition(ManifoldEstimator):
         self._warn_of_empty_cells(cells, "the density is uniform")
         return self.densities_.densities(cells, points, self.n_jobs)
 
+    @by_partition
     def p_value(self, X: Any, y: Any, *, strata: Any = None) -> Array:
         """The conformal p-value of each response in its row's cell: equation 6."""
         values, points = self._read_pairs(X, y)
@@ -124,6 +134,7 @@ class ConformalPartition(ManifoldEstimator):
         self._warn_of_empty_cells(cells, "p is 1 on the whole manifold")
         return self.densities_.p_values(cells, points, self.n_jobs)
 
+    @sets_by_partition
     def predict_set(self, X: Any, confidence_level: float = 0.9, *, strata: Any = None) -> PredictionSets:
         """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell's is whole."""
         level = check_level(confidence_level)
@@ -144,6 +155,23 @@ class ConformalPartition(ManifoldEstimator):
         tags.regressor_tags.poor_score = True  # The prediction is constant over about a hundred rows.
         return tags
 
+    def _check_state(self) -> None:
+        super()._check_state()
+        require(self.densities_.manifold == self.manifold_, "densities on the model's manifold")
+        require(len(self.cells_) + 1 == len(self.densities_.counts), "a density for each cell")
+        width, factors = len(self.covariates_), 1
+        if isinstance(self.partition_, Grid):
+            require(len(self.partition_.cuts) == width, "cuts for each covariate")
+            factors += width
+        else:
+            require(self.partition_.columns.max() < width, "boxes cut on the covariates")
+            require(len(self.strata_ or ()) < len(self.partition_.columns), "a box for each stratum")
+        require(len(self.cells_.keys) == factors, "cells of the partition")
+        if self.pooled_ is not None:
+            pooled, means = self.pooled_
+            require(len(pooled.keys) == factors, "pooled cells of the partition")
+            require_array("means", means, np.float64, len(pooled) + 1, *self.manifold_.shape)
+
     def _checked_bandwidth(self) -> float | None:
         if self.bandwidth is None:
             return None
@@ -159,7 +187,6 @@ class ConformalPartition(ManifoldEstimator):
         return order[:size], np.sort(order[size:])
 
     def _cells(self, values: Array, strata: Any) -> Array:
-        require(len(self.cells_) + 1 == len(self.densities_.counts), "a density for each cell")
         if (strata is None) != (self.strata_ is None):
             raise ValueError("strata must be given here if, and only if, they were given to fit")
         codes = np.zeros(len(values), np.int64)

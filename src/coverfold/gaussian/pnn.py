@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
 from coverfold.gaussian.diagnostics import outside_data
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import embedded_means, smoother_region
 from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.lazy import by_partition, gathers
 from coverfold.manifolds import Manifold
 from coverfold.weights.neighbours import NeighbourIndex, normalise
 from coverfold.weights.neighbours_forest import NonAdaptiveForest
@@ -49,6 +50,11 @@ class PNNRegressor(ManifoldEstimator):
         Threads; -1 is every core.
     """
 
+    k_: int
+    embedded_: Array
+    index_: NeighbourIndex
+    forest_: NonAdaptiveForest | None
+
     def __init__(
         self,
         k: int = 5,
@@ -68,6 +74,7 @@ class PNNRegressor(ManifoldEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    @gathers
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows. Warns if there are so many columns that nearly every row votes."""
         k, trees = check_count("k", self.k), check_count("n_estimators", self.n_estimators)
@@ -85,14 +92,16 @@ class PNNRegressor(ManifoldEstimator):
             warnings.warn(
                 f"with {values.shape[1]} columns, {share:.0%} of the rows vote at a typical point, so equal "
                 "weights give little more than the overall mean; use fewer columns, or ForestRegressor",
-                stacklevel=2,
+                stacklevel=3,
             )
         return self
 
+    @gathers
     def weights(self, X: Any) -> Any:
         """A SciPy CSR array, `(points, training rows)`, whose rows sum to 1."""
         return self._all_weights(self._read_queries(X))
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The voters' weighted mean at each row of `X`."""
         queries = self._read_queries(X)
@@ -102,6 +111,7 @@ class PNNRegressor(ManifoldEstimator):
 
         return self.manifold_.project(map_blocks(means, len(queries), self._block_size, self.n_jobs))
 
+    @gathers
     def expectation_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
         """A joint region for what `predict(X)` gives on average over training sets.
 
@@ -112,6 +122,16 @@ class PNNRegressor(ManifoldEstimator):
         return smoother_region(
             self.manifold_, self._all_weights(queries), self.embedded_, level, outside=outside, points=queries
         )
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        index, forest = self.index_, self.forest_
+        require(type(self.k_) is int and self.k_ > 0, "a positive k")
+        require(tuple(index.periods) == self.covariates_.periods, "an index of the model's covariates")
+        require_array("responses", self.embedded_, float, len(index.values), self.manifold_._embedding_size)
+        if forest is not None:
+            require_array("members", forest.members, np.int32, None, len(index.distinct.first))
+            require_array("seams", forest.seams, np.int32, None, len(index.periods))
 
     @property
     def _block_size(self) -> int:

@@ -7,8 +7,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.threads import thread_count
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import Covariates
+from coverfold.inputs.lazy import gathers
 from coverfold.manifolds import Euclidean, Manifold
 
 
@@ -41,6 +43,7 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     _allows_missing: ClassVar[bool] = False
     manifold: Manifold | None
     periodic: Any
+    n_jobs: int | None
     covariates_: Covariates
     manifold_: Manifold
 
@@ -60,6 +63,7 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     def _check_state(self) -> None:
         """Require fitted attributes that were read from a file to agree with each other."""
         check_is_fitted(self)
+        thread_count(self.n_jobs)
 
     def _read_queries(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -82,6 +86,7 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
             raise AttributeError("the model was fitted on columns without names")
         return np.array(self.covariates_.names, dtype=object)
 
+    @gathers
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the Fréchet variance that `predict` explains: R², for numbers."""
         predicted, points = self.predict(X), read_points(self.manifold_, y)

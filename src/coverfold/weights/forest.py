@@ -45,6 +45,12 @@ class Forest:
         require(np.all((self.start < self.stop) & (self.stop <= len(self.members))), "rows in every node")
         descends = (np.arange(count) < self.left) & (self.left < count - 1)
         require(np.all(descends | (self.left == 0)), "children to follow their parents")
+        # Trees that shared nodes or rows would take far longer to walk than their size suggests.
+        require(self.roots[0] == 0 and np.all(np.diff(self.roots) > 0), "trees laid end to end")
+        ends = np.append(self.roots[1:], count)
+        require(np.all(np.maximum.reduceat(self.left + descends, self.roots) < ends), "separate trees")
+        first, last = np.minimum.reduceat(self.start, self.roots), np.maximum.reduceat(self.stop, self.roots)
+        require(np.all(last[:-1] <= first[1:]), "a bag for each tree")
 
     @classmethod
     def grow(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import map_workers
 from coverfold.weights.neighbours import DistinctRows, NeighbourIndex, joined_ranges, normalise
@@ -35,9 +35,16 @@ class NonAdaptiveForest:
         require_array("members", self.members, np.int32, len(self.roots), None)
         require_array("seams", self.seams, np.int32, len(self.roots), None)
         require(isinstance(self.k, int) and self.k > 0 and len(self.roots), "trees with leaves")
+        require_indices("roots", self.roots, len(self.nodes))
+        require(self.roots[0] == 0 and (np.diff(self.roots) > 0).all(), "trees laid end to end")
+        require_indices("members", self.members, self.members.shape[1])
+        require_indices("columns", self.nodes[:, 0] - _LEAF, self.seams.shape[1] + 1)
         for tree in np.split(self.nodes, self.roots[1:]):
-            inner = np.flatnonzero(tree[:, 0] != _LEAF)
+            inner, (_, start, stop) = np.flatnonzero(tree[:, 0] != _LEAF), tree[tree[:, 0] == _LEAF].T
             require((tree[inner, 2] > inner).all(), "children to follow their parents")
+            require_indices("children", tree[inner, 2], len(tree) - 1)
+            require(((start >= 0) & (start < stop) & (stop <= self.members.shape[1])).all(), "rows in leaves")
+            require((stop - start).max() <= self.k, "at most k rows in a leaf")
 
     @classmethod
     def grow(

@@ -44,6 +44,8 @@ class Guide:
         require_array("directions", self.directions, np.float64, None, width)
         require_array("slopes", self.slopes, np.float64, None, width)
         require_array("detrended", self.detrended, np.float64, self.forest.row_count, len(self.slopes))
+        splits = len(self.scaling.middle) + len(self.directions)
+        require_array("relevance", self.forest.relevance, np.float64, splits)
 
     @classmethod
     def fit(
