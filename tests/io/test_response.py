@@ -111,3 +111,16 @@ def test_names_in_the_right_order_pass():
 def test_a_swapped_wind_is_caught_by_its_ranges(tmp_path):
     with pytest.raises(ValueError, match="--response b a"):
         responses(tmp_path, ResponseFormat("cylinder", "ab", [360]), *(f"5,{10 * i}" for i in range(36)))
+
+
+def test_a_faults_two_planes_are_one_mechanism(tmp_path):
+    form = ResponseFormat("mechanism", ["strike", "dip", "rake"])
+    points = responses(tmp_path, form, "0,60,90", "180,30,90", "0,45,-90").points
+    assert form.manifold.distance(points[0], points[1]) < 1e-7
+    # A normal fault that strikes north is pulled east and west, and pressed from above.
+    np.testing.assert_allclose(abs(points[2]), [[0, 1, 0], [1, 0, 0], [0, 0, 1]], atol=1e-12)
+    assert [form.readable(points)[name][1] for name in ("dip", "rake")] == pytest.approx([60, 90])
+    with pytest.raises(ValueError, match=r"line 2 .* a dip lies between"):
+        responses(tmp_path, form, "0,120,90")
+    with pytest.raises(ValueError, match="--response strike dip rake"):
+        ResponseFormat("mechanism", ["dip", "strike", "rake"])

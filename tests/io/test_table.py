@@ -352,3 +352,17 @@ def test_parquet_folder(tmp_path):
 def test_a_damaged_file_is_named(save, name):
     with pytest.raises(ValueError, match=f"{name} cannot be read"):
         read(save(CLEAN, name), "temp")
+
+
+@pytest.mark.parametrize("last", ["7,12.", "7,1", "7,12.5", "7"])
+def test_a_last_line_cut_short_is_refused(save, last):
+    whole = "x,y\n" + "".join(f"{i},1{i}.25\n" for i in range(25))
+    with pytest.raises(ValueError, match=r"line 27: .*cut short"):
+        read(save(whole + last), "x", "y")
+    assert len(read(save(whole + last + "\n"), "x", "y")) == 26
+    assert read(save(whole + "7,12.50"), "x", "y")["y"].iloc[-1] == 12.5
+
+
+def test_a_spreadsheets_day_counts_get_a_warning(save):
+    with pytest.warns(UserWarning, match="'Date' is read as plain numbers"):
+        assert read(save("Date,y\n45296.5,1\n45297,2\n"), "Date")["Date"].tolist() == [45296.5, 45297]

@@ -35,6 +35,13 @@ def check_wind_ranges(names: Sequence[str], winds: Array, period: float) -> None
         )
 
 
+def check_mechanism(names: Sequence[str]) -> None:
+    """Refuse names that show another order than strike, dip, rake."""
+    found = [name for word in ("str", "dip", "rak") for name in names if word in _words(name)]
+    if sorted(found) == sorted(names) and found != list(names):
+        raise ValueError(f"--manifold mechanism takes strike, dip and then rake: {_response(found)}")
+
+
 def check_quaternion(names: Sequence[str], order: str) -> None:
     """Refuse names that contradict the stated order, or that put a pose's quaternion before its position."""
     letters = "".join(_words(name)[-1:] for name in names)

@@ -73,6 +73,12 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     return [j for j, other in enumerate(header) if _folded(_UNIT.sub("", other)) == _folded(name)]
 
 
+def spelt_as(name: str, others: Sequence[str]) -> str:
+    """The one of `others` that differs from `name` only in case or padding, or else `name`."""
+    found = [other for other in others if _folded(other) == _folded(name)]
+    return found[0] if len(found) == 1 else name
+
+
 def part_of(name: str, header: Sequence[str]) -> int:
     """4 for WND[4], the fourth of the comma-separated parts of each cell of WND; 0 for a whole column."""
     part = _PART.fullmatch(name)

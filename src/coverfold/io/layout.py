@@ -16,6 +16,7 @@ from coverfold.io.sources import CELLS_AT_ONCE, Block, Source
 
 HEADER_WITHIN = 2000  # lines
 _SAMPLE_ROWS = 50
+_SHOWS_A_FORMAT = 20  # rows
 _LONGEST_FOOTER = 100
 _SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|sum|mean|average|minimum|maximum|summe|gesamt|totaal|totale|summa)\W*",
@@ -42,10 +43,16 @@ def block_of(rows: Sequence[Row], lines: Iterable[int], width: int) -> Block:
     return Block(cells, np.fromiter(lines, np.int64), np.array(widths, np.int64))
 
 
+def _decimals(number: str) -> int:
+    """The characters after the decimal mark."""
+    return len(re.sub(r"^.*[.,]|^[^.,]*$", "", number))
+
+
 class LaidOutSource(Source):
     """A table made for people to read. All is decided from the top of the file, never from a block."""
 
     _aligned = False  # Cells are told apart by spaces alone, so an empty one shifts the rest.
+    _open_line = 0  # The number of a last line that no line break ends, once it has been read.
 
     @abstractmethod
     def _raw_blocks(self, rows: int) -> Iterator[Block]:
@@ -63,9 +70,11 @@ class LaidOutSource(Source):
         self._furniture = {self._fitted(row) for row in [*above, ()]}
         self._units: set[tuple[str, ...]] = set()
         rows: list[tuple[str, ...]] = []
+        widths: list[int] = []
         for block in self._raw_blocks(_SAMPLE_ROWS):
             block = self._without_furniture(block, Counter())
             rows += map(block.row, range(len(block)))
+            widths += block.widths.tolist()
             if len(rows) >= _SAMPLE_ROWS:
                 break
         self._measured = [j for j in range(self._width) if any(cell.is_measure(row[j]) for row in rows)]
@@ -75,6 +84,13 @@ class LaidOutSource(Source):
         # A separator at the end of the line makes no column.
         self._kept = max((j + 1 for row in [header, *rows] for j, text in enumerate(row) if text), default=1)
         self.names = distinct_names(header[: self._kept])
+        # What every whole line has, by which to tell one that was cut. The sample's last may be that one.
+        whole = slice(len(self._units), min(len(rows) - 1, _SAMPLE_ROWS))
+        self._least_width = min(widths[whole], default=0)
+        is_read = any(self._width - 1 in matches(name, self.names) for name in wanted)
+        endings = [row[-1] for row in rows[whole] if is_read and cell.numbers_in(row[-1])]
+        decimals = set(map(_decimals, endings))
+        self._last_decimals = decimals.pop() if len(decimals) == 1 and len(endings) >= _SHOWS_A_FORMAT else 0
 
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
         held, started = block_of([], [], self._width), False
@@ -148,7 +164,17 @@ class LaidOutSource(Source):
         prose = j in self._measured or self._aligned or re.search(r"[\s:]|^\W", text)
         return bool(prose) and 2 * values < len(self._measured) and (j == 0 or not values)
 
+    def _is_cut(self, row: Row, width: int) -> bool:
+        """Whether a row has fewer cells, or its last number fewer decimals, than all those at the top."""
+        shortened = bool(cell.numbers_in(row[-1])) and _decimals(row[-1]) < self._last_decimals
+        return width < self._least_width or shortened
+
     def _checked(self, block: Block) -> Block:
+        if self._open_line in block.lines[-1:] and self._is_cut(block.row(len(block) - 1), block.widths[-1]):
+            raise ValueError(
+                f"{self.where(self._open_line)}: the file seems to be cut short inside this line; "
+                "remove the line, or end it with a line break if it is whole"
+            )
         wrong = block.widths != self._width if self._aligned else block.widths > self._width
         widths = block.widths.copy()
         for j in range(self._kept, self._width):

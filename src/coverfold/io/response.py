@@ -11,7 +11,7 @@ import numpy as np
 from coverfold import manifolds as mf
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import NUMBER
-from coverfold.io import column_order
+from coverfold.io import column_order, faults
 from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
 
@@ -23,6 +23,7 @@ MANIFOLDS = {
     "sphere": "latitude and longitude, or the 3 or more entries of a unit vector",
     "axis": "plunge and azimuth, or the 3 or more entries of a unit vector",
     "rotations": "a quaternion, or the 9 entries of a matrix, row by row",
+    "mechanism": "the strike, dip and rake of a fault, in degrees",
     "pose": "a position x, y, z and then a quaternion",
     "stiefel": "the entries of --vectors orthonormal vectors, one vector after another",
     "grassmann": "the entries of --vectors orthonormal vectors, one vector after another",
@@ -59,6 +60,11 @@ class ResponseFormat:
             raise ValueError(f"--manifold must be one of {', '.join(MANIFOLDS)}; got {self.name!r}")
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"--response names a column twice: {' '.join(self.names)}")
+        if self.name == "rotations" and len(self.names) == 3:
+            raise ValueError(
+                f"--manifold rotations takes {MANIFOLDS[self.name]}; "
+                "for strike, dip and rake give --manifold mechanism"
+            )
         self._check_options()
         if not self._count_fits():
             raise ValueError(
@@ -87,6 +93,8 @@ class ResponseFormat:
                 return mf.Stiefel(size // vectors, vectors)
             case "rotations":
                 return mf.Rotations(self.symmetry)
+            case "mechanism":
+                return mf.Rotations("D2")
             case "pose":
                 return mf.Product(mf.Euclidean(3), mf.Rotations(self.symmetry))
             case "spd":
@@ -134,6 +142,8 @@ class ResponseFormat:
         if self._is_angle_pair:
             angles = mf.Sphere.to_lat_lon if self.name == "sphere" else mf.Grassmann.to_plunge_azimuth
             points = np.column_stack(angles(points))
+        elif self.name == "mechanism":
+            points = faults.to_strike_dip_rake(points)
         elif self.name == "pose":
             points = np.column_stack([points[:, :3], self._quaternions(points[:, 3:].reshape(-1, 3, 3))])
         elif self._has_quaternion:
@@ -153,6 +163,8 @@ class ResponseFormat:
             return (
                 np.column_stack([values[:, :3], matrices.reshape(-1, 9)]) if self.name == "pose" else matrices
             )
+        if self.name == "mechanism":
+            return faults.from_strike_dip_rake(values)
         if self.name == "spd":
             return mf.SPD.from_upper_triangle(values)
         if self.vectors:
@@ -175,6 +187,8 @@ class ResponseFormat:
         """Each column's period, or 0."""
         if self._is_angle_pair:
             return (0.0, 360.0)
+        if self.name == "mechanism":
+            return (360.0, 0.0, 360.0)
         if self.name == "cylinder":
             return (self.period[0], 0.0)
         return self.period if len(self.period) > 1 else (self.period or (0.0,)) * len(self.names)
@@ -185,11 +199,12 @@ class ResponseFormat:
             return count % self.vectors == 0 and count > self.vectors**2
         if self.name == "spd":
             return count > 0 and isqrt(2 * count) * (isqrt(2 * count) + 1) == 2 * count
-        exact = {"circle": (1,), "cylinder": (2,), "rotations": (4, 9), "pose": (7,)}
+        exact = {"circle": (1,), "cylinder": (2,), "rotations": (4, 9), "mechanism": (3,), "pose": (7,)}
         return count in exact[self.name] if self.name in exact else count >= 1 + (self.name != "euclidean")
 
     def _check_options(self) -> None:
         periodic = self.name in ("circle", "torus", "cylinder")
+        in_degrees = self._is_angle_pair or self.name == "mechanism"
         framed = self.name in ("stiefel", "grassmann")
         if periodic and len(self.period) not in (1, len(self.names) if self.name == "torus" else 1):
             raise ValueError(
@@ -202,7 +217,7 @@ class ResponseFormat:
         if framed and (self.vectors or 0) < 1:
             raise ValueError(f"--manifold {self.name} needs --vectors, the number of vectors in a row")
         for option, given, applies in (
-            ("--period", self.period, periodic or (self._is_angle_pair and self.period == (360,))),
+            ("--period", self.period, periodic or (in_degrees and self.period == (360,))),
             ("--quaternion-order", self.quaternion_order, self._has_quaternion),
             ("--symmetry", self.symmetry, self.name in ("rotations", "pose")),
             ("--vectors", self.vectors, framed),
@@ -213,6 +228,8 @@ class ResponseFormat:
     def _check_names(self) -> None:
         if self._is_angle_pair or self.name == "cylinder":
             column_order.check_pair(self.name, self.names)
+        elif self.name == "mechanism":
+            column_order.check_mechanism(self.names)
         elif self._has_quaternion:
             column_order.check_quaternion(self.names, self.quaternion_order)
         elif self.name in ("rotations", "spd"):

@@ -1,5 +1,7 @@
 """A user's table as typed columns, whole for fitting or as a stream of chunks."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +20,7 @@ from coverfold.io import convert
 from coverfold.io.atomic import StrPath
 from coverfold.io.cells import TRACES
 from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_nines, missing_option
-from coverfold.io.columns import Column, ReadOptions, locate, part_of
+from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
 from coverfold.io.convert import CellError
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
@@ -107,14 +109,38 @@ class Table:
                 raise ValueError(f"{self._source.place}: the column {name!r} has no values; leave it out")
         return replace(chunk, cells=pa.table({}), _positions={})
 
+    def learn_top(self) -> None:
+        """Learn the columns of unknown kind from the first chunk alone, so that the table can be streamed."""
+        if any(column.kind is None for column in self.columns):
+            block = next(self._source.blocks(CHUNK_ROWS, Counter()))
+            self.columns = tuple(
+                column if column.kind else self._learn_column(block, column) for column in self.columns
+            )
+
+    def offers(self, name: str) -> bool:
+        """Whether one of the file's columns, wanted or not, answers to a name."""
+        return len(matches(name, self._source.names)) == 1
+
     def chunks(self, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         """Every row in order, in constant memory. A table without rows gives one empty chunk."""
+        columns = self._start_stream()
+        for block in self._source.blocks(rows, self.passed_over):
+            yield self._chunk(block, columns)
+
+    def whole(self, most: int) -> Chunk:
+        """As `chunks`, but in one piece, of at most `most` rows."""
+        columns, blocks = self._start_stream(), []
+        for block in self._source.blocks(CHUNK_ROWS, self.passed_over):
+            blocks.append(block)
+            if sum(map(len, blocks)) > most:
+                raise ValueError(f"{self._source.place}: there are more than {most:,} rows, the limit here")
+        return self._chunk(Block.join(*blocks), columns)
+
+    def _start_stream(self) -> list[Column]:
         if unknown := [column.name for column in self.columns if column.kind is None]:
             raise ValueError(f"a stream needs the kinds of the columns {unknown}; take them from `learn`")
         self.passed_over = Counter()
-        columns = [self._with_common_codes(column) for column in self.columns]
-        for block in self._source.blocks(rows, self.passed_over):
-            yield self._chunk(block, columns)
+        return [self._with_common_codes(column) for column in self.columns]
 
     def _cells(self, block: Block, column: Column) -> pa.ChunkedArray:
         j, part = self._places[column.name]
@@ -153,7 +179,9 @@ class Table:
             kind = column.kind or convert.infer_kind(self._cells(block, column), column)
             if kind == NUMBER:  # Traces stay out of the range, which decides whether T is one.
                 values = self._convert(block, _with_codes(column, TRACES), kind)
-                return self._learn_range(values, replace(column, kind=kind))
+                column = self._learn_range(values, replace(column, kind=kind))
+                _warn_of_day_counts(column)
+                return column
         return self._with_common_codes(replace(column, kind=kind))
 
     def _learn_range(self, values: Array, column: Column) -> Column:
@@ -195,6 +223,19 @@ def _open(path: Path, wanted: list[str], options: ReadOptions) -> Source:
 
 def _with_codes(column: Column, codes: Iterable[str]) -> Column:
     return replace(column, codes=tuple(dict.fromkeys([*column.codes, *codes])))
+
+
+def _warn_of_day_counts(column: Column) -> None:
+    """A spreadsheet writes a date that has lost its format as the days since 1900."""
+    is_recent = (
+        column.span is not None and 18_264 <= column.span[0] <= column.span[1] < 73_051
+    )  # 1950 to 2099
+    if is_recent and re.search("date|time|datum", column.name, re.I):
+        warnings.warn(
+            f"the column {column.name!r} is read as plain numbers; if they are a spreadsheet's days since "
+            "1900, format them as dates, so that the season and the hour count too",
+            stacklevel=1,
+        )
 
 
 def _span(values: Array) -> tuple[float, float] | None:

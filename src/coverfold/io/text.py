@@ -95,6 +95,8 @@ class TextSource(LaidOutSource):
                     place = self.where(done + 1 + text.count("\n", 0, error.start))
                     raise ValueError(f"{place}: the text is not {self._encoding}; give --encoding") from None
                 count = data.count(b"\n") + (text[-1] != "\n")
+                if text[-1] != "\n":
+                    self._open_line = done + count
                 cells = self._parse_regular(text, data, count)
                 if cells is None:
                     lines = io.StringIO(text).readlines()

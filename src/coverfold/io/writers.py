@@ -39,9 +39,11 @@ class Writer(ABC):
         of an added one gets `_input` appended.
         """
         columns: dict[str, Any] = {}
-        for name, column in zip(cells.column_names, cells.columns, strict=True) if cells is not None else ():
-            while name in added or name in columns:
-                name += "_input"
+        own = [] if cells is None else list(zip(cells.column_names, cells.columns, strict=True))
+        for name, column in own:
+            if name in added or name in columns:
+                while name in added or name in columns or name in dict(own):
+                    name += "_input"
             columns[name] = column
         columns |= {name: pa.array(values, from_pandas=True) for name, values in added.items()}
         self._write(pa.table(columns), geometries)
@@ -62,7 +64,9 @@ def write_table(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[Write
         yield make(file, cleanup)
 
 
-class _Csv(Writer):
+class CsvWriter(Writer):
+    """Comma-separated UTF-8. It needs no closing, so it also suits a stream."""
+
     typed = False
     _separator = ","
 
@@ -80,7 +84,7 @@ class _Csv(Writer):
         self._file.writelines([text.as_buffer(), b"\n"])
 
 
-class _Tsv(_Csv):
+class _Tsv(CsvWriter):
     _separator = "\t"
 
 
@@ -155,7 +159,7 @@ def _jsonable(value: Any) -> Any:
 
 
 _WRITERS: dict[str, Callable[[BinaryIO, ExitStack], Writer]] = {
-    ".csv": _Csv,
+    ".csv": CsvWriter,
     ".tsv": _Tsv,
     ".geojson": _GeoJson,
     **dict.fromkeys(PARQUET_SUFFIXES, _Parquet),

@@ -1,0 +1,46 @@
+"""Writing every row of an input beside its answer, to a file or to standard output."""
+
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from coverfold.cli.rows import Rows
+from coverfold.cli.terminal import show
+from coverfold.io.writers import CsvWriter, Writer, write_table
+
+
+@contextmanager
+def table_output(out: Path | None, inputs: Sequence[Path]) -> Iterator[Writer]:
+    """The writer for `--out`, or CSV on standard output."""
+    if out is not None:
+        with write_table(out, inputs) as writer:
+            yield writer
+    else:
+        is_for_programs = hasattr(sys.stdout, "buffer") and not sys.stdout.isatty()
+        yield CsvWriter(sys.stdout.buffer if is_for_programs else _Shown(), ExitStack())
+
+
+def write_answers(writer: Writer, rows: Rows, frame: pd.DataFrame, outlines: list[Any] | None = None) -> None:
+    """`frame` and `outlines` answer the kept rows. The others get empty cells, and a `note` of the cause."""
+    positions = np.full(len(rows.chunk), -1)
+    positions[rows.kept] = np.arange(len(rows))
+    taken = pa.array(positions, mask=positions < 0)
+    added = {name: pa.array(column, from_pandas=True).take(taken) for name, column in frame.items()}
+    added["note"] = pa.array(rows.notes(), pa.string())
+    if outlines is not None:
+        outlines = [outlines[position] if position >= 0 else None for position in positions]
+    writer.write(added, rows.chunk.typed_cells() if writer.typed else rows.chunk.cells, outlines)
+
+
+class _Shown(io.BytesIO):
+    """Whole lines for a terminal, which must not obey what a cell holds."""
+
+    def writelines(self, lines: Any) -> None:
+        show(b"".join(lines).decode().removesuffix("\n"))

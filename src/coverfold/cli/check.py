@@ -1,0 +1,131 @@
+"""`coverfold check`: how often a model's sets hold the responses of a table."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Names, Reading, Scheduler
+from coverfold.cli.terminal import progress, say_left_out, show, show_json
+
+if TYPE_CHECKING:
+    from coverfold.cli.table_model import TableModel
+    from coverfold.evaluation.tally import Tally
+    from coverfold.io.table import Table
+
+EXAMPLES = """
+    coverfold check wind.model next_year.csv --level 0.9 --report page.html
+    coverfold check track.model storms.csv --groups storm --by wind_kt --json
+"""
+
+
+def check(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    level: Level = 0.9,
+    json: bool = False,
+    report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
+    by: Names = (),
+    groups: Name = None,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Measure the coverage and size of a model's sets, on rows that fit has not seen.
+
+    Parameters
+    ----------
+    model
+        A file that coverfold fit wrote.
+    file
+        A table with the model's covariates and response, of any length.
+    level
+        The share of responses that the sets should hold.
+    json
+        Print the counts of rows, the coverage and the mean volume as JSON.
+    report
+        Also write one self-contained HTML page, with pictures.
+    by
+        Also give the coverage for each label, or each range, of these columns.
+    groups
+        Rows that belong together, which widens the error bars. By default, the column given to fit.
+    jobs
+        Threads; -1 is every core.
+    scheduler
+        Work on the Dask cluster at this address.
+    """
+    from coverfold.cli.rows import Rows, map_rows, require_rows
+    from coverfold.cli.table_model import TableModel
+    from coverfold.compute.cluster import connect
+    from coverfold.evaluation import summarise
+    from coverfold.io.atomic import check_output
+
+    if report:
+        check_output(report, [model, file])
+    fitted = TableModel.load(model, jobs)
+    table, by, groups = _open(file, fitted, by, groups, reading)
+
+    def tasks() -> Iterator[tuple[Rows, tuple[Any, ...]]]:
+        start = 0
+        for rows in map(Rows, table.chunks()):
+            rows.need_points(fitted.response)
+            fitted.screen(rows)
+            rows.need_cells(groups)
+            first, named = fitted.question(rows)
+            named["covariates"] = named.pop("X", None)
+            named |= {"by": rows.values(list(by)), "groups": rows.values(groups)}
+            named["row_numbers"] = rows.chunk.lines[rows.kept]
+            yield rows, (start, first, rows.points(fitted.response), named)
+            start += len(rows)
+
+    tally, used, skipped = None, 0, Counter[str]()
+    with connect(scheduler) as client, progress("Checking") as advance:
+        for rows, part in map_rows(partial(_tally, fitted.estimator, level), tasks(), client):
+            tally = tally.merge(part) if tally else part
+            used, skipped = used + len(rows), skipped + rows.skipped
+            advance(len(rows.chunk))
+        require_rows(used, skipped, file)
+        assert tally is not None
+        evaluation = summarise(fitted.estimator, tally)
+        if report:
+            raise NotImplementedError
+
+    say_left_out(skipped, table.passed_over)
+    if json:
+        show_json(used, skipped, evaluation.to_dict())
+    else:
+        show(repr(evaluation))
+
+
+def _open(
+    file: Path, model: "TableModel", by: tuple[str, ...], groups: str | None, reading: Reading
+) -> tuple["Table", tuple[str, ...], str | None]:
+    """The table, and the names under which it holds the columns of `by` and `groups`."""
+    from coverfold.inputs.covariates import CATEGORY
+    from coverfold.io.columns import Column, spelt_as
+    from coverfold.io.table import Table
+
+    known, needed = {column.name: column for column in model.columns}, [*model.response.names, *model.inputs]
+    if groups is None and model.groups and Table(file, needed, reading.options()).offers(model.groups):
+        groups = model.groups
+    groups = groups and spelt_as(groups, list(known))
+    if groups:
+        known.setdefault(groups, Column(groups, CATEGORY))
+    by = tuple(dict.fromkeys(spelt_as(name, list(known)) for name in by))
+    names = [*needed, *by, *([groups] if groups else [])]
+    table = Table(file, [known.get(name, name) for name in names], reading.options())
+    table.learn_top()
+    return table, by, groups
+
+
+def _tally(estimator: Any, level: float, task: tuple[Any, ...]) -> "Tally":
+    from coverfold.evaluation.scoring import score_rows
+    from coverfold.evaluation.tally import Tally
+
+    start, first, observed, named = task
+    return Tally.of(score_rows(estimator, first, observed, level, **named), start)

@@ -1,0 +1,65 @@
+"""`coverfold fit`: from a table to a model file."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from coverfold.cli.options import AS_FOUND, FOREST, Jobs, Method, Reading, Scheduler, Seed, Variables
+from coverfold.cli.terminal import counted, progress, say_left_out, show, show_json
+
+EXAMPLES = """
+    coverfold fit station.csv --manifold cylinder --period 360 \\
+        --response drct sknt --covariates tmpf alti --out wind.model
+    coverfold fit storms.csv --manifold sphere --groups storm \\
+        --response lat_24h lon_24h --covariates lat lon --out track.model
+    coverfold fit forecasts.csv --manifold circle --period 360 \\
+        --response observed --predicted forecast --out forecast.model
+"""
+
+
+def fit(
+    file: Path,
+    /,
+    *,
+    variables: Variables,
+    out: Annotated[Path, Parameter(metavar="MODEL")],
+    json: bool = False,
+    seed: Seed = 0,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    method: Method = FOREST,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Learn prediction sets from a table, and save the model.
+
+    Parameters
+    ----------
+    file
+        CSV or other text, a workbook, or a Parquet file or folder.
+    out
+        The model file to write.
+    json
+        Print the counts of rows used and skipped as JSON.
+    seed
+        The same file and seed give the same model.
+    jobs
+        Threads; -1 is every core.
+    scheduler
+        Fit on the Dask cluster at this address.
+    """
+    from coverfold.cli.training import fit_table
+    from coverfold.compute.cluster import connect
+    from coverfold.io.atomic import check_output
+
+    method.check()
+    check_output(out, [file])
+    with connect(scheduler), progress("Fitting"):
+        model, table, rows = fit_table(file, variables, method, reading, seed, jobs)
+        model.save(out, [file])
+
+    say_left_out(rows.skipped, table.passed_over)
+    if json:
+        show_json(len(rows), rows.skipped)
+    else:
+        show(f"Fitted on {counted(len(rows), 'row')}, and saved to {out}.")

@@ -1,0 +1,165 @@
+"""`coverfold mean`: the mean response at given points, with confidence intervals and a band."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Seed, Variables
+from coverfold.cli.terminal import by_cause, counted, progress, say, say_left_out, show, show_json
+
+if TYPE_CHECKING:
+    from coverfold.gaussian.region import GaussianRegion
+    from coverfold.io.response import ResponseFormat
+
+EXAMPLES = """
+    coverfold mean tests.csv --manifold euclidean --response strength \\
+        --covariates cement water age --at mixes.csv
+    coverfold mean station.csv --manifold circle --period 360 --response drct \\
+        --covariates hour --periodic hour=24 --at hours.csv --out means.csv
+"""
+
+_MOST_POINTS = 10_000
+
+
+def mean(
+    file: Path,
+    /,
+    *,
+    variables: Variables,
+    at: Annotated[Path, Parameter(metavar="POINTS")],
+    level: Level = 0.95,
+    out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
+    json: bool = False,
+    seed: Seed = 0,
+    jobs: Jobs = -1,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Estimate the mean response at given points, with confidence limits.
+
+    The limits are for the mean. A new response varies far more: see fit and predict.
+
+    Parameters
+    ----------
+    file
+        A table of independent rows.
+    at
+        A table of the covariates at which to estimate, of up to 10,000 rows.
+    level
+        How often an interval should hold its mean, and the band all of them at once.
+    out
+        A .csv, .tsv or .parquet file. Without it, CSV goes to standard output.
+    json
+        Print the counts of FILE's rows used and skipped as JSON. It needs --out.
+    seed
+        The same file and seed give the same estimates.
+    jobs
+        Threads; -1 is every core.
+    """
+    import numpy as np
+
+    from coverfold.cli.answers import table_output, write_answers
+    from coverfold.cli.rows import Rows, require_rows
+    from coverfold.cli.training import periods_of, read_training
+    from coverfold.compute.outcomes import attempt
+    from coverfold.gaussian.forest import ForestRegressor
+    from coverfold.io.table import Table
+
+    if json and out is None:
+        raise ValueError("--json takes standard output, so the table needs --out")
+    response, covariates = variables.response_format(), variables.covariate_columns()
+    if not (names := [column.name for column in covariates]):
+        raise ValueError("give --covariates, the columns that the mean depends on")
+    with table_output(out, [file, at]) as writer:
+        if writer.needs_geometry:
+            raise ValueError("means have no outline for GeoJSON; write .csv or .parquet")
+        table, rows = read_training(file, response, covariates, reading)
+        for name in names:
+            rows.need_cells(name)
+        require_rows(len(rows), rows.skipped, file)
+
+        # The codes that --missing gave are in the columns by now; a header and a sheet are FILE's own.
+        options = replace(reading, missing=(), header=(), sheet=None).options()
+        columns = [column for column in table.columns if column.name in names]
+        points = Rows(Table(at, columns, options).whole(_MOST_POINTS))
+        for name in names:
+            points.need_cells(name)
+        for name, labels in rows.labels(names).items():
+            points.drop(points.has_other_label(name, labels), f"new label in {name}")
+        require_rows(len(points), points.skipped, at)
+
+        model = ForestRegressor(
+            manifold=response.manifold, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
+        )
+        with progress("Estimating"):
+            rows.result_of(attempt(model.fit, rows.values(names), rows.points(response)))
+            region = points.result_of(attempt(model.confidence_region, points.values(names), level))
+            frame = _frame(region, response)
+        outside = np.isin(np.arange(len(points.chunk)), points.kept[region.diagnostics()["outside_data"]])
+        points.remark(outside, "outside the data", "its limits may be too narrow")
+        write_answers(writer, points, frame)
+
+    say_left_out(rows.skipped, table.passed_over)
+    if points.skipped:
+        say(f"Wrote {by_cause(points.skipped)} without an estimate.")
+    if json:
+        show_json(len(rows), rows.skipped)
+    elif out:
+        show(f"Estimated {counted(len(points), 'mean')} from {counted(len(rows), 'row')}, and wrote {out}.")
+
+
+def _frame(region: "GaussianRegion", response: "ResponseFormat") -> Any:
+    """The estimates in the user's columns, and then their limits."""
+    import pandas as pd
+
+    estimates = {f"{name}_mean": column for name, column in response.readable(region.estimate).items()}
+    is_turn = response.name in ("axis", "rotations", "mechanism", "pose", "stiefel", "grassmann")
+    return pd.DataFrame(estimates | (_margins if is_turn else _limits)(region, response))
+
+
+def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, Any]:
+    """Each coordinate's standard error, interval and band, in its own unit."""
+    import numpy as np
+
+    from coverfold.conformal.reading.coordinates import coordinates
+    from coverfold.gaussian.linearise import linearise
+
+    every = coordinates(region.manifold)
+    names = response.names if len(response.names) == len(every) else [each.name for each in every]
+    flat = linearise(
+        region,
+        lambda points: np.stack([each.read(points) for each in every], axis=-1),
+        np.array([each.period for each in every]),
+    )
+    columns, kinds = {}, {"interval": flat.intervals(), "band": flat.band()}
+    for j, (name, coordinate) in enumerate(zip(names, every, strict=True)):
+        columns[f"{name}_standard_error"] = flat.standard_errors[:, j]
+        for kind, limits in kinds.items():
+            ends, (least, most), words = limits[:, j], coordinate.limits, ("low", "high")
+            if coordinate.period:
+                is_whole = np.diff(ends) >= coordinate.period
+                arcs = (np.where(is_whole, 0, ends) - least) % coordinate.period + least
+                ends, words = np.where(is_whole, (least, most), arcs), ("from", "to")
+            for word, end in zip(words, np.clip(ends, least, most).T, strict=True):
+                columns[f"{name}_{kind}_{word}"] = end
+    return columns
+
+
+def _margins(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, Any]:
+    """How far the mean may lie along each tangent axis, since one entry of a turn means nothing."""
+    import numpy as np
+
+    positions = list(response.names[:3]) if response.name == "pose" else []
+    turns = [f"turn{j + 1}_degrees" for j in range(region.manifold.dim - len(positions))]
+    units = np.array([1] * len(positions) + [np.degrees(1)] * len(turns))
+    kinds = {
+        "standard_error": region.standard_errors,
+        "interval_margin": region.intervals()[..., 1],
+        "band_margin": region.band()[..., 1],
+    }
+    return {
+        f"{name}_{kind}": units[j] * sizes[:, j]
+        for j, name in enumerate(positions + turns)
+        for kind, sizes in kinds.items()
+    }

@@ -1,0 +1,206 @@
+"""Options that several commands share. Help reads this file, so it imports no numerics."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from math import inf
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+if TYPE_CHECKING:
+    from coverfold.io.columns import Column, ReadOptions
+    from coverfold.io.response import ResponseFormat
+
+
+def _check_level(_: Any, level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError("It must lie between 0 and 1, such as 0.9.")
+
+
+def _check_jobs(_: Any, jobs: int) -> None:
+    if jobs == 0:
+        raise ValueError("Give a number of threads, or -1 for every core.")
+
+
+def _check_seed(_: Any, seed: int) -> None:
+    if seed < 0:
+        raise ValueError("It must not be negative.")
+
+
+def several(metavar: str) -> Parameter:
+    """An option that takes one or more values, and may be repeated."""
+    return Parameter(consume_multiple=(1, None), metavar=metavar, show_default=False)
+
+
+Names = Annotated[tuple[str, ...], several("COLUMN")]
+Name = Annotated[str | None, Parameter(metavar="COLUMN")]
+Level = Annotated[float, Parameter(validator=_check_level, metavar="SHARE")]
+Jobs = Annotated[int, Parameter(validator=_check_jobs, metavar="N")]
+Seed = Annotated[int, Parameter(validator=_check_seed, metavar="N")]
+Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS")]
+
+
+@Parameter(name="*", group=Group("What to model", sort_key=0))
+@dataclass(frozen=True, kw_only=True)
+class Variables:
+    """The response and the covariates.
+
+    Parameters
+    ----------
+    manifold
+        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers).
+    response
+        The columns of the response.
+    covariates
+        The columns to predict it from: numbers, dates or labels.
+    period
+        A full turn of the response's angles: 360 for degrees, 24 for hours.
+    periodic
+        Covariates that are angles, such as hour=24.
+    categorical
+        Covariates that hold labels, though they look like numbers.
+    quaternion_order
+        Where the quaternion's scalar, w, stands.
+    symmetry
+        A rotating body's symmetry: T, O, I, or such as C6 and D2.
+    vectors
+        The number of vectors in a row, for stiefel and grassmann.
+    """  # noqa: E501  (Help keeps line breaks.)
+
+    manifold: Annotated[str, Parameter(metavar="NAME")]
+    response: Names
+    covariates: Names = ()
+    period: Annotated[tuple[float, ...], several("PERIOD")] = ()
+    periodic: Annotated[tuple[str, ...], several("COLUMN=PERIOD")] = ()
+    categorical: Names = ()
+    quaternion_order: Literal["xyzw", "wxyz"] | None = None
+    symmetry: Annotated[str | None, Parameter(metavar="GROUP")] = None
+    vectors: Annotated[int | None, Parameter(metavar="N")] = None
+
+    def response_format(self) -> "ResponseFormat":
+        """How the response's columns make points."""
+        from coverfold.io.response import ResponseFormat
+
+        return ResponseFormat(
+            self.manifold.lower(),
+            self.response,
+            self.period,
+            self.quaternion_order,
+            self.symmetry,
+            self.vectors,
+        )
+
+    def covariate_columns(self) -> "tuple[Column, ...]":
+        """The covariates, each once, with their kinds and periods where these are given."""
+        from coverfold.inputs.covariates import CATEGORY, NUMBER
+        from coverfold.io.columns import Column, matches
+
+        columns = {name: Column(name) for name in self.covariates}
+
+        def among_covariates(option: str, name: str) -> str:
+            if len(found := matches(name, list(columns))) != 1:
+                raise ValueError(f"{option} names {name!r}, which is not one of --covariates")
+            if columns[name := list(columns)[found[0]]].kind:
+                raise ValueError(f"{name!r} is named twice in --periodic and --categorical")
+            return name
+
+        for entry in self.periodic:
+            name, period = _name_and_period(entry)
+            name = among_covariates("--periodic", name)
+            columns[name] = Column(name, NUMBER, period)
+        for name in self.categorical:
+            name = among_covariates("--categorical", name)
+            columns[name] = Column(name, CATEGORY)
+        return tuple(columns.values())
+
+
+def _name_and_period(entry: str) -> tuple[str, float]:
+    name, _, text = entry.rpartition("=")
+    with suppress(ValueError):
+        if name and 0 < float(text) < inf:
+            return name, float(text)
+    raise ValueError(f"--periodic takes COLUMN=PERIOD, such as hour=24; got {entry!r}")
+
+
+@Parameter(name="*", group=Group("Method", sort_key=0.5))
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """How the sets are made and calibrated.
+
+    Parameters
+    ----------
+    method
+        The forest, by default, gives the smallest sets. The partition covers within each cell of covariates.
+    predicted
+        Calibrate these saved predictions, a column for each of --response, and fit no model.
+    shape
+        Of the sets around --predicted; by default, density.
+    groups
+        Rows that belong together, such as a storm's. Coverage is then for a new group.
+    strata
+        Coverage holds within each label of this column.
+    time
+        Put the rows in this column's order, and calibrate on the latest.
+    split
+        The rows that calibrate: short runs (the default), single rows, or the last.
+    """
+
+    method: Literal["forest", "partition"] | None = None
+    predicted: Names = ()
+    shape: Literal["density", "ellipsoid", "ball"] | None = None
+    groups: Name = None
+    strata: Name = None
+    time: Name = None
+    split: Literal["blocks", "random", "ordered"] | None = None
+
+    def check(self) -> None:
+        """Refuse an option that would have no effect."""
+        chosen, unused = "a model that is fitted; it needs --predicted", ["shape"]
+        if self.predicted:
+            chosen, unused = "--predicted", ["method"]
+        elif self.method == "partition":
+            chosen, unused = "--method partition", ["shape", "groups", "split", "time"]
+        for option in unused:
+            if getattr(self, option):
+                raise ValueError(f"--{option} does not apply to {chosen}")
+
+
+@Parameter(name="*", group=Group("Reading the file (rarely needed, except --missing)", sort_key=2))
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What settles an ambiguous file.
+
+    Parameters
+    ----------
+    missing
+        Codes for no value: -999 in every column, or MWD=999 in one. COLUMN=none says that its nines are true.
+    decimal
+        The decimal mark: a point or a comma.
+    date_order
+        The order of day, month and year.
+    separator
+        The character between cells, or tab.
+    encoding
+        Such as utf-8 or cp1250.
+    sheet
+        The workbook's sheet.
+    header
+        Names for the columns of a file that has none.
+    """
+
+    missing: Annotated[tuple[str, ...], several("[COLUMN=]CODE")] = ()
+    decimal: Annotated[str | None, Parameter(metavar="MARK")] = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    separator: Annotated[str | None, Parameter(metavar="CHARACTER")] = None
+    encoding: Annotated[str | None, Parameter(metavar="NAME")] = None
+    sheet: Annotated[str | None, Parameter(metavar="NAME")] = None
+    header: Annotated[tuple[str, ...], several("NAME")] = ()
+
+    def options(self) -> "ReadOptions":
+        """The same, for a `Table`."""
+        from coverfold.io.columns import ReadOptions
+
+        return ReadOptions(**asdict(self))
+
+
+FOREST, AS_FOUND = Method(), Reading()

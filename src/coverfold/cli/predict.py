@@ -1,0 +1,115 @@
+"""`coverfold predict`: every row of a table, with its prediction set in readable columns."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Scheduler
+from coverfold.cli.terminal import by_cause, counted, progress, say, say_left_out, show, show_json
+
+if TYPE_CHECKING:
+    from coverfold.cli.table_model import Question, TableModel
+
+EXAMPLES = """
+    coverfold predict wind.model tomorrow.csv --level 0.9 --out sets.csv
+    coverfold predict track.model fixes.xlsx --out cones.geojson
+    coverfold predict wind.model archive/ --out sets.parquet \\
+        --scheduler tcp://127.0.0.1:8786
+"""
+
+_ROWS_AT_ONCE, _OUTLINES_AT_ONCE = 2048, 256
+
+
+def predict(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    level: Level = 0.9,
+    out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
+    json: bool = False,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Add to each row of a table the set in which its response will fall.
+
+    Parameters
+    ----------
+    model
+        A file that coverfold fit wrote.
+    file
+        A table with the model's covariates, of any length.
+    level
+        The share of responses that the sets should hold.
+    out
+        A .csv, .tsv, .parquet or .geojson file. Without it, CSV goes to standard output.
+    json
+        Print the counts of rows answered and skipped as JSON. It needs --out.
+    jobs
+        Threads; -1 is every core.
+    scheduler
+        Work on the Dask cluster at this address.
+    """
+    from coverfold.cli.answers import table_output, write_answers
+    from coverfold.cli.rows import Rows, map_rows
+    from coverfold.cli.table_model import TableModel
+    from coverfold.compute.cluster import connect
+    from coverfold.conformal.partition import ConformalPartition
+    from coverfold.io.table import CHUNK_ROWS, Table
+    from coverfold.manifolds import Sphere
+
+    if json and out is None:
+        raise ValueError("--json takes standard output, so the table needs --out")
+    fitted = TableModel.load(model, jobs)
+    table = Table(file, fitted.columns_named(fitted.inputs), reading.options())
+    answered, skipped = 0, Counter[str]()
+
+    def tasks(size: int) -> Iterator[tuple[Rows, "Question"]]:
+        for rows in map(Rows, table.chunks(size)):
+            fitted.screen(rows)
+            yield rows, fitted.question(rows)
+
+    with (
+        table_output(out, [model, file]) as writer,
+        connect(scheduler) as client,
+        progress("Predicting", wanted=out is not None or not sys.stdout.isatty()) as advance,
+    ):
+        if writer.needs_geometry and fitted.response.manifold != Sphere(2):
+            raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
+        size = _OUTLINES_AT_ONCE if writer.needs_geometry else _ROWS_AT_ONCE
+        if isinstance(fitted.estimator, ConformalPartition) and not writer.needs_geometry:
+            size = CHUNK_ROWS  # A cell's set is measured once a chunk.
+        work = partial(_read_sets, fitted, level, writer.needs_geometry)
+        for rows, (frame, outlines) in map_rows(work, tasks(size), client):
+            write_answers(writer, rows, frame, outlines)
+            answered, skipped = answered + len(rows), skipped + rows.skipped
+            advance(len(rows.chunk))
+
+    say_left_out(Counter(), table.passed_over)
+    if skipped:
+        say(f"Wrote {by_cause(skipped)} without a set.")
+    if json:
+        show_json(answered, skipped)
+    elif out:
+        show(f"Wrote {counted(answered + skipped.total(), 'row')} to {out}.")
+
+
+def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, Any]:
+    """A frame with a row for each set, and their GeoJSON geometries if `outlined`."""
+    from coverfold.conformal.reading.coordinates import coordinates
+
+    first, named = question
+    sets, names = model.estimator.predict_set(first, level, **named), model.response.names
+    frame = sets.to_frame(names if len(names) == len(coordinates(sets.manifold)) else None)
+    # The library has its own order for quaternions and frames, and the user's must come back.
+    centres = {f"{name}_centre": column for name, column in model.response.readable(sets.centre).items()}
+    frame = frame.drop(columns=frame.columns[: len(coordinates(sets.manifold))])
+    for place, (name, column) in enumerate(centres.items()):
+        frame.insert(place, name, column)
+    return frame, [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None

@@ -1,0 +1,130 @@
+"""The rows of a chunk that can be used, and the cause of every other's omission."""
+
+import re
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from coverfold.cli.terminal import by_cause
+from coverfold.compute.arrays import Array
+from coverfold.compute.cluster import map_stream
+from coverfold.compute.outcomes import Outcome, attempt
+from coverfold.io.response import ResponseFormat
+from coverfold.io.table import Chunk
+
+
+class Rows:
+    """Starts with every row kept. A row that is dropped counts once, under its first cause."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.kept = np.arange(len(chunk))
+        self.skipped: Counter[str] = Counter()
+        self._notes: list[tuple[str, Array]] = []
+        self._points: dict[ResponseFormat, tuple[Array, Array]] = {}
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def drop(self, wrong: Any, cause: str) -> None:
+        """Leave out the rows that a mask over the chunk marks."""
+        wrong = np.asarray(wrong)[self.kept]
+        self._notes.append((cause, self.kept[wrong]))
+        self.skipped += Counter({cause: int(wrong.sum())})
+        self.kept = self.kept[~wrong]
+
+    def remark(self, marked: Any, note: str, risk: str = "its set may miss more often") -> None:
+        """Note something of rows that stay, and warn of the first."""
+        if len(rows := self.kept[np.asarray(marked)[self.kept]]):
+            self._notes.append((note, rows))
+            place = self.chunk.where(rows[0])
+            warnings.warn(f"{place}: {note}; such a row is answered, but {risk}", stacklevel=1)
+
+    def need_points(self, form: ResponseFormat, cause: str | None = None) -> None:
+        """Drop the rows without a point. With no `cause` the format gives them, so it must come first."""
+        found = form.read(self.chunk)
+        self._points[form] = found.points, np.cumsum(found.used) - 1
+        if cause:
+            self.drop(~found.used, cause)
+        else:
+            self.kept, self.skipped = np.flatnonzero(found.used), found.skipped
+
+    def need_cells(self, name: str | None) -> None:
+        """Drop the rows whose cell of a column is missing."""
+        if name is not None:
+            self.drop(self.chunk.values[name].isna(), f"missing {name}")
+
+    def labels(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """The labels that the kept rows have, in each of these columns that holds labels."""
+        categories = (name for name in names if self.chunk.values[name].dtype == "category")
+        return {name: sorted(self.values(name).dropna().unique()) for name in categories}
+
+    def has_other_label(self, name: str, labels: list[str]) -> Any:
+        """Which rows of the chunk have a label that is not one of these."""
+        return self.chunk.values[name].notna() & ~self.chunk.values[name].isin(labels)
+
+    def sort_by(self, name: str) -> None:
+        """Put the kept rows in the order of a column. Ties keep the file's order."""
+        if self.chunk.values[name].dtype == "category":
+            raise ValueError(f"--time needs dates or numbers, but {name!r} holds labels")
+        self.kept = self.kept[np.argsort(self.values(name).to_numpy(), kind="stable")]
+
+    def points(self, form: ResponseFormat) -> Array:
+        """The kept rows' points, after `need_points`."""
+        points, positions = self._points[form]
+        return points[positions[self.kept]]
+
+    def values(self, names: str | list[str] | None) -> Any:
+        """The kept rows of a column, or of several as a frame; `None` for no column."""
+        return self.chunk.values[names].take(self.kept) if names else None
+
+    def notes(self) -> Array:
+        """For each row of the chunk, why it was dropped or what was remarked; else empty text."""
+        notes = np.full(len(self.chunk), "", object)
+        for note, rows in self._notes:
+            notes[rows] += np.where(notes[rows] == "", note, "; " + note).astype(object)
+        return notes
+
+    def result_of(self, outcome: Outcome) -> Any:
+        """The result of work on the kept rows. Its warnings and error are raised with the file's lines."""
+        for message in outcome.warnings:
+            warnings.warn(self._with_lines(message), stacklevel=1)
+        if outcome.refusal is not None:
+            raise ValueError(self._with_lines(outcome.refusal))
+        return outcome.result
+
+    def _with_lines(self, message: str) -> str:
+        """In the library's messages, "row 3" counts the kept rows."""
+
+        def line(found: re.Match[str]) -> str:
+            known = found[1] is not None and int(found[1]) < len(self)
+            return self.chunk.where(self.kept[int(found[1])]) if known else found[0]
+
+        return re.sub(r"'[^']*'|(?:\b(?:X|y|strata|groups|predicted|observed), )?\brow (\d+)", line, message)
+
+
+def map_rows(
+    work: Callable[[Any], Any], tasks: Iterable[tuple[Rows, Any]], client: Any
+) -> Iterator[tuple[Rows, Any]]:
+    """Each chunk's rows, with what `work` makes of its task. Only the tasks travel to a cluster."""
+    waiting: deque[Rows] = deque()
+
+    def sent() -> Iterator[Any]:
+        for rows, task in tasks:
+            waiting.append(rows)
+            yield task
+
+    for outcome in map_stream(partial(attempt, work), sent(), client):
+        rows = waiting.popleft()
+        yield rows, rows.result_of(outcome)
+
+
+def require_rows(count: int, skipped: Counter[str], file: object) -> None:
+    """Refuse a table of which nothing is left."""
+    if not count:
+        cause = f"all were skipped: {by_cause(skipped)}" if skipped else "there is none below the header"
+        raise ValueError(f"{file} has no row to use; {cause}")

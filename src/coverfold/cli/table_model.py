@@ -1,0 +1,108 @@
+"""A fitted model together with the columns that it reads: what `fit` saves, and `predict` and `check` use."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from coverfold.cli.rows import Rows
+from coverfold.conformal.partition import ConformalPartition
+from coverfold.io.columns import Column
+from coverfold.io.model_file import load_described, save
+from coverfold.io.response import ResponseFormat
+
+Question = tuple[Any, dict[str, Any]]  # The first argument of `predict_set`, and those that go by name.
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """`columns` holds every column that `fit` read, with its kind, codes and range."""
+
+    estimator: Any
+    response: ResponseFormat
+    columns: tuple[Column, ...]
+    covariates: tuple[str, ...]
+    gapped: tuple[str, ...]  # The covariates that were sometimes missing in the fit.
+    labels: dict[str, list[str]]  # Those that the fit saw in each covariate that holds labels.
+    predicted: tuple[str, ...]  # Someone else's predictions, if the model calibrates those.
+    strata: str | None
+    groups: str | None
+
+    def save(self, path: Path, inputs: Iterable[Path]) -> None:
+        """Write one file, which `coverfold.load` opens too."""
+        description = asdict(replace(self, estimator=None))
+        del description["estimator"]
+        save(self.estimator, path, description=description, inputs=inputs)
+
+    @classmethod
+    def load(cls, path: Path, jobs: int) -> Self:
+        """Read what `save` wrote, to answer with `jobs` threads."""
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no model file {path}; coverfold fit writes one")
+        estimator, description = load_described(path)
+        if description is None:
+            raise ValueError(
+                f"{path} was saved from Python, and names no columns; make it with coverfold fit"
+            )
+        try:
+            model = cls(
+                estimator,
+                ResponseFormat(**description["response"]),
+                tuple(Column(**column) for column in description["columns"]),
+                tuple(description["covariates"]),
+                tuple(description["gapped"]),
+                {name: list(labels) for name, labels in dict(description["labels"]).items()},
+                tuple(description["predicted"]),
+                description["strata"],
+                description["groups"],
+            )
+            model.columns_named([*model.response.names, *model.inputs, *model.labels])
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{path} does not describe its columns as coverfold fit does") from None
+        estimator.n_jobs = jobs
+        return model
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a set depends on."""
+        return [*self.predicted, *self.covariates, *([self.strata] if self.strata else [])]
+
+    def columns_named(self, names: Sequence[str]) -> list[Column]:
+        """What to ask a later table for."""
+        known = {column.name: column for column in self.columns}
+        return [known[name] for name in names]
+
+    def screen(self, rows: Rows) -> None:
+        """Drop the rows that can have no set, and remark on those unlike any that were calibrated."""
+        if self.predicted:
+            rows.need_points(predictions_of(self.response, self.predicted), "no prediction")
+        rows.need_cells(self.strata)
+        keeps_gaps = not isinstance(self.estimator, ConformalPartition)
+        for name in self.covariates:
+            if not keeps_gaps:
+                rows.need_cells(name)
+            elif name not in self.gapped:
+                rows.remark(rows.chunk.values[name].isna(), f"missing {name}")
+        for name, labels in self.labels.items():
+            (rows.remark if keeps_gaps else rows.drop)(
+                rows.has_other_label(name, labels), f"new label in {name}"
+            )
+
+    def question(self, rows: Rows) -> Question:
+        """What the estimator is asked of the kept rows."""
+        X, named = rows.values(list(self.covariates)), {}
+        if self.strata:
+            named["strata"] = rows.values(self.strata)
+        if self.predicted:
+            return rows.points(predictions_of(self.response, self.predicted)), named | {"X": X}
+        return X, named
+
+
+def predictions_of(response: ResponseFormat, names: Sequence[str]) -> ResponseFormat:
+    """Predictions are laid out as the response is."""
+    if len(names) != len(response.names):
+        raise ValueError(f"--predicted needs a column for each of --response: {' '.join(response.names)}")
+    try:
+        return replace(response, names=tuple(names))
+    except ValueError as error:
+        raise ValueError(str(error).replace("--response", "--predicted")) from None

@@ -1,0 +1,85 @@
+"""Reading the rows that a model learns from, and fitting it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import coverfold as cf
+from coverfold.cli.options import Method, Reading, Variables
+from coverfold.cli.rows import Rows, require_rows
+from coverfold.cli.table_model import TableModel, predictions_of
+from coverfold.compute.outcomes import attempt
+from coverfold.inputs.covariates import CATEGORY
+from coverfold.io.columns import Column, spelt_as
+from coverfold.io.response import ResponseFormat
+from coverfold.io.table import Table
+
+
+def fit_table(
+    file: Path, variables: Variables, method: Method, reading: Reading, seed: int, jobs: int
+) -> tuple[TableModel, Table, Rows]:
+    """The model, with the table and the rows that it was fitted on."""
+    response, covariates = variables.response_format(), variables.covariate_columns()
+    predictions = predictions_of(response, method.predicted) if method.predicted else None
+    if not covariates and not predictions:
+        raise ValueError(
+            "give --covariates, the columns to predict from, or --predicted for saved predictions"
+        )
+    names = tuple(column.name for column in covariates)
+    groups, strata, time = (
+        name and spelt_as(name, names) for name in (method.groups, method.strata, method.time)
+    )
+    others = [*(predictions.columns if predictions else ()), *covariates, *([Column(time)] if time else [])]
+    others += [Column(name, CATEGORY) for name in (groups, strata) if name]
+
+    table, rows = read_training(file, response, others, reading)
+    if predictions:
+        rows.need_points(predictions, "no prediction")
+    for name in [groups, strata, time, *(names if method.method == "partition" else ())]:
+        rows.need_cells(name)
+    require_rows(len(rows), rows.skipped, file)
+    if time:
+        rows.sort_by(time)
+
+    gapped = tuple(name for name in names if rows.values(name).isna().any())
+    model = TableModel(
+        None, response, table.columns, names, gapped, rows.labels(names), method.predicted, strata, groups
+    )
+    first, named = model.question(rows)
+    if groups:
+        named["groups"] = rows.values(groups)
+    learner = _learner(
+        response.manifold, method, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
+    )
+    estimator = rows.result_of(attempt(partial(learner, first, rows.points(response), **named)))
+    estimator.n_jobs = -1  # The saved file must not depend on --jobs.
+    return replace(model, estimator=estimator), table, rows
+
+
+def read_training(
+    file: Path, response: ResponseFormat, others: Sequence[Column], reading: Reading
+) -> tuple[Table, Rows]:
+    """The table, whose columns are now learnt, and its rows that have a response."""
+    if both := [column.name for column in others if column.name in response.names]:
+        raise ValueError(f"{both[0]!r} is in --response, so it cannot also serve to predict it")
+    table = Table(file, [*response.columns, *others], reading.options())
+    rows = Rows(table.learn())
+    rows.need_points(response)
+    return table, rows
+
+
+def periods_of(covariates: Sequence[Column]) -> dict[str, float] | None:
+    """An estimator's `periodic`."""
+    return {column.name: column.period for column in covariates if column.period} or None
+
+
+def _learner(manifold: Any, method: Method, **common: Any) -> Callable[..., Any]:
+    """What makes the estimator from a model's question and the responses."""
+    if method.method == "partition":
+        return cf.ConformalPartition(manifold, **common).fit
+    split = method.split or ("ordered" if method.time else "blocks")
+    if method.predicted:
+        return partial(cf.conformalize, manifold, shape=method.shape or "density", split=split, **common)
+    return cf.ConformalForest(manifold, split=split, **common).fit
