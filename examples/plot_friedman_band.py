@@ -3,8 +3,8 @@ A band and a contrast for the true mean
 =======================================
 
 Friedman's first function depends on five of its ten columns. The band holds the mean along a whole line
-at once. The contrast shows what a step in each column adds, and is far narrower than two separate
-intervals would suggest, because the errors at nearby points mostly cancel.
+at once. The contrast shows what a step in each column adds, and is narrower than two separate
+intervals would suggest, because the errors at nearby points partly cancel.
 """
 
 # %%

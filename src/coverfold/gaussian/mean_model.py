@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require_array, require_indices, require
+from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
 from coverfold.gaussian.local_bias import LocalBias

@@ -13,6 +13,7 @@ from coverfold.weights.series.terms import Candidates, Terms, candidates
 _MOST_FEATURES = 256
 _NEGLIGIBLE = 0.01  # A term's prior variance, over the variance with which it can be measured
 _PLAIN_SCORE = 3.0  # How far a squared z-score must pass the largest that chance gives the simpler terms
+_SPILLING_SCORE = 30.0
 _STIFF_DEGREE = 5
 _EDGE_PRICE = 4.0  # In log evidence, for having searched for its place
 
@@ -94,12 +95,18 @@ def _promote(trial: _Trial, targets: Array) -> _Trial | None:
     """Expect more of any terms that the residuals plainly hold, so that they are tried and learnt from."""
     pool, residuals = trial.pool, targets - trial.values.T @ trial.fit.coefficients
     scores = correlations(pool.table, pool.terms.factors[1:], residuals / np.sqrt(trial.fit.noise))
-    plain = np.flatnonzero(scores > 2 * np.log(np.arange(len(scores)) + 50) + _PLAIN_SCORE)
-    shortfall = np.log(scores[plain] / (4 * len(targets))) - pool.log_variances(trial.effects)[plain]
-    if not np.any(shortfall > 1):
+    plain = scores > 2 * np.log(np.arange(len(scores)) + 50) + _PLAIN_SCORE
+    promise = pool.log_variances(trial.effects) + np.log(len(targets))
+    deserved = np.where(plain, np.log(np.maximum(scores, 1) / 4), promise)
+    surprises = np.flatnonzero(deserved > promise + 1)
+    if not len(surprises):
         return None
-    offset = pool.law.offset.copy()
-    offset[plain] += np.maximum(shortfall, 0)
+    # A wave that falls between degrees spills into those around it.
+    degrees = pool.law.degrees
+    for term in surprises[(scores[surprises] > _SPILLING_SCORE) & (promise[surprises] < 0)]:
+        around = (abs(degrees - degrees[term]) <= 3 * (degrees[term] > 3)).all(axis=1)
+        deserved[around] = np.maximum(deserved[around], 1)
+    offset = pool.law.offset + np.maximum(deserved - promise, 0)
     return trial._replace(pool=pool._replace(law=pool.law._replace(offset=offset)))
 
 
