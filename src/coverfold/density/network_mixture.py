@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.threads import map_workers
 from coverfold.density import network
 from coverfold.density.mixture import TangentMixture
@@ -20,7 +20,7 @@ from coverfold.manifolds import Manifold
 
 _MOST_SLANTED = 6  # In more dimensions, a component's correlations are too many to learn as functions.
 _SAMPLE_ROWS = 20_000
-TUNE = dict(comps=(3, 5), hidden=(48, 48))
+TUNE = dict(comps=(3, 5), hidden=(32, 32, 32))
 
 
 class Guess(NamedTuple):
@@ -35,8 +35,7 @@ class Mixtures(NamedTuple):
     """The networks' distributions for a block of rows."""
 
     charts: tuple[TangentMixture, ...]
-    atom: Array  # Its probability; the charts' shares sum to the rest
-    log_scale: Array  # The logarithm of a typical component's volume
+    atom: Array  # Its probability. The charts describe the other outcomes, and their shares sum to 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +61,8 @@ class NetworkMixture:
         require(len(self.ends) > 1 and np.diff(self.ends, prepend=0).min() > 0, "units in every layer")
         require(self.ends[-1] - self.ends[-2] == _outputs(self.counts, dim), "outputs for every component")
         require_array("weights", self.weights, np.float32, None, np.diff(self.ends) @ self.ends[:-1])
+        require(len(self.weights), "at least one network")
+        require_indices("layers", self.ends, self.weights.shape[1] + 2)  # Or the products above overflow.
 
     @classmethod
     def fit(
@@ -119,9 +120,10 @@ class NetworkMixture:
         networks = self.weights if only is None else self.weights[only : only + 1]
         outputs = np.stack([network.respond(weights, self.ends, inputs) for weights in networks], axis=1)
         outputs = outputs.astype(float)
-        shares = softmax(outputs[..., : count + self.has_atom], axis=2) / len(networks)
+        shares = softmax(outputs[..., :count], axis=2) / len(networks)
+        atom = softmax(outputs[..., : count + 1], axis=2)[..., count].mean(axis=1) * self.has_atom
         parameters = outputs[..., count + 1 :].reshape(len(inputs), len(networks), count, -1)
-        charts, log_scale, first = [], 0.0, 0
+        charts, first = [], 0
         for chart, base in enumerate([guess.centres, self.anchor.repeat(len(inputs), axis=0)]):
             own = slice(first, first := first + self.counts[chart])
             basis = self.bases[chart]
@@ -135,10 +137,7 @@ class NetworkMixture:
             charts.append(
                 TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, network.DEGREES)
             )
-            log_scale += (share * _log_diagonal(roots)).sum(axis=1)
-        spread = sum(chart.shares.sum(axis=1) for chart in charts)
-        atom = shares[:, :, count:].sum(axis=(1, 2))
-        return Mixtures(tuple(charts), atom, log_scale / np.maximum(spread, 1e-300))
+        return Mixtures(tuple(charts), atom)
 
     def log_density(self, charts: tuple[TangentMixture, ...], points: Array) -> Array:
         """`(m, k)`, by volume.
@@ -153,6 +152,15 @@ class NetworkMixture:
             stretch = np.log(np.fmax(self.manifold.volume_density(base, v), floor))
             terms.append(chart.log_density(v, self._periods) - stretch)
         return np.logaddexp(*terms)
+
+    def held_out_log_density(self, guess: Guess, points: Array, folds: list[Array]) -> Array:
+        """For the rows of each fold in turn, under the network that did not train on them."""
+        logs = []
+        for k, rows in enumerate(folds):
+            roots = None if guess.roots is None else guess.roots[rows]
+            charts, _ = self.at(Guess(guess.inputs[rows], guess.centres[rows], roots), only=k)
+            logs.append(self.log_density(charts, points[rows, None])[:, 0])
+        return np.concatenate(logs)
 
     @cached_property
     def _periods(self) -> Array:

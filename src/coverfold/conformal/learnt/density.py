@@ -1,4 +1,4 @@
-"""The density of the response given the features: networks and forest kernels, blended by likelihood."""
+"""The density of the response given the features: networks, sharpened by kernels on a forest's neighbours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,19 +9,18 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import blocks, map_threads
-from coverfold.conformal.learnt.blend import blend, folds
+from coverfold.conformal.learnt.folds import folds
 from coverfold.conformal.learnt.guide import Guide, View
-from coverfold.conformal.learnt.kernels import Kernels
+from coverfold.conformal.learnt.kernels import Kernels, Near
 from coverfold.conformal.scores import Conformity
 from coverfold.density.mixture import TangentMixture
 from coverfold.density.network_mixture import Guess, NetworkMixture
 from coverfold.density.rounding import dither, resolution
 from coverfold.manifolds import Manifold
 
-_BANDWIDTHS = (0.1, 0.2, 0.4, 0.7)
-_NEIGHBOURS = 128
+_ATOM_FAVOUR = 4
 _MOST_KERNEL_DIMS = 10
-TUNE = dict(even=0.4)
+TUNE = dict(even=0.3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +34,18 @@ class LearntDensity:
     guide: Guide
     networks: NetworkMixture
     kernels: Kernels | None
-    bandwidths: tuple[float, ...]
-    shares: tuple[float, ...]  # The networks', then each bandwidth's
-    log_atom_volume: float
 
     def __post_init__(self) -> None:
         require_array("scale", self.scale, np.float64, len(self.guide.slopes))
         require_array("middle", self.middle, np.float64, len(self.scale))
-        require(len(self.shares) == len(self.bandwidths) + 1, "a share for each part of the density")
-        rows = self.guide.forest.row_count
-        require(len(self.kernels.centres) == rows if self.kernels else not self.bandwidths, "a kernel a row")
+        require(self.networks.manifold == self.manifold, "networks on the density's manifold")
+        require(len(self.scale) == self.manifold._embedding_size, "a scale for each axis of the embedding")
+        require(self.networks.ends[0] == 1 + len(self.guide.emphasis) + len(self.scale), "networks' inputs")
+        if self.kernels:
+            rows = self.guide.forest.row_count
+            require_array("kernel inputs", self.kernels.inputs, np.float32, rows, len(self.guide.emphasis))
+            require_array("kernel centres", self.kernels.centres, np.float64, rows, len(self.scale))
+            require(self.kernels.dim == self.manifold.dim, "kernels of the manifold's dimension")
 
     @property
     def block_size(self) -> int:
@@ -64,7 +65,6 @@ class LearntDensity:
     ) -> Self:
         """Learn from all these rows. Those of one unit are held out together, whenever any are."""
         with serial_blas():
-            log_atom_volume = _log_atom_volume(manifold, points)
             points = dither(manifold, points, resolution(manifold, points), rng)
             scale = manifold.embedding_scale(points)
             embedded = manifold.embed(points) / scale
@@ -79,100 +79,81 @@ class LearntDensity:
             guess = _guess(manifold, scale, middle, spread, view, centres, roots)
             held_out = folds(units, rng)
             networks = NetworkMixture.fit(manifold, guess, points, held_out, rng, n_jobs)
-            density = cls(manifold, scale, middle, spread, guide, networks, None, (), (1.0,), log_atom_volume)
-            if manifold.dim > _MOST_KERNEL_DIMS or not len(held_out[0]):
-                return density
-            errors = embedded - view.mean
-            usual = guide.forest.average(view.leaves, (errors**2).sum(axis=1, keepdims=True))[:, 0]
-            kernels = Kernels.fit(manifold, scale, points, errors, usual, n_jobs)
-            return density._blended(kernels, guess, view.leaves, points, held_out)
+            kernels = None
+            if manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
+                rival = networks.held_out_log_density(guess, points, held_out)
+                rows = np.concatenate(held_out)
+                rows, rival = (part[~manifold.is_atom(points[rows])] for part in (rows, rival))
+                placed = Kernels.place(manifold, scale, points, embedded - view.mean, view, guide.forest)
+                held_view = View(*(part[rows] for part in view))
+                kernels = placed.tuned(guide.forest, held_view, embedded[rows] + middle, rival)
+            return cls(manifold, scale, middle, spread, guide, networks, kernels)
 
     def at(self, rows: Array, centres: Array | None = None, roots: Array | None = None) -> "LocalDensity":
         """The densities at some rows of features."""
         manifold, view = self.manifold, self.guide.view(rows)
         guess = _guess(manifold, self.scale, self.middle, self.spread, view, centres, roots)
-        charts, atom, log_scale = self.networks.at(guess)
-        neighbours, weights = self.guide.forest.neighbours(view.leaves, _NEIGHBOURS if self.kernels else 1)
-        share = self.shares[0]
-        if self.kernels and self.networks.has_atom:
-            atom = share * atom + (1 - share) * self.kernels.atom(neighbours, weights)
+        charts, atom = self.networks.at(guess)
+        near = self.kernels.near(self.guide.forest, view) if self.kernels else None
+        peaks = np.concatenate([manifold.exp(chart.base[:, None], chart.means) for chart in charts], axis=1)
+        shares = np.concatenate([chart.shares for chart in charts], axis=1)
         if centres is None:
-            mean = (1 - share) * (view.mean + self.middle) * self.scale
-            for chart in charts:
-                modes = manifold.embed(manifold.exp(chart.base[:, None], chart.means))
-                mean += share * (chart.shares[..., None] * modes).sum(axis=1)
-            centres = manifold.project(mean)
-        return LocalDensity(self, centres, charts, neighbours, weights, atom, TUNE["even"] * log_scale)
-
-    def _blended(
-        self, kernels: Kernels, guess: Guess, leaves: Array, points: Array, held: list[Array]
-    ) -> Self:
-        """With the kernels that help, judged on each fold by the network and the trees that did not see it."""
-        logs = []
-        for k, rows in enumerate(held):
-            own = Guess(*(None if part is None else part[rows] for part in guess))  # type: ignore[arg-type]
-            charts, atom, _ = self.networks.at(own, only=k)
-            near = self.guide.forest.neighbours(leaves[rows], _NEIGHBOURS)
-            embedded = self.manifold.embed(points[rows, None]) / self.scale
-            with np.errstate(divide="ignore"):
-                spread = np.c_[
-                    self.networks.log_density(charts, points[rows, None]),
-                    np.log(np.hstack([kernels.density(embedded, *near, width) for width in _BANDWIDTHS])),
-                ]
-                atoms = np.log(np.column_stack([atom, *[kernels.atom(*near)] * len(_BANDWIDTHS)]))
-            logs.append(np.where(self.manifold.is_atom(points[rows, None]), atoms, spread))
-        shares = blend(np.concatenate(logs))
-        bandwidths = tuple(width for width, share in zip(_BANDWIDTHS, shares[1:], strict=True) if share)
-        kept = tuple(shares[shares > 0].tolist())
-        return replace(self, kernels=kernels if bandwidths else None, bandwidths=bandwidths, shares=kept)
+            mean = (shares[:, None] @ manifold.embed(peaks))[:, 0]
+            if self.kernels and near:
+                mean = (mean + self.kernels.total(near) * self.scale) / (1 + near.odds[:, None])
+            centres = manifold.project(mean * (1 - atom[:, None]))
+        with np.errstate(all="ignore"):
+            heights = np.nan_to_num(self.networks.log_density(charts, peaks), nan=0, neginf=0)
+        return LocalDensity(self, centres, charts, near, atom, (shares * heights).sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
 class LocalDensity(Conformity):
     """The densities of a block of rows.
 
-    The score is the log-density plus an `allowance` that grows with the row's spread. With none, one
-    threshold would give the least mean volume, by covering hard rows less often than easy ones.
+    The score is the log-density less a part of the row's `height`. With no part, one threshold would give
+    the least mean volume, by covering hard rows less often; with all, each row would be covered alike.
+
+    An atom has no density. It scores as that height times four times its probability, so that a set at
+    level 1 − α holds it roughly when its probability exceeds α/4.
     """
 
     model: LearntDensity
     mean: Array
     charts: tuple[TangentMixture, ...]
-    neighbours: Array
-    weights: Array
+    near: Near | None
     atom: Array  # Its probability
-    allowance: Array
+    height: Array  # The mean log-density at the components' peaks: low for a hard row
 
     @property
     def centre(self) -> Array:
         return self.mean
 
     def log_density(self, points: Array) -> Array:
-        """`(m, k)`, away from the atom. A little mass is lost past boundaries and cut loci."""
+        """`(m, k)`, given that the response is not the atom. A little mass is lost past boundaries."""
         model = self.model
         with np.errstate(all="ignore"):  # Searches try points so far out that their coordinates overflow.
-            logs = model.networks.log_density(self.charts, points) + np.log(model.shares[0])
-            if model.kernels:
-                near = (model.manifold.embed(points) / model.scale, self.neighbours, self.weights)
-                parts = zip(model.shares[1:], model.bandwidths, strict=True)
-                logs = np.logaddexp(logs, np.log(sum(s * model.kernels.density(*near, h) for s, h in parts)))
+            logs = model.networks.log_density(self.charts, points)
+            if model.kernels and self.near:
+                sums = model.kernels.density(self.near, model.manifold.embed(points) / model.scale)
+                logs = np.logaddexp(logs, np.log(sums)) - np.log1p(self.near.odds[:, None])
         return np.fmax(logs, -np.inf)
 
     def score(self, points: Array) -> Array:
-        scores, model = self.log_density(points), self.model
-        if model.networks.has_atom:
-            calm = np.log(np.maximum(self.atom, 1e-300)) - model.log_atom_volume
-            scores = np.where(model.manifold.is_atom(points), calm[:, None], scores)
-        return scores + self.allowance[:, None]
+        scores, height = self.log_density(points), self.height[:, None]
+        if self.model.networks.has_atom:
+            atom = self.atom[:, None].clip(1e-300)
+            is_atom = self.model.manifold.is_atom(points)
+            scores = np.where(is_atom, np.log(_ATOM_FAVOUR * atom) + height, scores)
+        return scores - TUNE["even"] * height
 
     def cover(self, thresholds: Array | None = None) -> Sequence[TangentMixture]:
-        total = np.maximum(sum(chart.shares.sum(axis=1, keepdims=True) for chart in self.charts), 1e-300)
-        return [replace(chart, shares=chart.shares / total) for chart in self.charts]
+        return self.charts
 
     def take(self, rows: Array) -> Self:
         charts = tuple(chart.take(rows) for chart in self.charts)
-        rest = (part[rows] for part in (self.neighbours, self.weights, self.atom, self.allowance))
-        return type(self)(self.model, self.mean[rows], charts, *rest)
+        near = self.near and Near(*(part[rows] for part in self.near))
+        return type(self)(self.model, self.mean[rows], charts, near, self.atom[rows], self.height[rows])
 
 
 def _guess(
@@ -187,13 +168,3 @@ def _guess(
     if centres is None:
         centres = manifold.project((view.mean + middle) * scale)
     return Guess(np.concatenate([view.inputs, view.mean / (2 * spread)], axis=1), centres, roots)
-
-
-def _log_atom_volume(manifold: Manifold, points: Array) -> float:
-    """A calm ranks as if its probability were spread over the winds too light to have been reported."""
-    is_atom = manifold.is_atom(points)
-    if is_atom.all() or not is_atom.any():
-        return -700.0
-    lightest = np.quantile(manifold.distance(points[is_atom][0], points[~is_atom]), 0.005)
-    periods = manifold.tangent_periods
-    return float(np.log(lightest * periods[np.isfinite(periods)].prod()))
