@@ -28,22 +28,12 @@ height = -np.log(1 - LEVEL * (1 - np.exp(-2 * KAPPA))) / KAPPA
 print(f"oracle cap: {2 * np.pi * height:.4f} sr; estimated set: {region.volume():.4f} sr")
 
 # %%
-# The sphere is seen from above (1, 0, 0).
-east, north = np.meshgrid(np.linspace(-0.4, 0.4, 200), np.linspace(-0.3, 0.7, 250))
-margin = region.margin(np.stack([np.sqrt(1 - east**2 - north**2), east, north], axis=-1))
+# Seen from above (1, 0, 0), the cap is a circle whose radius is its chord.
 in_cell = (x >= 0) & (x < 0.5)
-
-_, ax = plt.subplots(figsize=(7.5, 5.5), layout="constrained")
-ax.add_patch(plt.Circle((0, 0), 1, facecolor="whitesmoke", edgecolor="grey", zorder=0))
-ax.contourf(east, north, margin, [0, np.inf], colors="tab:green", alpha=0.35)
-ax.fill([], [], color="tab:green", alpha=0.35, label="90% set at x = 0")
-ax.plot(*y[in_cell, 1:].T, ".", color="tab:red", markersize=4, label="responses in the cell")
-ax.plot(*y[~in_cell, 1:].T, ".", color="darkgrey", markersize=3, label="other responses")
+ax = cf.plots.plot_globe(region, background=y[in_cell], centre=[1, 0, 0], radius_degrees=40, legend=False)
 ax.add_patch(
-    plt.Circle((0, 0), np.sqrt(1 - (1 - height) ** 2), fill=False, color="blue", zorder=3, label="oracle cap")
+    plt.Circle((0, 0), np.sqrt(2 * height), fill=False, linestyle="--", zorder=3, label="oracle cap")
 )
-ax.plot(0, 0, "o", color="purple", label="true mean at x = 0")
-ax.set(xlim=(-1.02, 1.02), ylim=(-1.02, 1.02), aspect="equal")
-ax.axis("off")
-ax.legend(loc="upper left", bbox_to_anchor=(0.95, 1), frameon=False)
+ax.set_title("The set at x = 0, and the responses in its cell")
+ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False)
 plt.show()

@@ -44,7 +44,11 @@ print(f"area: {region.volume():.1f} rad·m/s; it holds the wind that blew: {regi
 # The records are rounded, so the scatter plots spread each over its rounding interval.
 shown_lga, shown_jfk = (site + rng.uniform(-0.5, 0.5, site.shape) * units * [10, 1] for site in (lga, jfk))
 figure, axes = plt.subplot_mosaic(
-    "ac;bc", figsize=(10, 6), width_ratios=[1, 2], per_subplot_kw={"c": {"polar": True}}, layout="constrained"
+    "ac;bc",
+    figsize=(10, 7.5),
+    width_ratios=[1, 2],
+    per_subplot_kw={"c": {"polar": True}},
+    layout="constrained",
 )
 dots = {"marker": ".", "linestyle": "", "markersize": 1.5, "alpha": 0.3}
 axes["a"].plot(shown_lga[blowing, 0], shown_jfk[blowing, 0], **dots)
@@ -52,14 +56,10 @@ axes["a"].set(xlabel="LaGuardia", ylabel="JFK", title=f"Direction (rad): correla
 axes["b"].plot(abs(shown_lga[:, 1]), abs(shown_jfk[:, 1]), **dots)
 axes["b"].set(xlabel="LaGuardia", ylabel="JFK", title=f"Speed (m/s): ξ = {xi:.2f}")
 
-direction, speed = np.meshgrid(np.linspace(0, 2 * np.pi, 181), np.linspace(0.01, 20, 161))
-ax = axes["c"]
-ax.plot(*shown_jfk[jfk[:, 1] > 0].T, color="tab:red", label="all hours", zorder=1, **dots)
-margin = region.margin(np.stack([direction, speed], axis=-1))
-ax.contourf(direction, speed, margin, [0, np.inf], colors="tab:green", alpha=0.6)
-ax.fill([], [], color="tab:green", alpha=0.6, label="80% set")
-ax.plot(*jfk[hour], "o", color="purple", label="the wind that blew")
-ax.set(theta_zero_location="N", theta_direction=-1, ylim=(0, 20), yticks=[5, 10, 15, 20])
-ax.set_title(f"JFK, when LaGuardia has {np.degrees(lga[hour, 0]):.0f}° and {lga[hour, 1]:.1f} m/s")
-figure.legend(loc="lower right", frameon=False)
+ax = cf.plots.plot_polar(
+    region, axes["c"], jfk[hour], background=abs(shown_jfk[jfk[:, 1] > 0]), names=["", "m/s"]
+)
+ax.set_title(
+    f"JFK, when LaGuardia has {lga[hour, 0]:.1f} rad and {lga[hour, 1]:.1f} m/s, over all hours in grey"
+)
 plt.show()

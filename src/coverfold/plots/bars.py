@@ -58,6 +58,7 @@ def plot_ranges(sets: Sets, ax: Axes | None = None, observed: Any = None, **opti
     if len(rows) == 1:
         room = (high - low) / 10
         ax.set(xlim=(low - room, high + room), ylim=(0.5, -0.5), yticks=[], xlabel=names[0], box_aspect=0.25)
+        ax.locator_params(axis="x", nbins=5)
         return scene.finish(ax)
     ax.set(xlim=(-0.03, 1.03), ylim=(len(rows) - 0.3, -0.4), xticks=[])
     ax.set_yticks(range(len(rows)), names[: len(rows)])

@@ -59,5 +59,5 @@ def subplots(
     if figure is None:
         import matplotlib.pyplot as plt
 
-        figure = plt.figure(figsize=(4.4 * ncols, 4.9 * nrows), layout="constrained")
+        figure = plt.figure(figsize=(4.2 * ncols, 5.2 * nrows), layout="constrained")
     return figure, figure.subplots(nrows, ncols, subplot_kw=subplot_kw(manifold))

@@ -42,10 +42,11 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
         for mode, frames in _pieces(layer, scene.centre):
             strays = np.maximum(strays, _SPHERE.distance(scene.centre.T, frames.mT).max(axis=0))
             for column in range(count):
-                cap = _cap(mode[:, column], frames[..., column]) @ view.T
-                body = shapely.multipoints(np.r_[cap.reshape(-1, 2), [[0, 0]]]).convex_hull
+                cap = _cap(mode[:, column], frames[..., column])
+                body = shapely.multipoints(np.r_[cap.reshape(-1, 3) @ view.T, [[0, 0]]]).convex_hull
                 ax.fill(*shapely.get_coordinates(body).T, facecolor=layer.tint, linewidth=0)
-                ax.plot(*cap[-1].T, color=scene.color, linewidth=1)
+                near = np.where(cap[-1] @ np.cross(*view) >= 0, 1, np.nan)  # The far side is hidden.
+                ax.plot(*near * (view @ cap[-1].T), color=scene.color, linewidth=1)
     if len(scene.background):
         tips = _nearest_equivalent(scene.manifold, scene.centre, scene.background).mT.reshape(-1, 3) @ view.T
         ax.plot(*tips.T, **style.BACKGROUND)

@@ -65,16 +65,16 @@ def plot_ternary(
                 va="center",
                 **style.NOTE,
             )
-        lift = 11 if part == 2 else -25
+        lift = 11 if part == 2 else -24
         ax.annotate(name, corner, (0, lift), textcoords="offset points", ha="center", va="center")
     # Angles of the square roots resolve the slivers along the sides, where a share is nearly 0.
     chart = tracing.Chart(
         _shares, _root_angles, [(0, pi / 2)] * 2, lambda u, v: tuple((_shares(u, v) @ _CORNERS).T)
     )
     tracing.draw(scene, ax, chart)
-    ax.set(xlim=(-0.08, 1.08), ylim=(-0.14, 0.98), aspect="equal")
+    ax.set(xlim=(-0.08, 1.08), ylim=(-0.18, 0.98), aspect="equal")
     ax.set_axis_off()
-    return scene.finish(ax)
+    return scene.finish(ax, chart.place)
 
 
 def _plane(scene: Scene, ax: Axes | None) -> Axes:
@@ -85,6 +85,7 @@ def _plane(scene: Scene, ax: Axes | None) -> Axes:
     )
     tracing.draw(scene, ax, chart)
     ax.autoscale_view()
+    ax.locator_params(nbins=5)
     for axis, set_limits, coordinate in zip(
         (ax.xaxis, ax.yaxis), (ax.set_xlim, ax.set_ylim), pair, strict=True
     ):
@@ -97,7 +98,7 @@ def _plane(scene: Scene, ax: Axes | None) -> Axes:
         ax.set_box_aspect(1)
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.grid(True, **style.GRID)
-    return scene.finish(ax)
+    return scene.finish(ax, chart.place)
 
 
 def _shares(around: Array, up: Array) -> Array:

@@ -16,6 +16,9 @@ from coverfold.manifolds import Manifold
 from coverfold.plots import style
 
 Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
+Place = Callable[[Array], Sequence[Array]]  # From points to their x and y on the axes.
+
+_SPECK = 0.02  # Of the axes' width.
 
 
 class Options(TypedDict, total=False):
@@ -125,19 +128,25 @@ class Scene:
             raise ValueError(f"names must be a list of {len(defaults)}, in place of {defaults}; got {names}")
         return [style.literal(name) for name in names]
 
-    def mark(self, ax: Axes, place: Callable[[Array], Sequence[Array]], clip: Any = None) -> None:
-        """Draw the background, the prediction and the observations, at the x and y that `place` gives."""
-        marks = ax.plot(*place(self.centre[None]), label="predicted", **style.PREDICTED)
-        if len(self.background):
-            marks += ax.plot(*place(self.background), **style.BACKGROUND)
-        if len(self.observed):
-            marks += ax.plot(*place(self.observed), label="observed", **style.observed(len(self.observed)))
-        if clip is not None:
-            for mark in marks:
-                mark.set_clip_path(clip)
+    def mark(self, ax: Axes, place: Place, within: float = np.inf) -> None:
+        """Draw the prediction and the caller's points, if `place` puts them `within` reach of the origin."""
+        for points, look in (
+            (self.background, style.BACKGROUND),
+            (self.centre[None], {"label": "predicted", **style.PREDICTED}),
+            (self.observed, {"label": "observed", **style.observed(len(self.observed))}),
+        ):
+            if len(points):
+                x, y = place(points)
+                seen = np.hypot(x, y) <= within * (1 + 1e-9)
+                ax.plot(x[seen], y[seen], **look)
 
-    def finish(self, ax: Axes) -> Axes:
-        """Add the legend, unless the caller will."""
+    def finish(self, ax: Axes, place: Place | None = None) -> Axes:
+        """Now that the view is fixed, ring a set that a marker would hide, and add the legend."""
+        if place and len(members := self.layers[0].members):
+            spots = np.column_stack(place(members))
+            if np.ptp((ax.transData - ax.transAxes).transform(spots), axis=0).max() < _SPECK:
+                ring = {"mfc": "none", "mec": self.color, "ms": 15, "ls": "", "zorder": 3}
+                ax.plot(*spots[0], marker="o", label="a tiny set lies here", **ring)
         if self._legend:
             style.legend_below(ax)
         return ax

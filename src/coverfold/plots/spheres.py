@@ -64,7 +64,7 @@ def plot_globe(
     middle = scene.centre if centre is None else _SPHERE.validate(centre).reshape(3)
     if radius_degrees is None:
         reach = float(np.degrees(_SPHERE.distance(middle, scene.subject).max()))
-        radius_degrees = 1.5 * reach if 1e-9 < reach < 40 else 90 if reach < 85 else 180
+        radius_degrees = 1.7 * reach if 1e-9 < reach < 35 else 90 if reach < 85 else 180
     if not 0 < radius_degrees <= 180:
         raise ValueError(f"radius_degrees must be above 0 and at most 180; got {radius_degrees!r}")
     east_and_north = _SPHERE.exp(middle, np.pi / 2 * np.eye(2))
@@ -73,7 +73,7 @@ def plot_globe(
     disc = _disc(ax, edge, 1.03)
     _graticule(ax, view, edge, disc)
     tracing.draw(scene, ax, tracing.Chart(view.point, view.place, [(-edge, edge)] * 2), disc)
-    return scene.finish(ax)
+    return scene.finish(ax, view.place)
 
 
 def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
@@ -101,10 +101,10 @@ def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
         xlim, ylim = np.clip(across + half / squeeze, *limits[0]), np.clip(up + half, *limits[1])
         ax.set(xlim=xlim, ylim=ylim, aspect=1 / squeeze)
     for axis, name in ((ax.xaxis, _longitude), (ax.yaxis, _latitude)):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 3, 4.5, 5, 9, 10] if not close else _STEPS))
+        axis.set_major_locator(MaxNLocator(5, steps=_STEPS if close else [1, 2, 4.5, 9, 10]))
         axis.set_major_formatter(lambda degrees, _, name=name: name(degrees))
     ax.grid(True, **style.GRID)
-    return scene.finish(ax)
+    return scene.finish(ax, place)
 
 
 def plot_stereonet(
@@ -133,7 +133,7 @@ def plot_stereonet(
     for name, x, y in (("N", 0, 1), ("E", 1, 0), ("S", 0, -1), ("W", -1, 0)):
         ax.text(1.08 * edge * x, 1.08 * edge * y, name, ha="center", va="center")
     tracing.draw(scene, ax, tracing.Chart(point, place, [(-edge, edge)] * 2), disc)
-    return scene.finish(ax)
+    return scene.finish(ax, place)
 
 
 def _disc(ax: Axes, edge: float, room: float) -> Disc:
@@ -161,7 +161,7 @@ def _graticule(ax: Axes, view: _EqualArea, edge: float, disc: Disc) -> None:
         x, y = view.place(Sphere.from_lat_lon(*line))
         torn = np.hypot(np.diff(x, prepend=x[0]), np.diff(y, prepend=y[0])) > edge / 2  # At the antipode.
         ax.plot(np.where(torn, np.nan, x), y, **style.GRID)[0].set_clip_path(disc)
-    aside = 0.68 * min(edge, sqrt(2))
+    aside = 0.72 * min(edge, sqrt(2))
     along = Sphere.to_lat_lon(view.point(np.array([-aside, 0]), np.array([0, np.copysign(aside, -latitude)])))
     labels = [(_latitude(parallel), parallel, along[1][0]) for parallel in parallels]
     labels += [(_longitude(meridian), along[0][1], meridian) for meridian in meridians]
@@ -169,7 +169,7 @@ def _graticule(ax: Axes, view: _EqualArea, edge: float, disc: Disc) -> None:
     for text, *where in labels:
         spot = np.ravel(view.place(Sphere.from_lat_lon(*where)[None]))
         if np.hypot(*spot) < 0.92 * edge and all(
-            (abs(spot - s) > edge * np.array([0.26, 0.1])).any() for s in used
+            (abs(spot - s) > edge * np.array([0.06 * len(text), 0.11])).any() for s in used
         ):
             ax.text(spot[0], spot[1], text, ha="center", va="center", **style.NOTE)
             used.append(spot)

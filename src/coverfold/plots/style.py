@@ -16,7 +16,7 @@ from coverfold.compute.arrays import Array
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 GRID: dict[str, Any] = {"color": "black", "alpha": 0.14, "linewidth": 0.6}
 NOTE: dict[str, Any] = {"color": "0.35", "fontsize": "small"}
-BACKGROUND: dict[str, Any] = {"marker": ".", "color": "0.35", "ms": 3, "mew": 0, "alpha": 0.5, "ls": ""}
+BACKGROUND: dict[str, Any] = {"marker": ".", "color": "0.35", "ms": 4, "mew": 0, "alpha": 0.5, "ls": ""}
 PREDICTED: dict[str, Any] = {"marker": "+", "color": "black", "markersize": 8, "linestyle": "", "zorder": 4}
 
 
@@ -55,7 +55,7 @@ def own_axes(ax: Axes | None, *, polar: bool = False) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        return plt.figure(figsize=(5.5, 5.5), layout="constrained").add_subplot(polar=polar)
+        return plt.figure(figsize=(5.2, 6), layout="constrained").add_subplot(polar=polar)
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}")
     if polar and ax.name == "rectilinear":

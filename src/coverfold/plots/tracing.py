@@ -7,7 +7,7 @@ from typing import Any
 import contourpy
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import PathPatch
+from matplotlib.patches import Circle, PathPatch
 from matplotlib.path import Path
 
 from coverfold.compute.arrays import Array
@@ -31,8 +31,8 @@ class Chart:
         return self.position(*self.coordinates(points))
 
 
-def draw(scene: Scene, ax: Axes, chart: Chart, clip: Any = None) -> None:
-    """Fill and outline each level, then mark the points."""
+def draw(scene: Scene, ax: Axes, chart: Chart, disc: Circle | None = None) -> None:
+    """Fill and outline each level, then mark the points. A `disc` about the origin bounds the view."""
     for layer in scene.layers:
         if layer.is_unbounded:
             style.flood(ax, facecolor=layer.tint, label=layer.label)
@@ -44,10 +44,10 @@ def draw(scene: Scene, ax: Axes, chart: Chart, clip: Any = None) -> None:
             PathPatch(edge, fill=False, edgecolor=scene.color, joinstyle="round", capstyle="round", zorder=2),
         ):
             ax.add_artist(patch)
-            if clip is not None:
-                patch.set_clip_path(clip)
+            if disc is not None:
+                patch.set_clip_path(disc)
         ax.update_datalim(inside.vertices)
-    scene.mark(ax, chart.place, clip)
+    scene.mark(ax, chart.place, np.inf if disc is None else disc.radius)
 
 
 def _trace(layer: Layer, chart: Chart) -> tuple[Path, Path]:
