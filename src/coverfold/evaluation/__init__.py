@@ -1,6 +1,6 @@
 """Checks of prediction sets on labelled rows: coverage, size and drift.
 
-`evaluate` takes rows that fit in memory. For any number of rows, in chunks or on workers:
+`evaluate` takes rows that fit in memory, or a Dask frame. For any other stream of chunks:
 
     scored = score_rows(model, X, y, 0.9, by="station")  # Pure and costly; it needs no position.
     tally = Tally.of(scored, start)                      # `start` rows come before this chunk.
@@ -15,6 +15,7 @@ from coverfold.evaluation.scoring import Scored, score_rows
 from coverfold.evaluation.slices import Slice
 from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 from coverfold.evaluation.tally import Tally
+from coverfold.inputs.lazy import is_lazy
 
 __all__ = [
     "Drift",
@@ -66,16 +67,21 @@ def evaluate(
     volume_rows
         How many rows' sets to measure, with up to as many again for the groups. Coverage counts every row.
     """
-    scored = score_rows(
-        model,
-        X,
-        y,
-        confidence_level,
-        by=by,
-        groups=groups,
-        strata=strata,
-        likelihood_ratio=likelihood_ratio,
-        covariates=covariates,
-        covariance=covariance,
-    )
-    return summarise(model, Tally.of(scored), volume_rows=volume_rows)
+    arguments = {
+        "X": X,
+        "y": y,
+        "confidence_level": confidence_level,
+        "by": by,
+        "groups": groups,
+        "strata": strata,
+        "likelihood_ratio": likelihood_ratio,
+        "covariates": covariates,
+        "covariance": covariance,
+    }
+    if is_lazy(X):
+        from coverfold.evaluation.partitions import tally_partitions
+
+        tally = tally_partitions(model, arguments)
+    else:
+        tally = Tally.of(score_rows(model, **arguments))
+    return summarise(model, tally, volume_rows=volume_rows)

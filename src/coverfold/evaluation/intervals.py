@@ -7,7 +7,8 @@ import numpy as np
 from scipy import special
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.drift import FALSE_ALARMS, Dependence, pool
+from coverfold.evaluation.dependence import Dependence, pool
+from coverfold.evaluation.drift import FALSE_ALARMS
 from coverfold.evaluation.tally import Tally
 
 _BORROWED = 8  # The degrees of freedom that the whole file lends to the design effect of a part
@@ -51,7 +52,7 @@ class Design:
     def of(cls, tally: Tally, dependence: Dependence) -> Self:
         """Groups if the rows have them, or else blocks."""
         if tally.by_unit is not None:
-            return cls(None, Dependence(0, 1.0), tally.by_unit, _effect(*tally.by_unit))
+            return cls(None, Dependence(0), tally.by_unit, _effect(*tally.by_unit))
         rows = tally.along[0]
         whole = pool(tally.along[:2], rows, dependence.blocks)
         return cls(rows, dependence, whole, _neighbours_effect(*whole) * dependence.inflation)

@@ -1,15 +1,19 @@
 """What an evaluation asks of a model, whatever its kind."""
 
+from copy import copy
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.online import OnlineConformal
 from coverfold.conformal.partition import ConformalPartition
-from coverfold.conformal.ranks import Calibration
+from coverfold.conformal.ranks import Calibration, margin_over, significance
 from coverfold.conformal.sets import PredictionSets
-from coverfold.inputs.checks import check_level
+from coverfold.conformal.wrapper import ConformalRegressor
+from coverfold.inputs.checks import check_lengths, check_level
+from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import read_strata
 
 
@@ -37,22 +41,26 @@ class Subject:
     """A model under evaluation. Its rows come as `arguments`: `X`, and any others with one entry a row."""
 
     model: Any
-    level: float  # What it promises
-    issued_level: float  # What its sets are cut at
+    level: float
 
-    @classmethod
-    def of(cls, model: Any, confidence_level: float | None) -> Self:
-        """Check that the model gives prediction sets."""
+    @staticmethod
+    def of(model: Any, confidence_level: float | None) -> "Subject":
+        """Check that the model gives prediction sets at this level."""
+        level = None if confidence_level is None else check_level(confidence_level)
+        if isinstance(model, OnlineConformal):
+            own = check_level(model.confidence_level)
+            if level not in (None, own):
+                raise ValueError(f"this online model aims at {own}, so it cannot be evaluated at {level}")
+            return OnlineSubject(model.model, own, model)
         if not (hasattr(model, "p_value") and hasattr(model, "predict_set")):
-            raise ValueError(
-                f"{type(model).__name__} gives no prediction sets, so there are none to evaluate"
-            )
-        level = check_level(0.9 if confidence_level is None else confidence_level)
-        return cls(model, level, level)
+            name = type(model).__name__
+            raise ValueError(f"{name} gives no prediction sets to evaluate; wrap it in ConformalRegressor")
+        return Subject(model, level or 0.9)
 
-    def p_values(self, arguments: dict[str, Any], y: Any) -> Array:
-        """One p-value a row."""
-        return self.model.p_value(arguments["X"], y, **_keywords(arguments))
+    def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
+        """Each row's p-value, and whether its set holds it."""
+        p = self.model.p_value(arguments["X"], y, **_keywords(arguments))
+        return p, p > significance(self.level)
 
     def sets(self, arguments: dict[str, Any]) -> PredictionSets:
         """One set a row."""
@@ -64,10 +72,39 @@ class Subject:
         if isinstance(model, ConformalPartition):
             cells, sizes = model._cells(model._read_queries(arguments["X"]), strata), model.densities_.counts
             return Ranked(cells, sizes, np.minimum(sizes, 1))
-        ranking = model.ranking_
+        ranking = (model.calibration_ if isinstance(model, ConformalRegressor) else model).ranking_
         sizes = [_sizes(calibration, ranking.has_ratios) for calibration in ranking.calibrations]
         codes = read_strata(strata, ranking.labels, count)
         return Ranked(np.where(codes < 0, len(sizes), codes), *np.array([*sizes, (0, 0)]).T)
+
+
+@dataclass(frozen=True)
+class OnlineSubject(Subject):
+    """An online model as it stands: every row gets the set that it would issue now."""
+
+    online: OnlineConformal
+
+    def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
+        online = self.online
+        queries, _ = online._read(arguments["X"], None, _keywords(arguments))
+        if queries is None:
+            scores = super().judge(arguments, y)[0]
+            covered = margin_over(scores, online._threshold()) > 0
+        else:
+            points = read_points(self.model.manifold_, y)
+            check_lengths(X=len(queries), y=len(points))
+            scores = queries.scores(points)
+            covered = margin_over(scores, online._threshold()) >= 0
+        return Calibration.of(online.recent_).p_value(scores) if online._window else scores, covered
+
+    def sets(self, arguments: dict[str, Any]) -> PredictionSets:
+        # It remembers the sets that it issues, so a copy issues these.
+        return copy(self.online).predict_set(arguments["X"], **_keywords(arguments))
+
+    def ranked(self, arguments: dict[str, Any], count: int) -> Ranked:
+        if not self.online._window:
+            return super().ranked(arguments, count)
+        return Ranked(np.zeros(count, int), np.array([len(self.online.recent_)]), np.ones(1))
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -39,6 +39,8 @@ class Evaluation:
         How many independent rows these rows, and the calibration's, are worth.
     units
         What was taken as independent: "groups" or "blocks".
+    is_online
+        Whether the model is an online one, which is judged as it stands, without updates.
     volume, volume_error, median_volume, nearly_whole, volume_rows
         The sets' mean volume with its standard error, their median, and the share that fill nine tenths of
         the manifold, all measured on `volume_rows` rows.
@@ -63,6 +65,7 @@ class Evaluation:
     effective_rows: float
     effective_ranked: float
     units: str
+    is_online: bool
     volume: float
     volume_error: float
     median_volume: float
@@ -80,7 +83,7 @@ class Evaluation:
 
     @property
     def status(self) -> str:
-        """ "fails" if coverage is too low overall, "caution" if something else needs a look, or "holds"."""
+        """One of "fails", if coverage is too low overall; "caution", if anything else is amiss; or "holds"."""
         return words.status(self)
 
     @property

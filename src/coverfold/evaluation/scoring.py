@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.ranks import significance
 from coverfold.evaluation.columns import Column, as_frame, column_of, read_by
 from coverfold.evaluation.models import Subject
 from coverfold.inputs.checks import check_lengths
@@ -60,7 +59,7 @@ def score_rows(
         "covariance": covariance,
     }
     arguments = {name: value for name, value in given.items() if value is not None}
-    p = subject.p_values(arguments, y)
+    p, covered = subject.judge(arguments, y)
     columns = read_by(by, X if as_frame(covariates) is None else covariates, len(p))
     if strata is not None:
         labels, codes = learn_labels(strata, len(p), "strata")
@@ -68,7 +67,6 @@ def score_rows(
     if row_numbers is not None:
         row_numbers = np.asarray(row_numbers, dtype=np.int64)
         check_lengths(X=len(p), row_numbers=len(row_numbers))
-    covered = p > significance(subject.issued_level)
     return Scored(subject.level, p, covered, columns, _keys(groups, len(p)), arguments, y, row_numbers)
 
 

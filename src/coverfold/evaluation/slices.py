@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.predictions import ConformalPredictions
 from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.evaluation.columns import Column, as_frame, cut_points, read_by, show, show_range
 from coverfold.evaluation.tally import Tally
@@ -74,8 +75,8 @@ def searchable(model: Any, manifold: Manifold, tally: Tally) -> tuple[dict[str, 
     """The sampled rows' covariates and `by` columns, and the names of those that are angles."""
     sample, columns, periodic = tally.sample, {}, set()
     X = sample.arguments["X"]
-    if not hasattr(model, "predict"):  # Its calls take predictions.
-        points, X = manifold.validate(X), sample.arguments.get("covariates")
+    if isinstance(model, ConformalPredictions):
+        points, X = model.predict(X), sample.arguments.get("covariates")
         for coordinate in (c for c in coordinates(manifold) if c.has_range):
             name = f"predicted {coordinate.name}".strip()
             columns[name] = Column(NUMBER, coordinate.read(points))

@@ -11,9 +11,10 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.evaluation import slices
 from coverfold.evaluation.columns import MISSING, cut_points, show, show_range
-from coverfold.evaluation.drift import FALSE_ALARMS, find_drift, measure_dependence, pool
+from coverfold.evaluation.dependence import measure_dependence, pool
+from coverfold.evaluation.drift import FALSE_ALARMS, find_drift
 from coverfold.evaluation.intervals import Design, Precision
-from coverfold.evaluation.models import Subject
+from coverfold.evaluation.models import OnlineSubject, Subject
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, count
 from coverfold.inputs.checks import check_count
@@ -81,6 +82,7 @@ class _Summary:
             effective_rows=float(fitted.rows),
             effective_ranked=max(ranked - 2, 0.0),
             units="blocks" if tally.by_unit is None else "groups",
+            is_online=isinstance(self.subject, OnlineSubject),
             volume=volume,
             volume_error=volume_error,
             median_volume=float(np.median(self.volumes[measured])) if len(measured) else np.nan,

@@ -4,6 +4,8 @@ import math
 import textwrap
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 if TYPE_CHECKING:
     from coverfold.evaluation.result import Evaluation
 
@@ -35,6 +37,11 @@ def shorten(name: Any, length: int = _LONGEST_NAME) -> str:
     return text if len(text) <= length else f"{text[: length - length // 3 - 1]}…{text[-(length // 3) :]}"
 
 
+def worst_groups(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    """The groups whose coverage is most surely lowest, in the table's own order."""
+    return table.nsmallest(count, "high").sort_index()
+
+
 def level(result: "Evaluation") -> str:
     """The level, as it was typed."""
     return f"{100 * result.confidence_level:.10g}%"
@@ -52,6 +59,7 @@ def headline(result: "Evaluation") -> str:
     low, high = result.interval
     rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
     found = f"{level(result)} sets held {percent(result.coverage)} of {rows}"
+    found += ", with no online updates" * result.is_online
     if high < result.confidence_level:
         return f"Coverage is too low: {found}, fewer than chance explains."
     if low > result.confidence_level:
@@ -72,9 +80,12 @@ def findings(result: "Evaluation") -> list[str]:
             f"{result.effective_ranked:,.0f} independent rows could explain it: more would help."
         )
     if drift.detected:
+        changed = f"after the first {drift.start:,}"
+        if drift.stop < result.rows:
+            changed = f"in the {drift.stop - drift.start:,} that follow the first {drift.start:,}"
         found.append(
-            f"The errors drift along the rows: coverage is {percent(drift.coverage_before or 0)} "
-            f"in the first {drift.row:,} and {percent(drift.coverage_after or 0)} after them."
+            f"The errors drift along the rows: coverage is {percent(drift.coverage_within)} {changed}, "
+            f"and {percent(drift.coverage_elsewhere)} in the rest."
         )
     if len(short := result.by_group[result.by_group["too_low"]].sort_values("high", kind="stable")):
         names = [
@@ -82,7 +93,7 @@ def findings(result: "Evaluation") -> list[str]:
             for row in short.head(_GROUPS_NAMED).itertuples()
         ]
         more = f", and in {len(short) - len(names):,} more groups" if len(short) > len(names) else ""
-        found.append(f"Coverage is too low where {', and where '.join(names)}{more}.")
+        found.append(f"Coverage is too low where {', where '.join(names)}{more}.")
     if worst is not None and worst.too_low:
         found.append(
             f"The worst slice, where {shorten(worst.column)} is {shorten(worst.values)}, "
@@ -122,7 +133,7 @@ def describe(result: "Evaluation") -> str:
     lines = [*textwrap.wrap(result.verdict, 100), ""]
     lines += [f"{name:<14}{value:<14} {remark}" for name, (value, remark) in figures(result).items()]
     for column, table in result.by_group.groupby("column", sort=False):
-        shown = table.nsmallest(_GROUPS_PRINTED, "high").sort_index()
+        shown = worst_groups(table, _GROUPS_PRINTED)
         width = max(len(shorten(name)) for name in [column, *shown["group"]])
         lines += [
             "",

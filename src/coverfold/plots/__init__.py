@@ -5,15 +5,21 @@ from coverfold.plots.choice import plot_set, subplot_kw, subplots
 from coverfold.plots.cones import plot_cones
 from coverfold.plots.dials import plot_polar, plot_ring
 from coverfold.plots.ellipses import plot_ellipses
+from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_evaluation, plot_groups
 from coverfold.plots.flat import plot_plane, plot_ternary, plot_torus
 from coverfold.plots.regions import plot_band, plot_joint
+from coverfold.plots.report import report_page
 from coverfold.plots.spheres import plot_globe, plot_map, plot_stereonet
 
 __all__ = [
     "plot_band",
+    "plot_calibration",
     "plot_cones",
+    "plot_drift",
     "plot_ellipses",
+    "plot_evaluation",
     "plot_globe",
+    "plot_groups",
     "plot_joint",
     "plot_map",
     "plot_plane",
@@ -24,6 +30,7 @@ __all__ = [
     "plot_stereonet",
     "plot_ternary",
     "plot_torus",
+    "report_page",
     "subplot_kw",
     "subplots",
 ]

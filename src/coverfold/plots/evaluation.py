@@ -1,0 +1,96 @@
+"""Pictures of an evaluation."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from coverfold.evaluation import Evaluation, words
+from coverfold.plots import style
+
+_MOST_GROUPS = 30
+_LEVEL: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1}
+
+
+def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> FigureBase:
+    """Coverage by group, calibration and drift, under the verdict. Without `figure`, pyplot makes one."""
+    if figure is None:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure(figsize=(11, 8), layout="constrained")
+    axes = figure.subplot_mosaic("gc;gd" if len(result.by_group) > 10 else "gc;dd")
+    plot_groups(result, axes["g"]).set_title("Coverage by group", loc="left")
+    plot_calibration(result, axes["c"]).set_title("Calibration", loc="left")
+    plot_drift(result, axes["d"]).set_title(f"Drift (p = {result.drift.p_value:.2g})", loc="left")
+    figure.suptitle(words.headline(result))
+    return figure
+
+
+def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Coverage with its interval: overall, in the worst slice and in each group, or the 30 worst of many."""
+    ax, worst = style.own_axes(ax), result.worst_slice
+    lines = [("all rows", result.coverage, *result.interval, result.status == "fails")]
+    lines += [
+        (_label(row.column, row.group), row.coverage, row.low, row.high, row.too_low)
+        for row in words.worst_groups(result.by_group, _MOST_GROUPS).itertuples()
+    ]
+    if worst is not None:
+        label = f"worst slice\n{_label(worst.column, worst.values)}"
+        lines.append((label, worst.coverage, *worst.interval, worst.too_low))
+    labels, coverage, low, high, too_low = (np.array(column) for column in zip(*lines, strict=True))
+    places = np.arange(len(lines))
+    for chosen, color, marker in ((~too_low, style.BLUE, "o"), (too_low, style.VERMILION, "X")):
+        ax.hlines(places[chosen], low[chosen], high[chosen], color=color, linewidth=1.5)
+        ax.plot(coverage[chosen], places[chosen], marker, color=color)
+    ax.axvline(result.confidence_level, **_LEVEL)
+    ax.set_yticks(places, [style.literal(label) for label in labels], fontsize="small")
+    ax.set(ylim=(len(lines) - 0.5, -0.5), xlabel="coverage, with its 95% interval")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finish(ax)
+
+
+def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Coverage at every level. Honest sets keep the diagonal inside the band."""
+    ax, curve = style.own_axes(ax), result.calibration
+    band = curve["level"], curve["low"], curve["high"]
+    ax.fill_between(*band, color=style.BLUE, alpha=0.2, linewidth=0, label="95% interval")
+    ax.plot(curve["level"], curve["coverage"], color=style.BLUE, label="coverage")
+    ax.plot([0, 1], [0, 1], label="as promised", **_LEVEL)
+    ax.plot(result.confidence_level, result.coverage, "o", color=style.BLUE)
+    ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="confidence level", ylabel="coverage")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    return _finish(ax)
+
+
+def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Coverage and the mean p-value along the rows, with the rows that changed if a drift was detected."""
+    ax, blocks, drift = style.own_axes(ax), result.timeline, result.drift
+    edges = np.r_[blocks["start"], result.rows]
+    if drift.detected:
+        ax.axvspan(drift.start, drift.stop, color=style.VERMILION, alpha=0.1, linewidth=0, label="changed")
+    for column, label, color, due in (
+        ("coverage", "coverage", style.BLUE, result.confidence_level),
+        ("mean_p", "mean p-value", style.ORANGE, 0.5),
+    ):
+        ax.stairs(blocks[column], edges, baseline=None, color=color, linewidth=1.6, label=label)
+        ax.axhline(due, **(_LEVEL | {"color": color}))
+    ax.set(xlim=(0, result.rows), ylim=(0, 1.02), xlabel="rows, in order")
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.legend(loc="lower left", ncols=3, frameon=False, fontsize="small", columnspacing=1)
+    return _finish(ax)
+
+
+def _label(column: str, values: str) -> str:
+    return f"{words.shorten(column, 20)}: {words.shorten(values, 30)}"
+
+
+def _finish(ax: Axes) -> Axes:
+    ax.grid(**style.GRID)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -1,0 +1,90 @@
+"""An evaluation as one HTML page, which holds its own pictures and runs no script."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from coverfold import __version__
+from coverfold.conformal.reading.coordinates import coordinates
+from coverfold.evaluation import Evaluation, Examples, words
+from coverfold.plots.choice import plot_set, subplot_kw
+from coverfold.plots.evaluation import plot_calibration, plot_drift
+
+_MOST_GROUPS = 60
+# Text stays text, for the browser's fonts to draw in any script; and the same result gives the same page.
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "coverfold", "font.size": 11}
+
+
+def report_page(
+    result: Evaluation, *, title: str = "Prediction sets", names: Sequence[str] | None = None
+) -> str:
+    """A self-contained page of the verdict, groups, calibration, drift and some sets. Save it as UTF-8.
+
+    `names` are those of the response's columns. They label the pictures whose axes are those columns.
+    """
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {f.__name__: f for f in (words.percent, words.span, words.number, words.shorten)}
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    names = [names] if isinstance(names, str) else names
+    lowest = min([result.confidence_level, *result.by_group["low"]])
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return template.render(
+            title=title,
+            names=names or (),
+            version=__version__,
+            result=result,
+            level=words.level(result),
+            headline=words.headline(result),
+            findings=words.findings(result),
+            figures=words.figures(result),
+            tables=[
+                (column, words.worst_groups(table, _MOST_GROUPS), len(table))
+                for column, table in result.by_group.groupby("column", sort=False)
+            ],
+            place=lambda share: f"{100 * (share - lowest) / (1 - lowest):.1f}%",
+            calibration=_picture(partial(plot_calibration, result), (4.8, 3.7)),
+            drift=_picture(partial(plot_drift, result), (4.8, 3.7)),
+            typical=_gallery(result.typical, names),
+            missed=_gallery(result.missed, names),
+        )
+
+
+def _gallery(examples: Examples, names: Sequence[str] | None) -> list[tuple[int, float, str]]:
+    """Each example's row, p-value and picture."""
+    manifold = examples.sets.manifold
+    axes = coordinates(manifold)
+    labels = None
+    if names is not None and len(names) == len(axes) and all(axis.has_range for axis in axes):
+        labels = [words.shorten(name, 24) for name in names]
+    return [
+        (
+            row,
+            p,
+            _picture(partial(plot_set, one, observed=point, names=labels), (3.3, 3.8), subplot_kw(manifold)),
+        )
+        for row, p, one, point in zip(
+            examples.rows.tolist(), examples.p_values.tolist(), examples.sets, examples.observed, strict=True
+        )
+    ]
+
+
+def _picture(
+    draw: Callable[[Axes], Any], size: tuple[float, float], axes: dict[str, Any] | None = None
+) -> str:
+    """A data address of an SVG image. As an image, it can run nothing and fetch nothing."""
+    figure, file = Figure(figsize=size, layout="constrained"), io.BytesIO()
+    draw(figure.add_subplot(**(axes or {})))
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
