@@ -63,6 +63,12 @@ class Proposal:
         charts = tuple(_guarded(replace(chart, shares=chart.shares * scale[:, None])) for chart in cover)
         return cls(manifold, charts, uniform, np.column_stack([*(chart.shares for chart in charts), uniform]))
 
+    @classmethod
+    def single(cls, manifold: Manifold, chart: TangentMixture) -> Self:
+        """A proposal of one component, which is known to fit."""
+        first = cls.over(manifold, [chart]).narrowed()
+        return first._with_shares(_KEPT * first.first_shares + (1 - _KEPT) * np.array([1, 0, 0]))
+
     def take(self, rows: Array) -> Self:
         """The proposals of some rows."""
         charts = tuple(chart.take(rows) for chart in self.charts)

@@ -76,6 +76,8 @@ def _add_differences(dim: int, counts: Array, weights: Array, out: Array) -> Non
             lag, factor = 1, 0.5
             if run < counts.shape[1] - 1:
                 lag, factor = (2, 1 / 6) if dim <= 2 else (1, 0.5 - 1 / dim)
+                if dim == 2 and 2 * count > weights.shape[1]:  # The others overlap it little.
+                    factor = 1 / 8
                 before = 1
                 while (
                     dim == 2 and 2 * lag * lag < count

@@ -6,14 +6,14 @@ small enough. Seeds are fixed, and every choice is made row by row.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks
 from coverfold.conformal import spirals
-from coverfold.conformal.proposal import Draw, Proposal
+from coverfold.conformal.proposal import Draw, Proposal, safe_root
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold
@@ -23,6 +23,7 @@ RowFunction = Callable[[Array, Array], Array]
 
 TOLERANCE = 0.006  # The relative standard error aimed at, well within the 2% that is promised.
 _PILOTS = 48
+_LEAST_FILL = 0.6
 _MOST_POINTS = 2**18
 _NUMBERS_AT_ONCE = 2**18
 
@@ -37,55 +38,61 @@ class Integral:
     points: Array  # (m, n, *shape): those of the first long round
     weights: Array  # (m, n): their shares of the integral
 
+    @classmethod
+    def unknown(cls, proposal: Proposal, n: int) -> "Integral":
+        """Room for the integrals, which start at zero."""
+        points = np.repeat(proposal.charts[0].base[:, None], n, axis=1)
+        m = len(points)
+        return cls(np.full(m, -np.inf), np.zeros(m), proposal, points, np.zeros((m, n)))
+
 
 def integrate(
     manifold: Manifold,
     cover: Sequence[TangentMixture],
     log_function: RowFunction,
     *,
-    guide: RowFunction | None = None,
     tolerance: float = TOLERANCE,
 ) -> Integral:
-    """Each row's integral by volume of `exp(log_function)`, which lies roughly where `cover` does.
-
-    Where the function is zero at nearly every point drawn, the points move up the slope of `guide`.
-    """
+    """Each row's integral by volume of `exp(log_function)`, which lies roughly where `cover` does."""
     with np.errstate(all="ignore"):  # Far in the tails, and in rows with no hit yet, anything overflows.
-        proposal, found = _pilot(Proposal.over(manifold, cover), log_function, guide)
-        log_value, error = np.full(len(found), -np.inf), np.zeros(len(found))
-        sizes = np.where(found, round_size(manifold), 0)
-        points = np.repeat(cover[0].base[:, None], round_size(manifold), axis=1)
-        shares = np.zeros(points.shape[:2])
-        most = int(np.clip(2 ** int(math.log2(2**24 / _width(proposal))), points.shape[1], _MOST_POINTS))
-        while sizes.any():
-            size = int(sizes[sizes > 0].min())
-            n = min(size, most)
-            for rows in _chunks(np.flatnonzero(sizes == size), n, proposal):
-                draw = proposal.take(rows).draw(n, seed=size)
-                weights, log_density, latest = weigh(draw, log_function(rows, draw.points))
-                if size == points.shape[1]:
-                    points[rows], shares[rows] = draw.points, weights
-                variance = spirals.variance(manifold.dim, draw.counts, weights)
-                noise = np.where(latest > -np.inf, np.sqrt(variance), 1)
-                log_value[rows], error[rows] = _pooled(log_value[rows], error[rows], latest, noise)
-                # Past the limit only a better fit can help, which is worth a few tries if the error is large.
-                again = (error[rows] > tolerance * (1 if n < most else 1.6)) & (size < 32 * most)
-                rate = 0.5 + 0.5 / manifold.dim
-                growth = 2 ** np.clip(np.floor(np.log2(error[rows] / tolerance) / rate), 1, 3)
-                sizes[rows] = np.where(again, np.minimum(n * growth, most) if n < most else 2 * size, 0)
-                if again.any():
-                    _refit(proposal, rows, draw, weights * again[:, None], log_density)
-    return Integral(log_value, error, proposal, points, shares)
+        pilot = _pilot(Proposal.over(manifold, cover), log_function)
+        integral = Integral.unknown(pilot.proposal, round_size(manifold))
+        _refine(integral, pilot.proposal, pilot.log_value > -np.inf, log_function, tolerance)
+    return integral
 
 
 def measure(shapes: Shapes, cover: Sequence[TangentMixture] | None = None) -> Integral:
     """The volumes of sets, none of which is flagged as whole or empty."""
-    return integrate(
-        shapes.manifold,
-        cover or shapes.cover(),
-        lambda rows, points: np.where(shapes.take(rows).contains(points), 0.0, -np.inf),
-        guide=lambda rows, points: shapes.take(rows).margin(points),
+    manifold, cover = shapes.manifold, cover or shapes.cover()
+
+    def indicator(rows: Array, points: Array) -> Array:
+        return np.where(shapes.take(rows).contains(points), 0.0, -np.inf)
+
+    with np.errstate(all="ignore"):
+        middles, inside = landmarks(shapes, cover)
+        pilot = _pilot(
+            Proposal.over(manifold, _favouring(cover, inside)),
+            indicator,
+            lambda rows, at: shapes.take(rows).margin(at),
+        )
+        integral, left = Integral.unknown(pilot.proposal, round_size(manifold)), pilot.log_value > -np.inf
+        if manifold.dim <= 3:
+            # One long spiral is more even than many short ones, and cheaper, if the set is a single lump.
+            ellipsoid, lump = _lumps(pilot, middles, inside)
+            _refine(integral, Proposal.single(manifold, ellipsoid), left & lump, indicator, TOLERANCE)
+            left &= ~lump
+        _refine(integral, pilot.proposal, left, indicator, TOLERANCE)
+    return integral
+
+
+def landmarks(shapes: Shapes, cover: Sequence[TangentMixture]) -> tuple[Array, Array]:
+    """The middle of each of the cover's components, and which of them are inside their sets."""
+    manifold, used = shapes.manifold, [chart.shares > 0 for chart in cover]
+    means = (np.where(own[..., None], chart.means, 0) for chart, own in zip(cover, used, strict=True))
+    middles = np.concatenate(
+        [manifold.exp(c.base[:, None], v) for c, v in zip(cover, means, strict=True)], axis=1
     )
+    return middles, np.concatenate(used, axis=1) & ~manifold.is_atom(middles) & shapes.contains(middles)
 
 
 def log_volumes(shapes: Shapes) -> Array:
@@ -143,32 +150,85 @@ def _width(proposal: Proposal) -> int:
     return math.prod(manifold.shape) + manifold.dim * len(proposal.charts)
 
 
-def _pilot(
-    proposal: Proposal, log_function: RowFunction, guide: RowFunction | None
-) -> tuple[Proposal, Array]:
-    """The fitted proposal, and in which rows the function was anywhere above zero."""
+def _pilot(proposal: Proposal, log_function: RowFunction, guide: RowFunction | None = None) -> Integral:
+    """Rough integrals, and a fitted proposal. Where few points hit, it moves up the slope of `guide`."""
     n, active = pilot_size(proposal.manifold), np.ones(len(proposal.uniform), bool)
-    found, elite = ~active, n // 8
+    rough, elite = Integral.unknown(proposal, n), n // 8
     for seed in range(_PILOTS):
         for rows in _chunks(np.flatnonzero(active), n, proposal):
             draw = proposal.take(rows).draw(n, seed)
-            log_values = np.where(draw.valid, log_function(rows, draw.points), -np.inf)
-            hits = (log_values > -np.inf).sum(axis=1)
-            found[rows] |= hits > 0
-            weights, log_density, _ = weigh(draw, log_values)
-            if guide and (lost := hits < elite).any():
+            weights, log_density, latest = weigh(draw, log_function(rows, draw.points))
+            hit, lost = latest > -np.inf, (weights > 0).sum(axis=1) < elite
+            rough.log_value[rows[hit]], rough.points[rows], rough.weights[rows] = (
+                latest[hit],
+                draw.points,
+                weights,
+            )
+            if guide and lost.any():
                 # The cross-entropy method: aim at a larger level set, which shrinks round by round.
                 heights = guide(rows[lost], draw.points[lost])
                 heights = np.where(draw.valid[lost] & ~np.isnan(heights), heights, -np.inf)
                 level = np.partition(heights, -elite, axis=1)[:, -elite, None]
                 chosen = (heights >= level) & (heights > -np.inf)
                 weights[lost] = chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)
-            active[rows] = (hits < elite) | ((weights**2).sum(axis=1) > 1 / 24)
+            active[rows] = lost | ((weights**2).sum(axis=1) > 1 / 24)
             _refit(proposal, rows, draw, weights, log_density)
         proposal = proposal.narrowed()
         if not active.any():
             break
-    return proposal, found
+    return replace(rough, proposal=proposal)
+
+
+def _favouring(cover: Sequence[TangentMixture], inside: Array) -> list[TangentMixture]:
+    """More share for components whose middles are inside: however little probability, each may be an island."""
+    bonus = inside / np.maximum(inside.sum(axis=1, keepdims=True), 1)
+    parts = np.split(bonus, np.cumsum([chart.shares.shape[1] for chart in cover])[:-1], axis=1)
+    return [replace(chart, shares=chart.shares + part) for chart, part in zip(cover, parts, strict=True)]
+
+
+def _lumps(pilot: Integral, middles: Array, inside: Array) -> tuple[TangentMixture, Array]:
+    """A component fitted to each set, and which sets fill most of it and have no island far outside it."""
+    manifold, base = pilot.proposal.manifold, pilot.proposal.charts[0].base
+    dim = manifold.dim
+    weights = pilot.weights[..., None]
+    v = np.where(weights > 0, manifold.log(base[:, None], pilot.points), 0)
+    mean = (weights * v).sum(axis=1, keepdims=True)
+    root = safe_root((1 + 2 / dim) * (weights * (v - mean)).swapaxes(1, 2) @ (v - mean))
+    ellipsoid = TangentMixture(base, np.ones((len(base), 1)), mean, root[:, None])
+    peak = ellipsoid.log_density(mean)
+    # A solid ellipsoid's volume, times the peak of the Gaussian fitted to it.
+    solid = dim / 2 * math.log(dim / 2) - math.lgamma(dim / 2 + 1)
+    outside = (
+        peak - ellipsoid.log_density(manifold.log(base[:, None], middles), manifold.tangent_periods) > dim
+    )
+    island = (inside & outside).any(axis=1)
+    return ellipsoid, (pilot.log_value + peak[:, 0] > solid + math.log(_LEAST_FILL)) & ~island
+
+
+def _refine(
+    integral: Integral, proposal: Proposal, wanted: Array, log_function: RowFunction, tolerance: float
+) -> None:
+    """Fill in the wanted rows by long rounds, which grow until the error is small enough."""
+    dim, first = proposal.manifold.dim, integral.weights.shape[1]
+    most = int(np.clip(2 ** int(math.log2(2**24 / _width(proposal))), first, _MOST_POINTS))
+    sizes, log_value, error = np.where(wanted, first, 0), integral.log_value, integral.error
+    while sizes.any():
+        size = int(sizes[sizes > 0].min())
+        n = min(1 << size.bit_length() - 1, most)  # The rest of a size only changes the seed.
+        for rows in _chunks(np.flatnonzero(sizes == size), n, proposal):
+            draw = proposal.take(rows).draw(n, seed=size)
+            weights, log_density, latest = weigh(draw, log_function(rows, draw.points))
+            if size == first:
+                integral.points[rows], integral.weights[rows] = draw.points, weights
+            noise = np.where(latest > -np.inf, np.sqrt(spirals.variance(dim, draw.counts, weights)), 1)
+            log_value[rows], error[rows] = _pooled(log_value[rows], error[rows], latest, noise)
+            # Past the limit only a better fit can help, which is worth a few tries if the error is large.
+            again = (error[rows] > tolerance * (1 if n < most else 1.6)) & (size < 32 * most)
+            growth = 2 ** np.clip(np.floor(np.log2(error[rows] / tolerance) / (0.5 + 0.5 / dim)), 1, 3)
+            close = (error[rows] < 1.35 * tolerance) & (size == n)  # As many again will do.
+            longer = np.minimum(n * growth, most) if n < most else 2 * size
+            sizes[rows] = np.where(again, np.where(close, size + 1, longer), 0)
+            _refit(proposal, rows, draw, weights * again[:, None], log_density)
 
 
 def _refit(proposal: Proposal, rows: Array, draw: Draw, weights: Array, log_density: Array) -> None:

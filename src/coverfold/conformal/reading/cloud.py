@@ -8,7 +8,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.conformal.proposal import wrap
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import measure, round_size, settled_log_volumes
+from coverfold.conformal.volume import landmarks, measure, round_size, settled_log_volumes
 from coverfold.manifolds.base import Manifold
 
 
@@ -52,10 +52,8 @@ def survey(shapes: Shapes) -> Cloud:
             integral.log_value,
         )
         # An island too small to be hit has, as a rule, a component of its own: try each one's middle.
-        middles, valid = zip(*(step(manifold, chart.base, chart.means) for chart in cover), strict=True)
-        used = np.concatenate(valid, axis=1) & (np.concatenate([chart.shares for chart in cover], axis=1) > 0)
-        points[rows, n + 1 :] = np.concatenate(middles, axis=1)
-        inside[rows, n:] = holds(proper, points[rows, n:], np.c_[~manifold.is_atom(proper.centre), used])
+        points[rows, n + 1 :], inside[rows, n + 1 :] = landmarks(proper, cover)
+        inside[rows, n] = proper.contains(proper.centre[:, None])[:, 0] & ~manifold.is_atom(proper.centre)
     return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs))
 
 

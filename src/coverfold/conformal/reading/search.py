@@ -21,6 +21,7 @@ QUICK = 2e-2
 
 _GAUSSIAN = 1000.0  # Degrees of freedom enough.
 _APART = 0.7  # Starts are this far apart, in units of the set's spread.
+_ELSEWHERE = 1.7  # In the same units.
 _SLACK = 0.05  # A further start is tried if it is within this share of the range from the best.
 
 
@@ -102,6 +103,9 @@ def climb(
     with np.errstate(all="ignore"):
         kept = manifold.log(base[:, None], cloud.points[rows[:, None], np.take_along_axis(best, near, 1)])
     kept[~np.isfinite(kept).all(axis=2) | (heights == -np.inf)] = 0
+    # On an island with few points, those from elsewhere may lend a shape but must not lead the search away.
+    far = np.take_along_axis(distances, near, axis=1) > _ELSEWHERE**2 * places.shape[2]
+    kept[far], heights[far] = kept[far] / 20, -np.inf
 
     def evaluate(searches: Array, v: Array) -> Array:
         points, valid = step(manifold, base[searches], v)
@@ -131,7 +135,8 @@ def climb(
         # Where nearly nothing got in, the kept points straddle a gap or a bend: look closer to the best.
         stalled = (order >= size // 4).sum(axis=1) < 2
         zoom[active] = np.where(stalled, zoom[active] / 3, np.minimum(zoom[active] * 3, 1))
-        active = active[(_error(heights[active], dim) > tolerance[active]) & (zoom[active] > 1e-7)]
+        unsure = (_error(heights[active], dim) > tolerance[active]) | (heights[active, -1] == -np.inf)
+        active = active[unsure & (zoom[active] > 1e-7)]
     error = _error(heights, dim)
     top, value = kept[:, 0].copy(), heights[:, 0].copy()
     _push_out(evaluate, live, top, value, top - origin, tolerance)
