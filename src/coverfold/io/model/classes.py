@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 MODELS = {
+    "ConformalBound": "conformal.bound:ConformalBound",
     "ConformalForest": "conformal.forest:ConformalForest",
     "ConformalPartition": "conformal.partition:ConformalPartition",
     "ConformalPredictions": "conformal.predictions:ConformalPredictions",
@@ -57,6 +58,7 @@ CLASSES = MODELS | {
     "Ranking": "conformal.ranking:Ranking",
     "Scaling": "weights.scaling:Scaling",
     "Series": "weights.series.smoother:Series",
+    "Strays": "conformal.bound:_Strays",
     "Terms": "weights.series.terms:Terms",
 }
 _NAMES = {f"coverfold.{home}": name for name, home in CLASSES.items()}
@@ -70,6 +72,11 @@ def name_of(value: object) -> str | None:
 def is_model(value: object) -> bool:
     """Whether a file can hold the value by itself."""
     return name_of(value) in MODELS
+
+
+def is_fitted(attribute: str) -> bool:
+    """Whether an estimator's attribute is fitted state, by scikit-learn's convention."""
+    return attribute.endswith("_") and not attribute.startswith("_")
 
 
 def class_named(name: str) -> Any:

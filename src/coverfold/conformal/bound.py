@@ -1,0 +1,216 @@
+"""One-sided conformal bounds on a function of the response."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.threads import map_blocks, thread_count
+from coverfold.conformal.forecasts import Clues, if_readable, periods_of
+from coverfold.conformal.forest import ConformalForest
+from coverfold.conformal.predictions import split_to_rank_first
+from coverfold.conformal.ranking import Ranking, Roles
+from coverfold.conformal.reading.cloud import atom_of
+from coverfold.conformal.reading.ranges import values_of
+from coverfold.inputs.checks import check_lengths, check_level, generator
+from coverfold.inputs.estimator import read_points
+from coverfold.inputs.lazy import by_partition, gathers
+from coverfold.manifolds import Manifold
+from coverfold.weights.forest import Forest
+from coverfold.weights.tree_growing import rank
+
+_ANCHOR = 0.9  # The fitted quantile that calibration moves, in steps of the fitted spread
+_DRAWS = 256
+_NEIGHBOURS = 256
+
+
+class ConformalBound(BaseEstimator):
+    """A number that `f(y)` stays under, or over, with a given probability.
+
+    It spends all of α on one side of one function, so it is tighter than `sets.bounds(f)`, which holds for
+    every function at once.
+
+    Parameters
+    ----------
+    model
+        Any fitted estimator of this library. A `ConformalForest` lends its density, and every row is ranked.
+        Around the others, some rows teach a forest how `f(y)` strays from `f` of the prediction.
+    f
+        Turns an array of n points into n numbers.
+    side
+        "upper" or "lower".
+    calibration_size, split, periodic, random_state, n_jobs
+        As for `conformalize`.
+    """
+
+    ranking_: Ranking
+    strays_: "_Strays | None"
+
+    def __init__(
+        self,
+        model: Any,
+        f: Callable[[Array], Any],
+        *,
+        side: str = "upper",
+        calibration_size: float | str = "auto",
+        split: str = "blocks",
+        periodic: Mapping[Any, float] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.model, self.f, self.side = model, f, side
+        self.calibration_size, self.split = calibration_size, split
+        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+
+    @gathers
+    def conformalize(
+        self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
+    ) -> Self:
+        """Calibrate on rows that the model has not learnt from."""
+        if self.side not in ("upper", "lower"):
+            raise ValueError(f'side must be "upper" or "lower"; got {self.side!r}')
+        check_is_fitted(self.model)
+        values = self._signed(read_points(self.model.manifold_, y))
+        if len(bad := np.flatnonzero(~np.isfinite(values))):
+            raise ValueError(f"y, row {bad[0]}: f is not a finite number there")
+        roles, ranked, strays = Roles.read(len(values), strata, groups, likelihood_ratio), slice(None), None
+        if not isinstance(self.model, ConformalForest):
+            strays, ranked = self._learn(X, values, roles)
+        anchors, spreads = self._fitted(X, strays).T
+        check_lengths(X=len(anchors), y=len(values))
+        rows = np.arange(len(values))[ranked]
+        self.ranking_ = Ranking.of(((anchors - values) / spreads)[rows], roles.take(rows))
+        self.strays_ = strays
+        return self
+
+    @by_partition
+    def predict_bound(
+        self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
+    ) -> Array:
+        """Each row's bound. With too few ranked rows it is infinite, with a warning."""
+        if not hasattr(self, "ranking_"):
+            raise NotFittedError("call conformalize(X, y) first, on rows that the model has not learnt from")
+        level, (anchors, spreads) = check_level(confidence_level), self._fitted(X, self.strays_).T
+        steps = self.ranking_.thresholds(len(anchors), level, strata, likelihood_ratio)
+        return self._sign * (anchors - steps * spreads)
+
+    def __sklearn_clone__(self) -> Self:
+        """An uncalibrated copy around the same fitted model."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _check_state(self) -> None:
+        require(isinstance(getattr(self.model, "manifold_", None), Manifold), "a model inside the bound")
+        require(self.side in ("upper", "lower"), "an upper or a lower side")
+        thread_count(self.n_jobs)
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.side == "upper" else -1
+
+    def _signed(self, points: Array) -> Array:
+        """The function whose upper bound is wanted."""
+        return self._sign * values_of(self.f, points) if len(points) else np.empty(0)
+
+    def _learn(self, X: Any, values: Array, roles: Roles) -> tuple["_Strays | None", Any]:
+        rng, clues = generator(self.random_state), None
+        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng)
+        if not len(learning):
+            return None, ranked
+        if if_readable(X) is not None:
+            clues = Clues.learn(X, self.periodic or periods_of(self.model, X), learning, len(values))
+        features = self._features(X, clues)
+        check_lengths(X=len(features), y=len(values))
+        strays = values[learning] - features[learning, 0]
+        return _Strays.fit(clues, features[learning], strays, units, rng, self.n_jobs), ranked
+
+    def _features(self, X: Any, clues: Clues | None) -> Array:
+        """`f` of the prediction, and then whatever else is known of each row."""
+        centres = self.model.predict(X)
+        known = [
+            self._signed(centres),
+            self.model.manifold_.embed(centres),
+            *([clues.read(X)] if clues else []),
+        ]
+        return np.nan_to_num(np.column_stack(known), posinf=0, neginf=0)
+
+    def _fitted(self, X: Any, strays: "_Strays | None") -> Array:
+        """`(m, 2)`: a high quantile of each row's function, and its spread."""
+        if isinstance(self.model, ConformalForest):
+            rows = self.model._queries(self.model._read_queries(X)).rows
+            if not len(rows):
+                return np.empty((0, 2))
+            return map_blocks(lambda block: self._under_density(rows[block]), len(rows), 64, self.n_jobs)
+        features = self._features(X, strays.clues if strays else None)
+        if not strays:
+            return np.c_[features[:, 0], np.ones(len(features))]
+        return map_blocks(lambda block: strays.at(features[block]), len(features), 1024, self.n_jobs)
+
+    def _under_density(self, rows: Array) -> Array:
+        local, manifold = self.model.density_.at(rows), self.model.manifold_
+        points, weights, rng = [], [], np.random.default_rng(0)
+        for chart in local.cover():
+            with np.errstate(all="ignore"):  # A Student's tail may leave the range of floats.
+                points.append(manifold.exp(chart.base[:, None], chart.sample(_DRAWS, rng)))
+            weights.append(np.tile((chart.shares.sum(axis=1) * (1 - local.atom) / _DRAWS)[:, None], _DRAWS))
+        if (atom := atom_of(manifold)) is not None:
+            points.append(np.full((len(rows), 1, *manifold.shape), atom))
+            weights.append(local.atom[:, None])
+        values = self._signed(np.concatenate(points, axis=1).reshape(-1, *manifold.shape))
+        return _summary(values.reshape(len(rows), -1), np.concatenate(weights, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class _Strays:
+    """How far the function lay from its value at the prediction, in the learning rows."""
+
+    clues: Clues | None
+    forest: Forest
+    strays: Array
+
+    def __post_init__(self) -> None:
+        require_array("strays", self.strays, np.float64, self.forest.row_count)
+
+    @classmethod
+    def fit(
+        cls,
+        clues: Clues | None,
+        features: Array,
+        strays: Array,
+        units: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> Self:
+        # Splits that follow several quantiles see a change of spread as well as of place.
+        targets = (strays[:, None] > np.quantile(strays, [0.1, 0.5, 0.75, 0.9])).astype(float)
+        size = round(max(12, len(strays) ** 0.4))
+        forest = Forest.grow(
+            rank(features, n_jobs), targets, rng, leaf_size=size, groups=units, n_jobs=n_jobs
+        )
+        return cls(clues, forest, strays)
+
+    def at(self, features: Array) -> Array:
+        neighbours, weights = self.forest.neighbours(self.forest.leaves(features), _NEIGHBOURS)
+        summary = _summary(self.strays[neighbours], weights)
+        summary[:, 0] += features[:, 0]
+        summary[:, 1] += 0.01 * np.subtract(*np.quantile(self.strays, [0.99, 0.01]))
+        return summary
+
+
+def _summary(values: Array, weights: Array) -> Array:
+    """Each row's weighted quantile at `_ANCHOR`, and a positive spread that follows its upper tail."""
+    is_finite = np.isfinite(values)
+    values, weights = np.where(is_finite, values, 0), weights * is_finite
+    order = np.argsort(values, axis=1)
+    values, mass = np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1).cumsum(axis=1)
+    low, anchor, high = (
+        values[np.arange(len(values)), (mass < share * mass[:, -1:]).sum(axis=1)]
+        for share in (0.25, _ANCHOR, 0.97)
+    )
+    # A function that is mostly one value, such as a tailwind of 0, still needs steps of some size.
+    spreads = [high - low, values[:, -1] - values[:, 0]]
+    return np.c_[anchor, np.select([spread > 0 for spread in spreads], spreads, 1.0)]

@@ -1,0 +1,139 @@
+"""Another model's predictions, with what came beside them, as rows that a scorer reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from coverfold.compute.arrays import Array, require
+from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.covariates import Covariates
+from coverfold.inputs.estimator import read_points
+from coverfold.manifolds import Manifold
+from coverfold.weights.features import Features
+
+_MOST_COLUMNS = 256  # More are pixels or an embedding, which a calibration's few rows cannot teach.
+_FEW_LEVELS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Clues:
+    """The covariates that help to tell how a prediction errs."""
+
+    covariates: Covariates
+    features: Features
+
+    def __post_init__(self) -> None:
+        require(self.features.width == len(self.covariates), "features of these covariates")
+
+    @classmethod
+    def learn(cls, X: Any, periodic: Mapping[Any, float] | None, learning: Array, count: int) -> Self | None:
+        """From the `learning` rows among `count`. Free text and identifiers are left out."""
+        X = _tabular(X)
+        every = Covariates.learn(X, periodic)
+        columns = [
+            (name, kind, period, levels)
+            for name, kind, period, levels in zip(
+                every.names or [""] * len(every), every.kinds, every.periods, every.categories, strict=True
+            )
+            if not every.names or len(levels) <= max(_FEW_LEVELS, count // 2)
+        ]
+        if not columns:
+            return None
+        names, *rest = zip(*columns, strict=True)
+        covariates = Covariates(every.names and names, *rest)
+        values = covariates.read(X, allow_missing=True)
+        check_lengths(X=len(values), observed=count)
+        return cls(covariates, Features.learn(covariates, values[learning]))
+
+    def read(self, X: Any) -> Array:
+        """A matrix of finite features."""
+        if X is None:
+            raise ValueError("X must be given here, because the sets' shape was learnt with it")
+        return self.features.expand(self.covariates.read(_tabular(X), allow_missing=True))
+
+
+def if_readable(X: Any) -> Any:
+    """`X` if it is a table of modest width, else `None`: it may be anything that a user's model takes."""
+    try:
+        return X if len(Covariates.learn(_tabular(X), None)) <= _MOST_COLUMNS else None
+    except (TypeError, ValueError):
+        return None
+
+
+def periods_of(model: Any, X: Any) -> Mapping[Any, float] | None:
+    """The periodic columns of one of our own fitted estimators, as `X` knows them."""
+    if (columns := getattr(model, "covariates_", None)) is None:
+        return model.periodic
+    keys = columns.names if columns.names and hasattr(X, "columns") else range(len(columns))
+    return {key: period for key, period in zip(keys, columns.periods, strict=True) if period}
+
+
+def read_predictions(manifold: Manifold, predicted: Any) -> Array:
+    """Checked points, with messages that say whose they are."""
+    try:
+        return read_points(manifold, predicted, "the array")
+    except ValueError as error:
+        raise ValueError(
+            f"predictions: {error}. If the model's output only lies near the manifold, "
+            "move it there first with manifold.project"
+        ) from None
+
+
+def read_roots(covariance: Any, count: int, dim: int) -> Array:
+    """`(count, dim, dim)` Cholesky roots of one covariance a row, or of one for all."""
+    matrices = np.ma.filled(np.ma.asarray(covariance, dtype=float), np.nan)
+    if dim == 1 and matrices.shape in ((), (count,), (count, 1)):
+        matrices = matrices.reshape(-1, 1, 1) if matrices.ndim else matrices.reshape(1, 1)
+    if matrices.shape not in ((dim, dim), (count, dim, dim)):
+        raise ValueError(
+            f"covariance has shape {matrices.shape}, but {count} rows in {dim} tangent coordinates need "
+            f"{(count, dim, dim)}, or {(dim, dim)} for them all"
+        )
+    matrices = matrices.reshape(-1, dim, dim)
+
+    def refuse(bad: Array, cause: str) -> None:
+        if bad.any():
+            raise ValueError(f"covariance, row {np.argwhere(bad)[0, 0]}: {cause}")
+
+    refuse(~np.isfinite(matrices), "a value is missing or infinite")
+    variances = np.einsum("mii->mi", matrices)
+    refuse(variances <= 0, "a variance is not positive")
+    spreads = np.sqrt(variances)[..., None]
+    correlations = matrices / spreads / spreads.swapaxes(1, 2)  # Checks on these ignore units.
+    refuse(abs(correlations - correlations.swapaxes(1, 2)) > 2e-3, "the matrix is not symmetric")
+    correlations = (correlations + correlations.swapaxes(1, 2)) / 2
+    refuse(np.linalg.eigvalsh(correlations) < 1e-13, "the matrix is singular or not positive definite")
+    return np.broadcast_to(spreads * np.linalg.cholesky(correlations), (count, dim, dim))
+
+
+def as_rows(**fields: Array | None) -> Array:
+    """One structured array, with a field for each array that is given."""
+    given = {name: values for name, values in fields.items() if values is not None}
+    count = len(next(iter(given.values())))
+    rows = np.empty(count, [(name, float, values.shape[1:]) for name, values in given.items()])
+    for name, values in given.items():
+        rows[name] = values
+    return rows
+
+
+def _tabular(X: Any) -> Any:
+    """`X` as a table, in which one series is a column and an infinity is a gap."""
+    table = nw.from_native(X, eager_only=True, pass_through=True, allow_series=True)
+    if isinstance(table, nw.Series):
+        table = table.alias("X").to_frame() if not table.dtype.is_numeric() else table.to_numpy()
+    if isinstance(table, nw.DataFrame):
+        floats = (column for column in table.iter_columns() if column.dtype.is_float())
+        endless = [column for column in floats if np.isinf(column.to_numpy()).any()]
+        return table.with_columns(*(column.scatter(_infinities(column), np.nan) for column in endless))
+    if isinstance(table, list | tuple | np.ndarray):
+        values = np.ma.filled(np.ma.asarray(table, dtype=float), np.nan)
+        values = np.where(np.isinf(values), np.nan, values)
+        return values[:, None] if values.ndim == 1 else values
+    return table
+
+
+def _infinities(column: nw.Series[Any]) -> list[int]:
+    return np.flatnonzero(np.isinf(column.to_numpy())).tolist()

@@ -1,0 +1,166 @@
+"""Prediction sets around any fitted model, or around its saved predictions."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from coverfold.compute.arrays import Array, require
+from coverfold.conformal.forecasts import (
+    if_readable,
+    periods_of,
+)
+from coverfold.conformal.predictions import ConformalPredictions
+from coverfold.conformal.ranking import Ranking
+from coverfold.conformal.scores import Queries
+from coverfold.conformal.sets import PredictionSets
+from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
+from coverfold.manifolds import Manifold
+
+
+def conformalize(
+    manifold: Manifold | None,
+    predicted: Any,
+    observed: Any,
+    *,
+    shape: str = "density",
+    X: Any = None,
+    covariance: Any = None,
+    periodic: Mapping[Any, float] | None = None,
+    strata: Any = None,
+    groups: Any = None,
+    likelihood_ratio: Any = None,
+    calibration_size: float | str = "auto",
+    split: str = "blocks",
+    random_state: Any = None,
+    n_jobs: int | None = -1,
+) -> ConformalPredictions:
+    """Calibrate sets on a model's predictions for rows that it was not trained on.
+
+    Parameters
+    ----------
+    manifold
+        Where the responses lie. `None` is Euclidean.
+    shape
+        "density" learns the errors' distribution, "ellipsoid" their covariance, and "ball" nothing.
+    X, periodic
+        Covariates that tell how a prediction errs, such as a lead time, and the periods of any angles.
+    covariance
+        The model's own for each row, in the tangent coordinates at its prediction. An ellipsoid scales it
+        and learns nothing; a density starts from it.
+    strata, groups, likelihood_ratio, split
+        As for `ConformalForest`.
+    calibration_size
+        The rows to rank, where the others learn a shape: a share, a count, or "auto", which is half of
+        them up to 2,500 and about 25√n of more. With under 40 rows, "auto" ranks all and learns nothing.
+    """
+    return ConformalPredictions(
+        manifold,
+        shape=shape,
+        calibration_size=calibration_size,
+        split=split,
+        periodic=periodic,
+        random_state=random_state,
+        n_jobs=n_jobs,
+    ).fit(
+        predicted,
+        observed,
+        X=X,
+        covariance=covariance,
+        strata=strata,
+        groups=groups,
+        likelihood_ratio=likelihood_ratio,
+    )
+
+
+class ConformalRegressor(ManifoldEstimator):
+    """Prediction sets around a fitted model, which is never refitted or changed.
+
+    `estimator` has a `predict`, or is a function; it gets `X` just as it was passed. One of this library's
+    estimators lends its `manifold` and `periodic`. The other parameters are those of `conformalize`, whose
+    result is kept as `calibration_`.
+    """
+
+    _allows_missing = True
+    calibration_: ConformalPredictions
+
+    def __init__(
+        self,
+        estimator: Any,
+        manifold: Manifold | None = None,
+        *,
+        shape: str = "density",
+        calibration_size: float | str = "auto",
+        split: str = "blocks",
+        periodic: Mapping[Any, float] | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self.estimator, self.manifold, self.shape = estimator, manifold, shape
+        self.calibration_size, self.split = calibration_size, split
+        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+
+    @gathers
+    def conformalize(self, X: Any, y: Any, **per_row: Any) -> Self:
+        """Calibrate on rows that the estimator was not trained on.
+
+        The keywords are `covariance`, `strata`, `groups` and `likelihood_ratio`.
+        """
+        settings = self.get_params(deep=False)
+        del settings["estimator"]
+        if isinstance(self.estimator, ManifoldEstimator):
+            settings["manifold"] = self.manifold or getattr(self.estimator, "manifold_", None)
+            settings["periodic"] = periods_of(self.estimator, X) if self.periodic is None else self.periodic
+        calibration = ConformalPredictions(**settings).fit(self._ask(X), y, X=if_readable(X), **per_row)
+        self.calibration_, self.manifold_ = calibration, calibration.manifold_
+        return self
+
+    def fit(self, X: Any, y: Any, **per_row: Any) -> Self:
+        """`conformalize`, under the name that scikit-learn's tools call."""
+        return self.conformalize(X, y, **per_row)
+
+    @property
+    def ranking_(self) -> Ranking:
+        """The ranked rows' scores. Its length is their number."""
+        return self._calibration().ranking_
+
+    @by_partition
+    def predict(self, X: Any) -> Array:
+        """The estimator's predictions, as checked points."""
+        return self._calibration().predict(self._ask(X))
+
+    @by_partition
+    def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:
+        """The conformal p-value of each response. The keywords are those of `predict_set`."""
+        return self._calibration().p_value(self._ask(X), y, X=X, **per_row)
+
+    @sets_by_partition
+    def predict_set(self, X: Any, confidence_level: float = 0.9, **per_row: Any) -> PredictionSets:
+        """Each row's set. Give `covariance`, `strata` and `likelihood_ratio` if calibration had them."""
+        return self._calibration().predict_set(self._ask(X), confidence_level, X=X, **per_row)
+
+    def __sklearn_clone__(self) -> Self:
+        """An uncalibrated copy around the same fitted estimator."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        require(self.calibration_.manifold_ == self.manifold_, "a calibration on the model's manifold")
+
+    def _queries(self, X: Any, covariance: Any = None) -> Queries:
+        return self._calibration()._queries(self._ask(X), X, covariance)
+
+    def _calibration(self) -> ConformalPredictions:
+        if not hasattr(self, "calibration_"):
+            raise NotFittedError("call conformalize(X, y) first, on rows that the estimator has not seen")
+        return self.calibration_
+
+    def _ask(self, X: Any) -> Any:
+        ask = getattr(self.estimator, "predict", self.estimator)
+        if not callable(ask):
+            raise TypeError(f"estimator must have a predict method or be a function; got {self.estimator!r}")
+        if hasattr(self, "manifold_") and getattr(X, "shape", ())[:1] == (0,):  # Most models refuse no rows.
+            return np.empty((0, *self.manifold_.shape))
+        return ask(X)
