@@ -120,6 +120,7 @@ class ConformalForest(ManifoldEstimator):
         values, points = self._read_pairs(X, y)
         return self._estimate(values, lambda local, block: estimates.log_density(local, points[block]))
 
+    @gathers
     def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
         """`(rows, n, *shape)` draws from the fitted density: an estimate, with no guarantee."""
         values, n = self._read_queries(X), check_count("n", n)

@@ -63,7 +63,8 @@ def _when_lazy(method: Method, call: Callable[[Any, Arguments], Any]) -> Method:
     def dispatch(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not any(map(is_lazy, (*args, *kwargs.values()))):
             return method(self, *args, **kwargs)
-        _, *named = signature(method).bind(self, *args, **kwargs).arguments.items()
-        return call(self, dict(named))
+        signature(method).bind(self, *args, **kwargs)
+        _, *names = signature(method).parameters
+        return call(self, dict(zip(names, args, strict=False)) | kwargs)
 
     return cast(Method, dispatch)

@@ -1,4 +1,4 @@
-"""Estimators' methods on Dask data frames, partition by partition. Only `inputs.lazy` imports this."""
+"""Estimators' methods on Dask data frames, partition by partition. Importing this imports Dask."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -10,11 +10,12 @@ import dask
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.outcomes import attempt
 from coverfold.compute.worker import as_worker
 from coverfold.inputs.lazy import Arguments, is_lazy
 
-# Arguments with one entry a row, which must be cut as `X` is.
-_BY_ROW = ("y", "strata", "groups", "likelihood_ratio", "covariance")
+# Arguments with one entry a row, which must all be cut alike.
+_BY_ROW = ("X", "y", "predicted", "observed", "covariates", "strata", "groups", "likelihood_ratio")
 
 
 class LazySets:
@@ -79,7 +80,7 @@ class LazySets:
 def gather(arguments: Arguments) -> Arguments:
     """The arguments in memory, after one pass over the data."""
     lazy = {name: value for name, value in arguments.items() if is_lazy(value)}
-    return arguments | dict(zip(lazy, dask.compute(*lazy.values()), strict=True))
+    return arguments | _aligned(dict(zip(lazy, dask.compute(*lazy.values()), strict=True)))
 
 
 def map_rows(work: Callable[..., Any], arguments: Arguments, name: str) -> Any:
@@ -93,7 +94,7 @@ def map_partitions(work: Callable[..., Any], arguments: Arguments, meta: Any = N
     lazy = {name: value for name, value in arguments.items() if is_lazy(value)}
     (first_name, first), *others = lazy.items()
     for name in arguments.keys() - lazy.keys():
-        if name in ("X", *_BY_ROW) and arguments[name] is not None:
+        if name in _BY_ROW and not isinstance(arguments[name], str | None):
             raise ValueError(f"{first_name} is a Dask frame, so {name} must be columns of the same frame")
     for name, other in others:
         if other.npartitions != first.npartitions:
@@ -121,11 +122,25 @@ class _Job:
 
 
 def _on_partition(first: Any, job: _Job, *others: Any, partition_info: Any = None) -> Any:
-    try:
-        with as_worker():
-            return job.work(**dict(zip(job.names, (first, *others), strict=True)))
-    except ValueError as error:
-        raise ValueError(f"partition {partition_info['number']}: {error}") from error
+    with as_worker():
+        outcome = attempt(lambda: job.work(**_aligned(dict(zip(job.names, (first, *others), strict=True)))))
+    place = f"partition {partition_info['number']}"
+    if outcome.refusal is not None:
+        raise ValueError(f"{place}: {outcome.refusal}")
+    for message in outcome.warnings:
+        from distributed import warn  # On a cluster, it reaches the client.
+
+        warn(f"{place}: {message}")
+    return outcome.result
+
+
+def _aligned(parts: Arguments) -> Arguments:
+    """Rows are matched by position, which Dask keeps only among columns of one frame."""
+    (first_name, first), *others = parts.items()
+    for name, other in others:
+        if not other.index.equals(first.index):
+            raise ValueError(f"{first_name} and {name} have different indexes; take both from one Dask frame")
+    return parts
 
 
 def _empty(arguments: Arguments) -> Arguments:

@@ -1,15 +1,16 @@
 """Saving and loading models, without pickle."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from coverfold import __version__
+from coverfold.compute.arrays import require
 from coverfold.io.atomic import StrPath, atomic_write
 from coverfold.io.model.archive import Refusal, read_archive, write_archive
 from coverfold.io.model.classes import is_model
@@ -21,8 +22,8 @@ from coverfold.io.model.writing import Writer
 def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable[StrPath] = ()) -> None:
     """Write a fitted model to one file, which appears whole or not at all.
 
-    Code is never stored. If the model uses a manifold class, a weighting function or a wrapped model that is
-    not coverfold's, a warning says so, and `load` takes it back.
+    Code is never stored. If the model uses a manifold class, a function or a wrapped model that is not
+    coverfold's, a warning says so, and `load` takes it back.
 
     Parameters
     ----------
@@ -35,7 +36,7 @@ def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable
         raise ValueError(
             f"save takes one of coverfold's own estimators and then a path; got a {type(model).__name__}"
         )
-    if isinstance(model, BaseEstimator):
+    if hasattr(model, "fit"):
         check_is_fitted(model)
     writer = Writer()
     try:
@@ -43,15 +44,14 @@ def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable
         document = json.loads(json.dumps(document, allow_nan=False))
         # Whatever `load` would refuse is refused now, while the model still exists.
         Reader(writer.arrays, lambda *key: writer.outside[key]).read(document["model"])
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ValueError(f"cannot save {path}: {error}") from error
-    try:
         with atomic_write(path, inputs) as file:
             write_archive(file, document, writer.arrays)
     except Refusal as refusal:
         raise ValueError(f"cannot save {path}: the model {refusal}") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot save {path}: {error}") from error
     for argument, label in writer.outside:
-        what = "the wrapped model" if argument == "estimator" else f"the {argument}"
+        what = {"estimator": "the wrapped model", "manifold": "the manifold"}.get(argument, "the function")
         warnings.warn(
             f"{what}, {label}, is not inside {path}, which stores no code; "
             f"keep it, and give it back with coverfold.load(path, {argument}=...)",
@@ -59,18 +59,20 @@ def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable
         )
 
 
-def load(path: StrPath, *, manifold: Any = None, weighting: Any = None, estimator: Any = None) -> Any:
+def load(
+    path: StrPath, *, manifold: Any = None, estimator: Any = None, weighting: Any = None, f: Any = None
+) -> Any:
     """Read a model that `save` wrote. No code from the file is run.
 
     A file that is cut short, altered, oversized or newer than this release raises a `ValueError`.
 
     Parameters
     ----------
-    manifold, weighting, estimator
-        The code that `save` said was not inside the file: the user's own manifold, the weighting function of
-        a `PNNRegressor`, or the model in a `ConformalRegressor`.
+    manifold, estimator, weighting, f
+        The code that `save` said was not inside the file: the user's own manifold, the model in a
+        `ConformalRegressor`, or the function of a `PNNRegressor` or of a `ConformalBound`.
     """
-    return load_described(path, manifold=manifold, weighting=weighting, estimator=estimator)[0]
+    return load_described(path, manifold=manifold, estimator=estimator, weighting=weighting, f=f)[0]
 
 
 def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:
@@ -81,18 +83,27 @@ def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:
         unused.discard(argument)
         return take_back(argument, label, given.get(argument))
 
+    document: dict[str, Any] = {}
     with Path(path).open("rb") as file:
         try:
             document, arrays = read_archive(file)
             model, description = Reader(arrays, find).read(document["model"]), document["description"]
-            if not is_model(model):
-                raise Refusal("is damaged or was altered: it holds no estimator")
+            require(is_model(model), "an estimator")
         except Refusal as refusal:
             raise ValueError(f"{path} {refusal}") from None
         except MemoryError:
             raise
         except Exception as error:  # Parsers and constructors fail in many ways on arbitrary bytes.
-            raise ValueError(f"{path} is damaged or was altered: {error}") from error
+            raise ValueError(f"{path} {_likely_cause(document)}: {error}") from error
     if unused:
         raise ValueError(f"{path} holds its own {min(unused)}, or needs none; load it without that argument")
     return model, description
+
+
+def _likely_cause(document: dict[str, Any]) -> str:
+    """A later release may add a class or a field to the same format."""
+    writer = str(document.get("written_by"))[:40]
+    theirs, ours = ([int(part) for part in re.findall("[0-9]+", text)[:3]] for text in (writer, __version__))
+    if theirs > ours:
+        return f"is newer than this coverfold, {__version__}; upgrade to {writer}"
+    return "is damaged or was altered"

@@ -1,4 +1,4 @@
-"""The user's own code, which a file names but cannot hold: a manifold, a weighting or a wrapped model."""
+"""The user's own code, which a file names but cannot hold: a manifold, a function or a wrapped model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 from coverfold.io.model.archive import Refusal
 from coverfold.io.model.classes import name_of
 from coverfold.manifolds import Manifold
+
+ARGUMENTS = ("manifold", "estimator", "weighting", "f")  # Parameters of estimators, and so of `load`
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def take_back(argument: str, label: str, given: Any) -> Any:
     elif argument == "estimator":
         return AbsentModel(label)
     raise Refusal(
-        f"needs the {argument} {label}, which is code and so is not inside it; "
+        f"needs {argument}={label}, which is code and so is not inside it; "
         f"give it back with coverfold.load(path, {argument}=...)"
     )
 

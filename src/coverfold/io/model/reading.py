@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import cache
-from inspect import signature
+from inspect import get_annotations, signature
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -12,12 +12,14 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require
 from coverfold.io.model.archive import Refusal
-from coverfold.io.model.classes import class_named
+from coverfold.io.model.classes import class_named, is_fitted
 from coverfold.io.model.generators import build_source
+from coverfold.io.model.outside import ARGUMENTS
 from coverfold.manifolds import Manifold
 
 MOST_DEPTH = 32
-_MOST_SIZE = 6 * 50_000  # A model names its manifold up to six times.
+MOST_COORDINATES = 20_000
+_MOST_SIZE = 16 * MOST_COORDINATES  # Several parts of a model name its manifold.
 _GENERATOR_SIZE = 100
 _PLAIN: dict[Any, Any] = {bool: bool | np.bool_, int: Integral, float: Real, Array: np.ndarray, Any: object}
 _annotations = cache(get_type_hints)
@@ -53,35 +55,35 @@ class Reader:
             case {"scalar": int(number)} if number in self._arrays:
                 return self._arrays.pop(number).reshape(())[()]
             case {"random": dict(parts)}:
-                self._count(_GENERATOR_SIZE)
+                self._count(_GENERATOR_SIZE, self._size)
                 return build_source(**self._each(parts, depth))
-            case {"outside": "manifold" | "weighting" | "estimator" as argument, "label": str(label)}:
+            case {"outside": str(argument), "label": str(label)} if argument in ARGUMENTS:
                 return self._take_back(argument, label)
             case {"class": str(name), "fields": dict(parts)}:
-                cls, state = class_named(name), self._each(parts, depth)
+                before, cls, state = self._size, class_named(name), self._each(parts, depth)
                 if issubclass(cls, Manifold):
-                    self._count(_manifold_size(name, state))
+                    self._count(_manifold_size(name, state), before)
                 return _build(cls, state)
         raise ValueError(f"it holds {str(node)[:60]}, which stands for no value")
 
     def _each(self, parts: dict[str, Any], depth: int) -> dict[str, Any]:
         return {name: self.read(part, depth + 1) for name, part in parts.items()}
 
-    def _count(self, size: int) -> None:
+    def _count(self, size: int, before: int) -> None:
         """A few bytes can name a manifold that takes hours or gigabytes to set up, so sizes are added up."""
         self._size += size
-        if self._size > _MOST_SIZE:
+        if self._size - before > MOST_COORDINATES or self._size > _MOST_SIZE:
             raise Refusal(
-                "is oversized: the limit for its manifold is 50,000 coordinates, matrices of 800 rows, "
-                "or 20 factors with a symmetry"
+                f"is oversized: the limit for a manifold is {MOST_COORDINATES:,} coordinates, "
+                "matrices of 500 rows, or 10 factors with a symmetry"
             )
 
 
 def _manifold_size(name: str, state: dict[str, Any]) -> int:
     size = max([1, *(int(state[key]) for key in ("n", "dim", "parts") if state.get(key) is not None)])
     if name in ("SPD", "Stiefel", "Grassmann"):
-        return 1 + size**2 // 13
-    return size if state.get("symmetry") is None else 2500
+        return 1 + size**2 * (MOST_COORDINATES - 1) // 500**2
+    return size if state.get("symmetry") is None else MOST_COORDINATES // 11
 
 
 def _is_column(key: Any) -> bool:
@@ -96,9 +98,13 @@ def _build(cls: Any, state: dict[str, Any]) -> Any:
         require(_is_a(state[name], annotations.get(name, Any)), f"another type for {cls.__name__}.{name}")
     if is_dataclass(cls):
         return cls(**state)  # type: ignore[operator]
-    fitted = {name: state.pop(name) for name in list(state) if name.endswith("_") and name[0] != "_"}
-    estimator = cls(**state)
-    vars(estimator).update(fitted)
+    require(all(name in parameters or is_fitted(name) for name in state), f"attributes of {cls.__name__}")
+    defaults = {name: part.default for name, part in parameters.items() if part.default is not part.empty}
+    state = defaults | state
+    needed = {*parameters, *filter(is_fitted, get_annotations(cls))}
+    require(needed <= state.keys(), f"every attribute of {cls.__name__}")
+    estimator = cls.__new__(cls)  # A constructor may set to work on parameters that nothing has checked yet.
+    vars(estimator).update(state)
     estimator._check_state()
     return estimator
 

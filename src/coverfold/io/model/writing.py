@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from datetime import date
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.io.model.archive import is_storable
-from coverfold.io.model.classes import name_of
+from coverfold.io.model.classes import name_of, is_fitted
 from coverfold.io.model.generators import SOURCES, describe_source
-from coverfold.io.model.outside import label_of
+from coverfold.io.model.outside import label_of, ARGUMENTS
 from coverfold.manifolds import Manifold
 
 
@@ -42,8 +43,10 @@ class Writer:
             return {"random": self._each(describe_source(value))}
         if isinstance(value, Manifold):
             return self._leave_out("manifold", value)
-        if place == "estimator" or (place == "weighting" and callable(value)):
+        if place == "estimator" or (place in ARGUMENTS and callable(value)):
             return self._leave_out(place, value)
+        if isinstance(value, date):  # An edge of `bins`, which reads such a text as the same moment
+            return value.isoformat()
         if hasattr(value, "__array__"):
             return self._array(value, place)
         if isinstance(value, Real):
@@ -57,7 +60,7 @@ class Writer:
         if is_dataclass(value):
             state = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
         else:
-            fitted = {key: part for key, part in vars(value).items() if key.endswith("_") and key[0] != "_"}
+            fitted = {key: part for key, part in vars(value).items() if is_fitted(key)}
             state = value.get_params(deep=False) | fitted
         return {"class": name, "fields": self._each(state)}
 
@@ -65,6 +68,8 @@ class Writer:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:
             return self.write(array.tolist(), place)
+        if array.dtype.kind == "M":
+            return self.write(array.astype(str).tolist())
         if not is_storable(array.dtype):
             raise ValueError(f"{place} holds values of type {array.dtype}, which a model file cannot store")
         self.arrays.append(array)
