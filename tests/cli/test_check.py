@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 import coverfold as cf
 
@@ -56,7 +55,7 @@ def test_nothing_to_check(refused, wind_model, body, words):
     assert words in refused(f"check {wind_model} a.csv --json")
 
 
-def test_a_cluster_gives_the_same_answers_and_warnings(run, winds, wind_model, wind_options):
+def test_a_cluster_gives_the_same_answers_and_warnings(run, winds, wind_model, wind_options, cluster):
     winds(300).to_csv("a.csv", index=False)
     Path("parts").mkdir()
     for k in range(4):
@@ -64,15 +63,7 @@ def test_a_cluster_gives_the_same_answers_and_warnings(run, winds, wind_model, w
     commands = [f"check {wind_model} parts --json", f"predict {wind_model} parts --level 0.999"]
     alone = [run(command) for command in commands]
     assert alone[1].err.count("warning") == 1
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=False,
-        protocol="tcp",
-        host="127.0.0.1",
-        dashboard_address=None,
-    ) as cluster:
-        scheduler = f"--scheduler {cluster.scheduler_address}"
-        assert [run(f"{command} {scheduler}") for command in commands] == alone
-        run(f"fit a.csv {wind_options} --out m {scheduler}")
+    scheduler = f"--scheduler {cluster.scheduler_address}"
+    assert [run(f"{command} {scheduler}") for command in commands] == alone
+    run(f"fit a.csv {wind_options} --out m {scheduler}")
     assert Path("m").read_bytes() == wind_model.read_bytes()

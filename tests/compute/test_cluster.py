@@ -5,7 +5,6 @@ from functools import partial
 from itertools import count, islice
 
 import joblib
-import numpy as np
 import pytest
 
 import coverfold as cf

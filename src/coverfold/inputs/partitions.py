@@ -6,9 +6,10 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
+from dask.base import compute
+from dask.delayed import delayed
 
 from coverfold.compute.outcomes import attempt
 from coverfold.compute.worker import as_worker
@@ -80,18 +81,20 @@ class LazySets:
 def gather(arguments: Arguments) -> Arguments:
     """The arguments in memory, after one pass over the data."""
     lazy = {name: value for name, value in arguments.items() if is_lazy(value)}
-    return arguments | _aligned(dict(zip(lazy, dask.compute(*lazy.values()), strict=True)))
+    return arguments | _aligned(dict(zip(lazy, compute(*lazy.values()), strict=True)))
 
 
 def map_rows(work: Callable[..., Any], arguments: Arguments, name: str) -> Any:
     """A Dask series or frame of the rows that `work(**arguments)` gives for each partition."""
-    # No rows give the columns of the answer, and refuse a wrong column or level at once.
     return map_partitions(partial(_as_table, work, name), arguments)
 
 
 def map_partitions(work: Callable[..., Any], arguments: Arguments, meta: Any = None) -> Any:
-    """`work(**arguments)`, a pandas object, for each partition. `meta` is an empty one of its kind."""
-    lazy = {name: value for name, value in arguments.items() if is_lazy(value)}
+    """`work(**arguments)`, a pandas object, for each partition.
+
+    `meta` is an empty one. By default `work` makes it from no rows, and so refuses a wrong column at once.
+    """
+    lazy = {name: _in_full(value) for name, value in arguments.items() if is_lazy(value)}
     (first_name, first), *others = lazy.items()
     for name in arguments.keys() - lazy.keys():
         if name in _BY_ROW and not isinstance(arguments[name], str | None):
@@ -106,12 +109,20 @@ def map_partitions(work: Callable[..., Any], arguments: Arguments, meta: Any = N
     return first.map_partitions(
         _on_partition,
         # As a task of its own, the model goes to each worker once.
-        dask.delayed(_Job(partial(work, **fixed), tuple(lazy)), traverse=False, pure=False),
+        delayed(_Job(partial(work, **fixed), tuple(lazy)), traverse=False, pure=False),
         *(other for _, other in others),
         meta=work(**_empty(arguments)) if meta is None else meta,
         align_dataframes=False,
         enforce_metadata=False,
     )
+
+
+def _in_full(frame: Any) -> Any:
+    """Dask takes the columns that a step gives for those that it needs, so this step gives them all.
+
+    Otherwise it may read the arguments from their files separately, and in different partitions.
+    """
+    return frame.map_partitions(lambda part: part, meta=frame._meta, enforce_metadata=False)
 
 
 class _Job:

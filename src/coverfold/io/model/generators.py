@@ -8,7 +8,7 @@ from numpy import random
 from coverfold.compute.arrays import require
 
 SOURCES = (random.Generator, random.RandomState, random.BitGenerator, random.SeedSequence)
-_BITS = {
+_BITS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (random.MT19937, random.PCG64, random.PCG64DXSM, random.Philox, random.SFC64)
 }

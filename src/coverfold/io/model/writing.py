@@ -11,9 +11,9 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.io.model.archive import is_storable
-from coverfold.io.model.classes import name_of, is_fitted
+from coverfold.io.model.classes import is_fitted, name_of
 from coverfold.io.model.generators import SOURCES, describe_source
-from coverfold.io.model.outside import label_of, ARGUMENTS
+from coverfold.io.model.outside import ARGUMENTS, label_of
 from coverfold.manifolds import Manifold
 
 
