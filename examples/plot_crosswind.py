@@ -50,12 +50,13 @@ held = crosswind(y[test]) <= bound.predict_bound(X[test], 0.9)
 print(f"such bounds hold in {held.mean():.1%} of {test.sum():,} new hours")
 
 # %%
-figure = plt.figure(figsize=(10.5, 5.4), layout="constrained")
+figure = plt.figure(figsize=(11, 5.6), layout="constrained")
 axes = figure.subplot_mosaic("ab", width_ratios=[2, 3], per_subplot_kw={"a": {"polar": True}})
 dial = cf.plots.plot_polar(nested, axes["a"], y[hour], names=["", "knots"])
 dial.plot(np.radians([RUNWAY, RUNWAY + 180]), 2 * [dial.get_rmax()], color="0.3", linewidth=3, zorder=1.5)
-dial.set_title(f"The runway, and the wind at {hours['time'][hour].replace('T', ' ')} UTC")
+dial.set_title(f"Runway and wind, {hours['time'][hour].replace('T', ' ')} UTC")
 
+figure.get_layout_engine().set(wspace=0.08)
 ax, times = axes["b"], hours["time"].to_numpy("datetime64[m]")[shown]
 ax.plot(times, bound.predict_bound(X.iloc[shown], 0.9), color="#0072B2", label="one-sided 90% bound")
 ax.plot(times, crosswind(y[shown]), ".", color="#D55E00", label="observed")

@@ -37,5 +37,5 @@ print(f"it holds a new frame at x = 0.1: {region.contains(observed)}")
 # %%
 # Each direction stays within its cone. The grey dots are the directions of all 500 responses.
 ax = cf.plots.plot_cones(region, observed=observed, background=y)
-ax.set_title("The first two principal directions at x = 0.1")
+ax.set_title("Principal directions at x = 0.1, with all responses in grey")
 plt.show()

@@ -60,6 +60,6 @@ ax = cf.plots.plot_polar(
     region, axes["c"], jfk[hour], background=abs(shown_jfk[jfk[:, 1] > 0]), names=["", "m/s"]
 )
 ax.set_title(
-    f"JFK, when LaGuardia has {lga[hour, 0]:.1f} rad and {lga[hour, 1]:.1f} m/s, over all hours in grey"
+    f"JFK, when LaGuardia has {lga[hour, 0]:.1f} rad and {lga[hour, 1]:.1f} m/s\n(all hours in grey)"
 )
 plt.show()

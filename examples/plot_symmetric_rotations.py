@@ -4,7 +4,7 @@ The orientation of a box
 
 A box looks the same after a half-turn about any of its axes, so a camera cannot tell four orientations
 apart. Here a simulated camera reports any of the four, and errs most about the box's z axis. Told of the
-symmetry, the sets are a few degrees wide. Otherwise they must reach the half-turns too.
+symmetry, the sets stay narrow. Otherwise they must reach the half-turns too.
 """
 
 # %%
@@ -20,16 +20,16 @@ errors = Rotation.from_rotvec(distance * rng.normal(0, [0.8, 0.8, 3], (n, 3)), d
 reported = truth * errors * Rotation.create_group("D2")[rng.integers(4, size=n)]
 
 # %%
-# ``conformalize`` needs only the camera's saved reports, and learns how the error grows with the distance.
+# ``conformalize`` needs only the camera's saved reports, and an ellipsoid
+# learns how the error grows with the distance.
 box, old, new = cf.Rotations(symmetry="D2"), slice(1500), slice(1500, None)
-model = cf.conformalize(box, reported[old], truth[old], X=distance[old], random_state=0)
+model = cf.conformalize(box, reported[old], truth[old], X=distance[old], shape="ellipsoid", random_state=0)
 sets = model.predict_set(reported[new], 0.9, X=distance[new])
 print(f"90% sets hold {sets.contains(truth[new]).mean():.1%} of new orientations")
 
 unaware = cf.conformalize(cf.Rotations(), reported[old], truth[old], shape="ball")
-print(
-    f"without the symmetry, a ball's radius is {np.degrees(unaware.predict_set(reported[:1])[0].radius()):.0f}°"
-)
+radius = unaware.predict_set(reported[:1], 0.9)[0].radius()
+print(f"without the symmetry, a ball's radius is {np.degrees(radius):.0f}°")
 
 # %%
 # A turn about z swings x and y, so their cones are wide and flat, and z's is narrow.

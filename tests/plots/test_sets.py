@@ -31,7 +31,8 @@ def plain_axes():
 
 def colours(ax, x, y):
     """The colours at these data, once everything but the fills is hidden; NaN outside the view."""
-    for artist in [*ax.lines, *ax.texts, *ax.spines.values(), ax.xaxis, ax.yaxis]:
+    outlines = [patch for patch in ax.patches if not patch.get_fill()]
+    for artist in [*outlines, *ax.lines, *ax.texts, *ax.spines.values(), ax.xaxis, ax.yaxis]:
         artist.set_visible(False)
     canvas = FigureCanvasAgg(ax.figure)
     canvas.draw()
@@ -281,7 +282,10 @@ def test_the_band_of_a_ball_of_matrices_has_its_closed_form():
 def test_names_stay_text(name, count):
     manifold, names = MANIFOLDS[name], [rf"$\oops{k}$ in US$ or A$" for k in range(count)]
     ax = plots.plot_set(union(manifold, [base_point(manifold)], [0.3]), plain_axes(), names=names)
-    assert set(names) <= {text.replace(r"\$", "$") for text in texts(ax)}  # As mathematics, they would raise.
+    shown = {
+        text.replace(r"\$", "$").split("\n")[0] for text in texts(ax)
+    }  # As mathematics, they would raise.
+    assert set(names) <= shown
 
 
 def test_mistakes_are_named_before_anything_is_drawn():

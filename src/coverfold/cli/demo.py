@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from coverfold.conformal.sets import PredictionSet
 
 _LEVEL = 0.9
-_MEASURED = 200  # Held-out hours whose sets' areas are averaged.
+_MEASURED = 100  # Held-out hours whose sets' areas are averaged.
 _UPSTREAM, _DOWNSTREAM = ["lga_dir_deg", "lga_speed_kt"], ["jfk_dir_deg", "jfk_speed_kt"]
 
 
@@ -79,7 +79,9 @@ def _draw(hour: Any, sets: dict[str, "PredictionSet"], coverage: dict[str, float
 
     from coverfold.plots import plot_polar
 
-    figure = Figure(figsize=(10.5, 4.7), layout="constrained")
+    figure = Figure(figsize=(10.5, 4.7))
+    # Fixed margins, because a layout engine would draw everything twice.
+    figure.subplots_adjust(left=0.04, right=0.96, bottom=0.18, top=0.77, wspace=0.3)
     panels = figure.subplots(1, len(sets), subplot_kw={"projection": "polar"})
     for ax, (name, region) in zip(panels, sets.items(), strict=True):
         plot_polar(region, ax, hour[_DOWNSTREAM].to_numpy(float), names=["", "knots"])

@@ -49,7 +49,7 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
                 ax.plot(*near * (view @ cap[-1].T), color=scene.color, linewidth=1)
     if len(scene.background):
         tips = _nearest_equivalent(scene.manifold, scene.centre, scene.background).mT.reshape(-1, 3) @ view.T
-        ax.plot(*tips.T, **style.BACKGROUND)
+        ax.plot(*tips.T, **style.background(len(tips)))
     tips = scene.centre.T @ view.T
     ax.add_collection(LineCollection([[(0, 0), tip] for tip in tips], color="black", lw=1, zorder=3))
     ax.plot(*tips.T, label="predicted", **style.PREDICTED)

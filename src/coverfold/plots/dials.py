@@ -55,9 +55,10 @@ def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     )
     tracing.draw(scene, dial, chart)
     holding = [layer for layer in scene.layers if layer.region.holds_calm]
-    shade, status = "white", "not in the set"
-    if holding:
-        shade, status = holding[-1].tint, f"in the {style.percent(holding[-1].region.confidence_level)} set"
+    shade = holding[-1].tint if holding else "white"
+    status = (
+        f"in the {style.percent(holding[-1].region.confidence_level)} set" if holding else "not in the set"
+    )
     dial.plot(0, 0, "o", ms=11, mfc=shade, mec=scene.color if holding else "0.5", label=f"calm: {status}")
     dial.set_ylim(0, 1.1 * max(dial.dataLim.y1, fastest))
     dial.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], prune="lower"))
@@ -66,8 +67,8 @@ def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     spoke = (np.degrees(scene.centre[0] * radians) + 180) % 360 // 45 * 45 + 22.5
     dial.set_rlabel_position(spoke)
     side = "left" if spoke < 180 else "right"
-    where = 0.5 + 0.57 * np.array([np.sin(np.radians(spoke)), np.cos(np.radians(spoke))])
-    dial.text(*where, names[1], transform=dial.transAxes, ha=side, va="center", **style.NOTE)
+    x, y = 0.5 + 0.57 * np.array([np.sin(np.radians(spoke)), np.cos(np.radians(spoke))])
+    dial.text(x, y, names[1], transform=dial.transAxes, ha=side, va="center", **style.NOTE)
     dial.set_xlabel(names[0])
     return scene.finish(dial, chart.place)
 

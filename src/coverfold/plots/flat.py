@@ -86,14 +86,12 @@ def _plane(scene: Scene, ax: Axes | None) -> Axes:
     tracing.draw(scene, ax, chart)
     ax.autoscale_view()
     ax.locator_params(nbins=5)
-    for axis, set_limits, coordinate in zip(
-        (ax.xaxis, ax.yaxis), (ax.set_xlim, ax.set_ylim), pair, strict=True
-    ):
+    for axis, limits, coordinate in zip((ax.xaxis, ax.yaxis), ("xlim", "ylim"), pair, strict=True):
         if coordinate.period:
             ticks, labels = style.angle_ticks(coordinate.period, coordinate.limits[0])
             every = 2 if len(ticks) % 2 and len(ticks) > 7 else 1
             axis.set_ticks(ticks[::every], labels[::every])
-            set_limits(coordinate.limits)
+            ax.set(**{limits: coordinate.limits})
     if all(coordinate.period for coordinate in pair):
         ax.set_box_aspect(1)
     ax.set(xlabel=names[0], ylabel=names[1])

@@ -52,7 +52,7 @@ def plot_band(
             estimate[:, None] + limits * (chosen.period / tau or 1),
             -np.inf if chosen.period else chosen.limits[0],
         )
-    ax, level = style.own_axes(ax), style.percent(region.confidence_level)
+    ax, level = style.own_axes(ax, size=(6.4, 4.2)), style.percent(region.confidence_level)
     labels = (f"{level} band, all points at once", f"{level} interval, each point alone")
     for (low, high), tint, label in zip(limits.mT, style.tints(color, 2), labels, strict=True):
         ax.fill_between(x, low, high, facecolor=tint, linewidth=0, label=label)

@@ -107,7 +107,7 @@ class Scene:
         self.manifold, self.centre = regions[0].manifold, np.asarray(regions[0].centre)
         if not suits(self.manifold):
             raise ValueError(
-                f"this picture shows {needs}, and the set is on {self.manifold!r}; plot_set picks one that fits"
+                f"this picture shows {needs}, not {self.manifold!r}; plot_set picks one that fits"
             )
         self.layers = [Layer(*pair) for pair in zip(regions, style.tints(color, len(regions)), strict=True)]
         self.observed, self.background = (
@@ -131,7 +131,7 @@ class Scene:
     def mark(self, ax: Axes, place: Place, within: float = np.inf) -> None:
         """Draw the prediction and the caller's points, if `place` puts them `within` reach of the origin."""
         for points, look in (
-            (self.background, style.BACKGROUND),
+            (self.background, style.background(len(self.background))),
             (self.centre[None], {"label": "predicted", **style.PREDICTED}),
             (self.observed, {"label": "observed", **style.observed(len(self.observed))}),
         ):
@@ -145,7 +145,7 @@ class Scene:
         if place and len(members := self.layers[0].members):
             spots = np.column_stack(place(members))
             if np.ptp((ax.transData - ax.transAxes).transform(spots), axis=0).max() < _SPECK:
-                ring = {"mfc": "none", "mec": self.color, "ms": 15, "ls": "", "zorder": 3}
+                ring: dict[str, Any] = {"mfc": "none", "mec": self.color, "ms": 15, "ls": "", "zorder": 3}
                 ax.plot(*spots[0], marker="o", label="a tiny set lies here", **ring)
         if self._legend:
             style.legend_below(ax)

@@ -82,7 +82,8 @@ def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
     A close-up is not cut at the antimeridian: its x runs on past ±180.
     """
     scene = Scene(sets, observed, is_sphere, "Sphere(2)", **options)
-    ax, middle = style.own_axes(ax), float(Sphere.to_lat_lon(scene.centre)[1])
+    names, ax = scene.names(["", ""]), style.own_axes(ax)
+    middle = float(Sphere.to_lat_lon(scene.centre)[1])
 
     def place(points: Array) -> Sequence[Array]:
         latitude, longitude = Sphere.to_lat_lon(points)
@@ -100,9 +101,11 @@ def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
         half = 0.7 * max(np.ptp(x) * squeeze, np.ptp(y)) * np.array([-1, 1])
         xlim, ylim = np.clip(across + half / squeeze, *limits[0]), np.clip(up + half, *limits[1])
         ax.set(xlim=xlim, ylim=ylim, aspect=1 / squeeze)
-    for axis, name in ((ax.xaxis, _longitude), (ax.yaxis, _latitude)):
+    for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=_STEPS if close else [1, 2, 4.5, 9, 10]))
-        axis.set_major_formatter(lambda degrees, _, name=name: name(degrees))
+    ax.xaxis.set_major_formatter(lambda degrees, _: _longitude(degrees))
+    ax.yaxis.set_major_formatter(lambda degrees, _: _latitude(degrees))
+    ax.set(xlabel=names[1], ylabel=names[0])
     ax.grid(True, **style.GRID)
     return scene.finish(ax, place)
 
@@ -164,7 +167,7 @@ def _graticule(ax: Axes, view: _EqualArea, edge: float, disc: Disc) -> None:
     aside = 0.72 * min(edge, sqrt(2))
     along = Sphere.to_lat_lon(view.point(np.array([-aside, 0]), np.array([0, np.copysign(aside, -latitude)])))
     labels = [(_latitude(parallel), parallel, along[1][0]) for parallel in parallels]
-    labels += [(_longitude(meridian), along[0][1], meridian) for meridian in meridians]
+    labels += [(_longitude(float(meridian)), along[0][1], meridian) for meridian in meridians]
     used: list[Array] = []
     for text, *where in labels:
         spot = np.ravel(view.place(Sphere.from_lat_lon(*where)[None]))

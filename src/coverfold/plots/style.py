@@ -13,11 +13,16 @@ from matplotlib.typing import ColorType
 
 from coverfold.compute.arrays import Array
 
-BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+BLUE, ORANGE, VERMILION = "#0072B2", "#E69F00", "#D55E00"
 GRID: dict[str, Any] = {"color": "black", "alpha": 0.14, "linewidth": 0.6}
 NOTE: dict[str, Any] = {"color": "0.35", "fontsize": "small"}
-BACKGROUND: dict[str, Any] = {"marker": ".", "color": "0.35", "ms": 4, "mew": 0, "alpha": 0.5, "ls": ""}
 PREDICTED: dict[str, Any] = {"marker": "+", "color": "black", "markersize": 8, "linestyle": "", "zorder": 4}
+
+
+def background(count: int) -> dict[str, Any]:
+    """How to show this many points faintly."""
+    alpha = min(0.55, 15 / (1 + count) ** 0.5)
+    return {"marker": ".", "color": "0.35", "ms": 4, "mew": 0, "alpha": alpha, "ls": "", "zorder": 1.8}
 
 
 def observed(count: int) -> dict[str, Any]:
@@ -50,12 +55,12 @@ def tints(color: ColorType, count: int) -> list[ColorType]:
     return [tuple(1 - strength * (1 - np.array(to_rgb(color)))) for strength in strengths]
 
 
-def own_axes(ax: Axes | None, *, polar: bool = False) -> Axes:
+def own_axes(ax: Axes | None, *, polar: bool = False, size: tuple[float, float] = (5.2, 6)) -> Axes:
     """The caller's axes, or those of a new pyplot figure. Plain axes get polar ones laid over them."""
     if ax is None:
         import matplotlib.pyplot as plt
 
-        return plt.figure(figsize=(5.2, 6), layout="constrained").add_subplot(polar=polar)
+        return plt.figure(figsize=size, layout="constrained").add_subplot(polar=polar)
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}")
     if polar and ax.name == "rectilinear":

@@ -15,7 +15,7 @@ from coverfold.plots import style
 from coverfold.plots.scene import Layer, Scene
 
 _COARSE = 73  # Lines across a bounded coordinate.
-_FINE = 140  # Lines across the set itself, shared among its parts.
+_FINE = 120  # Lines across the set itself, shared among its parts.
 
 
 @dataclass(frozen=True)
@@ -86,4 +86,8 @@ def _lines(taken: Array, low: float, high: float, padding: float) -> Array:
         cluster[0] + (cluster[-1] - cluster[0]) * shares if len(cluster) > 1 else cluster
         for cluster in clusters
     ]
-    return np.unique(np.clip(np.concatenate([np.linspace(start, stop, _COARSE), *fine]), start, stop))
+    coarse = np.linspace(start, stop, _COARSE)
+    for lines in fine:
+        if len(lines) > 1 and lines[1] - lines[0] < (stop - start) / _COARSE:
+            coarse = coarse[(coarse <= lines[0]) | (coarse >= lines[-1])]
+    return np.unique(np.clip(np.concatenate([coarse, *fine]), start, stop))
