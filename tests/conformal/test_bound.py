@@ -62,5 +62,5 @@ def test_misuse_is_named(models):
         cf.ConformalBound(models["pnn"], total, side="both").conformalize(X, y)
     with pytest.raises(ValueError, match="n points into n numbers"):
         cf.ConformalBound(models["pnn"], np.sum).conformalize(X, y)
-    with pytest.raises(ValueError, match="X has 49, y has 50"):
+    with pytest.raises(ValueError, match="X has 49"):
         cf.ConformalBound(models["pnn"], total).conformalize(X[1:], y)

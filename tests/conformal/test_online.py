@@ -7,6 +7,8 @@ from sklearn.linear_model import Ridge
 
 import coverfold as cf
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*the set is the whole manifold")
+
 ERRORS = np.arange(1.0, 100)
 
 

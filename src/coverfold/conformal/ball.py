@@ -31,7 +31,7 @@ class Ball:
 
     On a cylinder or a product, where knots or metres meet radians, each factor is counted in its own unit:
     the median distance between neighbours in a ring of the predictions. The query closes that ring, so it
-    is treated just as each ranked row is. Those are then ranked again in its units, of which few are distinct.
+    is treated just as each ranked row is. Those are ranked again in its units; few of these are distinct.
     """
 
     manifold: Manifold

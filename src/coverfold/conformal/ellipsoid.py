@@ -178,8 +178,8 @@ def _pooled_root(errors: Array, least: Array) -> Array:
 
 def _shapes(products: Array, trust: float, dim: int) -> Array:
     """Roots of local second moments, scaled to the identity's trace and shrunk towards it."""
-    moments = np.zeros((len(products), dim, dim))
-    moments[:, *_pairs(dim)] = products
+    moments, (first, second) = np.zeros((len(products), dim, dim)), _pairs(dim)
+    moments[:, first, second] = products
     moments *= (trust * dim / np.maximum(np.einsum("mii->m", moments), 1e-100))[:, None, None]
     return np.linalg.cholesky(moments + (1 - trust) * np.eye(dim))  # It reads the lower triangle alone.
 

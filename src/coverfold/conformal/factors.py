@@ -23,7 +23,7 @@ def factors(manifold: Manifold, points: Array) -> Iterator[Factor]:
         for factor, part in zip(manifold.factors, manifold.split(points), strict=True):
             yield from factors(factor, part)
     elif isinstance(manifold, Cylinder):
-        is_free = (manifold.is_atom(points), False)
+        is_free: tuple[Array | bool, ...] = (manifold.is_atom(points), False)
         yield from map(Factor, manifold.factors, manifold.split(points), is_free)
     else:
         yield Factor(manifold, points, False)

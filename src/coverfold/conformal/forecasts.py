@@ -84,7 +84,7 @@ def read_predictions(manifold: Manifold, predicted: Any) -> Array:
 
 def read_roots(covariance: Any, count: int, dim: int) -> Array:
     """`(count, dim, dim)` Cholesky roots of one covariance a row, or of one for all."""
-    matrices = np.ma.filled(np.ma.asarray(covariance, dtype=float), np.nan)
+    matrices = _floats(covariance)
     if dim == 1 and matrices.shape in ((), (count,), (count, 1)):
         matrices = matrices.reshape(-1, 1, 1) if matrices.ndim else matrices.reshape(1, 1)
     if matrices.shape not in ((dim, dim), (count, dim, dim)):
@@ -129,11 +129,15 @@ def _tabular(X: Any) -> Any:
         endless = [column for column in floats if np.isinf(column.to_numpy()).any()]
         return table.with_columns(*(column.scatter(_infinities(column), np.nan) for column in endless))
     if isinstance(table, list | tuple | np.ndarray):
-        values = np.ma.filled(np.ma.asarray(table, dtype=float), np.nan)
+        values = _floats(table)
         values = np.where(np.isinf(values), np.nan, values)
         return values[:, None] if values.ndim == 1 else values
     return table
 
 
-def _infinities(column: nw.Series[Any]) -> list[int]:
+def _floats(values: Any) -> Array:
+    return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+
+
+def _infinities(column: Any) -> list[int]:
     return np.flatnonzero(np.isinf(column.to_numpy())).tolist()

@@ -40,7 +40,7 @@ class OnlineConformal(BaseEstimator):
     Parameters
     ----------
     model
-        A fitted `ConformalForest`, `ConformalPartition` or `ConformalRegressor`, or what `conformalize` gives.
+        A fitted `ConformalForest`, `ConformalPartition` or `ConformalRegressor`, or `conformalize`'s result.
     confidence_level
         The share of rows to cover in the long run, 1 − α.
     step_size

@@ -1,4 +1,4 @@
-"""Likelihood ratios for a shift in the covariates, from a classifier that tells target rows from source rows."""
+"""Likelihood ratios for a shift in the covariates, from a classifier of target and source rows."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -19,7 +19,7 @@ from coverfold.weights.features import Features
 from coverfold.weights.scaling import Scaling
 
 _FOLDS = 3
-_PENALTIES = (1000.0, 100.0, 10.0, 1.0)
+_PENALTIES = (1e6, 1000.0, 100.0, 10.0, 1.0)
 _WAVES = 96
 _MOST_ROWS = 5000  # Of each kind
 _ENOUGH_ROWS = 100
@@ -131,7 +131,7 @@ def _random_waves(width: int, rng: np.random.Generator) -> Array:
 
 
 def _classify(design: Array, is_target: Array, linear: int) -> tuple[Array, float]:
-    """The slopes and intercept of the regression, on the first `linear` columns or all, that predicts best."""
+    """The slopes and intercept of the best regression, on the first `linear` columns or on all."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.model_selection import cross_val_score
 
