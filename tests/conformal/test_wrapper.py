@@ -216,9 +216,9 @@ def test_a_filters_covariance_is_only_scaled():
     volumes = model.predict_set(np.zeros((5, 2)), covariance=covariance[:5]).volume()
     assert volumes == pytest.approx(pi * np.sort((z**2).sum(axis=1))[899] * np.linalg.det(roots[:5]))
     learnt = conformalize(None, 0 * errors, errors, covariance=covariance)
-    assert learnt.predict_set(np.zeros((5, 2)), covariance=covariance[:5]).volume() == pytest.approx(
-        volumes, rel=0.4
-    )
+    own, scaled = (m.predict_set(np.zeros((60, 2)), covariance=covariance[:60]) for m in (learnt, model))
+    assert own.volume().mean() == pytest.approx(scaled.volume().mean(), rel=0.2)
+    assert np.corrcoef(own.volume(), scaled.volume())[0, 1] > 0.9
 
 
 @pytest.mark.parametrize(
