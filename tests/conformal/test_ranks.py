@@ -75,9 +75,9 @@ def test_the_warning_says_how_many_rows_are_needed(level, needed):
 
 
 def test_bad_scores_and_weights_are_refused_by_row():
-    with pytest.raises(ValueError, match="row 1.*NaN"):
+    with pytest.raises(ValueError, match=r"row 1.*NaN"):
         Calibration.of([0, np.nan])
-    with pytest.raises(ValueError, match="row 2.*negative"):
+    with pytest.raises(ValueError, match=r"row 2.*negative"):
         Calibration.of([0, 1, 2], [1, 1, -1])
     with pytest.raises(ValueError, match="sorted"):
         Calibration(np.array([2.0, 1.0]))

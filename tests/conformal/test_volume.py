@@ -88,3 +88,12 @@ def test_any_function_is_integrated_across_the_seam():
     ]
     found = integrate(circle, cover, lambda rows, y: kappa[rows, None] * np.cos(y - np.pi))
     np.testing.assert_allclose(found.log_value, np.log(2 * np.pi * np.i0(kappa)), atol=0.01)
+
+
+def test_a_set_too_fine_to_measure_says_so():
+    class Dust(Blobs):
+        def margin(self, points):
+            return np.minimum(super().margin(points), np.sin(1e9 * points) - 0.99999)
+
+    with pytest.warns(UserWarning, match="too irregular to measure"):
+        ball(cf.Euclidean(), 0, 1, kind=Dust).volume()

@@ -164,8 +164,8 @@ class Proposal:
         """The points, their coordinates in their own charts, and which of them count."""
         manifold, rows = self.manifold, np.arange(len(counts))[:, None]
         parts = ("shares", "means", "roots")
-        joined = (np.concatenate([getattr(chart, part) for chart in self.charts], axis=1) for part in parts)
-        mixture = TangentMixture(self.charts[0].base, *joined)
+        shares, means, roots = (np.concatenate([getattr(c, part) for c in self.charts], 1) for part in parts)
+        mixture = TangentMixture(self.charts[0].base, shares, means, roots)
         components = np.minimum(_runs(counts), mixture.shares.shape[1] - 1)
         v, valid = mixture.place(components, standard, radii), np.ones(owners.shape, bool)
         for a in np.flatnonzero(manifold.tangent_periods < np.inf):

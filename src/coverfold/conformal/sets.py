@@ -123,7 +123,7 @@ class PredictionSets:
         return logs
 
     def share(self) -> Array:
-        """Each set's share of the manifold's volume. Where that is infinite, it is 0 unless the set is whole."""
+        """Each set's share of the manifold's volume: where that is infinite, 0 unless the set is whole."""
         return table.share_of(self.manifold, self.volume())
 
     def bounds(self, f: Callable[[Array], Any]) -> Bounds:
@@ -158,7 +158,8 @@ class PredictionSets:
         points = self._array(lambda shapes: sampling.sample(shapes, n, seed), n, *self.manifold.shape)
         if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
             warn(
-                f"{len(bad)} sets, the first in row {bad[0]}, have no volume or an infinite one: their samples are NaN"
+                f"{len(bad)} sets, the first in row {bad[0]}, have no volume or an infinite one: "
+                "their samples are NaN"
             )
         return points
 

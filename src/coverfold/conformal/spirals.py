@@ -61,7 +61,9 @@ def _climb(quantiles: Array, counts: Array, phase: float, out: Array) -> None:
         for count in counts[i]:
             offset, stride = (phase + start * _GOLDEN) % 1, len(quantiles) / max(count, 1)
             for j in range(count):
-                out[i, start + j] = quantiles[min(int((j + offset) * stride), len(quantiles) - 1)]
+                at = min(max((j + offset) * stride - 0.5, 0.0), len(quantiles) - 1.0)
+                k = min(int(at), len(quantiles) - 2)
+                out[i, start + j] = quantiles[k] + (at - k) * (quantiles[k + 1] - quantiles[k])
             start += count
 
 
@@ -76,8 +78,6 @@ def _add_differences(dim: int, counts: Array, weights: Array, out: Array) -> Non
             lag, factor = 1, 0.5
             if run < counts.shape[1] - 1:
                 lag, factor = (2, 1 / 6) if dim <= 2 else (1, 0.5 - 1 / dim)
-                if dim == 2 and 2 * count > weights.shape[1]:  # The others overlap it little.
-                    factor = 1 / 8
                 before = 1
                 while (
                     dim == 2 and 2 * lag * lag < count

@@ -55,7 +55,7 @@ def integrate(
 ) -> Integral:
     """Each row's integral by volume of `exp(log_function)`, which lies roughly where `cover` does."""
     with np.errstate(all="ignore"):  # Far in the tails, and in rows with no hit yet, anything overflows.
-        pilot = _pilot(Proposal.over(manifold, cover), log_function)
+        pilot, _ = _pilot(Proposal.over(manifold, cover), log_function)
         integral = Integral.unknown(pilot.proposal, round_size(manifold))
         _refine(integral, pilot.proposal, pilot.log_value > -np.inf, log_function, tolerance)
     return integral
@@ -70,13 +70,16 @@ def measure(shapes: Shapes, cover: Sequence[TangentMixture] | None = None) -> In
 
     with np.errstate(all="ignore"):
         middles, inside = landmarks(shapes, cover)
-        pilot = _pilot(
+        pilot, sought = _pilot(
             Proposal.over(manifold, _favouring(cover, inside)),
             indicator,
             lambda rows, at: shapes.take(rows).margin(at),
         )
         integral, left = Integral.unknown(pilot.proposal, round_size(manifold)), pilot.log_value > -np.inf
         if manifold.dim <= 3:
+            # A set that had to be sought is a peak, and lesser peaks may be islands: look harder.
+            _refine(integral, pilot.proposal, left & sought, indicator, TOLERANCE / 3)
+            left &= ~sought
             # One long spiral is more even than many short ones, and cheaper, if the set is a single lump.
             ellipsoid, lump = _lumps(pilot, middles, inside)
             _refine(integral, Proposal.single(manifold, ellipsoid), left & lump, indicator, TOLERANCE)
@@ -150,10 +153,13 @@ def _width(proposal: Proposal) -> int:
     return math.prod(manifold.shape) + manifold.dim * len(proposal.charts)
 
 
-def _pilot(proposal: Proposal, log_function: RowFunction, guide: RowFunction | None = None) -> Integral:
-    """Rough integrals, and a fitted proposal. Where few points hit, it moves up the slope of `guide`."""
+def _pilot(
+    proposal: Proposal, log_function: RowFunction, guide: RowFunction | None = None
+) -> tuple[Integral, Array]:
+    """Rough integrals with a fitted proposal, and the rows in which few points hit, so that `guide` led."""
     n, active = pilot_size(proposal.manifold), np.ones(len(proposal.uniform), bool)
     rough, elite = Integral.unknown(proposal, n), n // 8
+    sought = ~active
     for seed in range(_PILOTS):
         for rows in _chunks(np.flatnonzero(active), n, proposal):
             draw = proposal.take(rows).draw(n, seed)
@@ -165,6 +171,7 @@ def _pilot(proposal: Proposal, log_function: RowFunction, guide: RowFunction | N
                 weights,
             )
             if guide and lost.any():
+                sought[rows[lost]] = True
                 # The cross-entropy method: aim at a larger level set, which shrinks round by round.
                 heights = guide(rows[lost], draw.points[lost])
                 heights = np.where(draw.valid[lost] & ~np.isnan(heights), heights, -np.inf)
@@ -176,11 +183,11 @@ def _pilot(proposal: Proposal, log_function: RowFunction, guide: RowFunction | N
         proposal = proposal.narrowed()
         if not active.any():
             break
-    return replace(rough, proposal=proposal)
+    return replace(rough, proposal=proposal), sought
 
 
 def _favouring(cover: Sequence[TangentMixture], inside: Array) -> list[TangentMixture]:
-    """More share for components whose middles are inside: however little probability, each may be an island."""
+    """More share for components whose middles are inside, since each may be an island."""
     bonus = inside / np.maximum(inside.sum(axis=1, keepdims=True), 1)
     parts = np.split(bonus, np.cumsum([chart.shares.shape[1] for chart in cover])[:-1], axis=1)
     return [replace(chart, shares=chart.shares + part) for chart, part in zip(cover, parts, strict=True)]

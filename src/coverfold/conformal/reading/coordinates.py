@@ -95,7 +95,8 @@ def _labelled(names: list[str], read_all: Callable[[Array], Array]) -> list[Coor
 
 def _entries(manifold: Manifold, **traits: Any) -> list[Coordinate]:
     def entry(index: tuple[int, ...]) -> Coordinate:
+        where: Any = (..., *index)
         name = "y" + "_".join(map(str, index)) if index else ""
-        return Coordinate(name, lambda points: np.asarray(points)[..., *index], **traits)
+        return Coordinate(name, lambda points: np.asarray(points)[where], **traits)
 
     return [entry(index) for index in np.ndindex(manifold.shape)]

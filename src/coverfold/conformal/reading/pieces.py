@@ -96,6 +96,6 @@ def _joined(shapes: Shapes, a: Array, b: Array, stops: int) -> Array:
         with np.errstate(all="ignore"):
             points, valid = step(manifold, a[block], along * manifold.log(a[block], b[block])[:, None])
         inside = holds(shapes, points.reshape(1, -1, *manifold.shape), valid.reshape(1, -1))
-        return inside.reshape(-1, stops).all(axis=1)
+        return np.asarray(inside.reshape(-1, stops).all(axis=1))
 
     return map_blocks(test, len(a), 8192 // stops, n_jobs=1)

@@ -47,7 +47,9 @@ def radius(cloud: Cloud, precision: float = EXACT) -> Array:
 def span(cloud: Cloud, coordinate: Coordinate, precision: float) -> Array:
     """`(m, 2)`: the ends of the shortest interval or arc that holds all that a coordinate takes."""
     if coordinate.period:
-        return np.array([(row or [(np.nan, np.nan)])[0] for row in arcs(cloud, coordinate, precision, 1)])
+        return np.array(
+            [row[0] if row else (np.nan, np.nan) for row in arcs(cloud, coordinate, precision, 1)]
+        )
     ends = bounds(cloud, coordinate.read, precision)[:, :2]
     ends[cloud.shapes.whole] = coordinate.limits
     return ends
@@ -110,7 +112,7 @@ def values_of(f: Function, points: Array) -> Array:
     values = np.asarray(f(points.copy()), dtype=float)
     if values.shape != points.shape[:1]:
         raise ValueError(
-            f"f must turn an array of n points into n numbers, but for points of shape {points.shape} it gave "
+            f"f must turn an array of n points into n numbers, but for shape {points.shape} it gave "
             f"shape {values.shape}; write points[:, 0], say, and not points[0]"
         )
     if len(bad := np.flatnonzero(np.isnan(values))):

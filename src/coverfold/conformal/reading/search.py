@@ -1,7 +1,7 @@
 """The greatest value of a function over a set, from membership alone.
 
 A few of the best points so far are kept. New ones are drawn from a Gaussian around them, and replace them if
-they are inside and better, so the Gaussian shrinks onto the extreme whatever the set's tilt, units or corners.
+they are inside and better, so it shrinks onto the extreme whatever the set's tilt, units or corners.
 """
 
 from dataclasses import dataclass
@@ -153,7 +153,7 @@ def _error(heights: Array, dim: int) -> Array:
 def _push_out(
     evaluate: RowFunction, searches: Array, top: Array, value: Array, stride: Array, tolerance: Array
 ) -> None:
-    """Bisect outwards from the best point. It finishes a search whose maximum is a whole rim, as a ball's is."""
+    """Bisect outwards from the best point, to finish a search whose maximum is a whole rim."""
     for _ in range(24):
         if not len(searches):
             return
