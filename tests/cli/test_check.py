@@ -67,3 +67,9 @@ def test_a_cluster_gives_the_same_answers_and_warnings(run, winds, wind_model, w
     assert [run(f"{command} {scheduler}") for command in commands] == alone
     run(f"fit a.csv {wind_options} --out m {scheduler}")
     assert Path("m").read_bytes() == wind_model.read_bytes()
+
+
+def test_the_fits_own_rows_get_a_warning(run, winds, wind_model):
+    for seed in (0, 1):
+        winds(300, seed)[:30].to_parquet("a.parquet")
+        assert ("was fitted on" in run(f"check {wind_model} a.parquet --volume-rows 1").err) == (seed == 0)

@@ -167,3 +167,9 @@ def test_a_terminal_is_shown_escapes_as_text(run, wind_model, monkeypatch):
     Path("a.csv").write_text("id,site,hour,temp\n\x1b[2J[red]x,Bonn,1,2\n")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert run(f"predict {wind_model} a.csv").table["id"].tolist() == [r"\x1b[2J[red]x"]
+
+
+def test_the_fits_codes_may_be_repeated(run, refused, wind_model):
+    Path("a.csv").write_text("site,hour,temp\nBonn,1,-999\n")
+    assert run(f"predict {wind_model} a.csv --missing DIR=999 temp=-999").table["note"][0] == "missing temp"
+    assert "no column 'tmp'" in refused(f"predict {wind_model} a.csv --missing tmp=-999")

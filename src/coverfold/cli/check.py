@@ -1,5 +1,7 @@
 """`coverfold check`: how often a model's sets hold the responses of a table."""
 
+import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -7,19 +9,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 
 from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Names, Reading, Scheduler
 from coverfold.cli.terminal import progress, say_left_out, show, show_json
 
 if TYPE_CHECKING:
     from coverfold.cli.table_model import TableModel
-    from coverfold.evaluation.tally import Tally
+    from coverfold.evaluation import Evaluation, Tally
     from coverfold.io.table import Table
 
 EXAMPLES = """
     coverfold check wind.model next_year.csv --level 0.9 --report page.html
     coverfold check track.model storms.csv --groups storm --by wind_kt --json
 """
+
+_COSTLY_VOLUME_ROWS = 20
 
 
 def check(
@@ -32,6 +37,7 @@ def check(
     report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
     by: Names = (),
     groups: Name = None,
+    volume_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=1))] = None,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
     reading: Reading = AS_FOUND,
@@ -54,6 +60,8 @@ def check(
         Also give the coverage for each label, or each range, of these columns.
     groups
         Rows that belong together, which widens the error bars. By default, the column given to fit.
+    volume_rows
+        How many rows' sets to measure: 500, or 20 past three dimensions. Coverage counts every row.
     jobs
         Threads; -1 is every core.
     scheduler
@@ -62,8 +70,7 @@ def check(
     from coverfold.cli.rows import Rows, map_rows, require_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
-    from coverfold.evaluation import summarise
-    from coverfold.io.atomic import check_output
+    from coverfold.io.atomic import atomic_write, check_output
 
     if report:
         check_output(report, [model, file])
@@ -76,6 +83,14 @@ def check(
             rows.need_points(fitted.response)
             fitted.screen(rows)
             rows.need_cells(groups)
+            if (
+                not start
+                and rows.fingerprint([*fitted.response.names, *fitted.covariates]) == fitted.fingerprint
+            ):
+                warnings.warn(
+                    f"{file} starts with rows that the model was fitted on, which flatter its coverage",
+                    stacklevel=1,
+                )
             first, named = fitted.question(rows)
             named["covariates"] = named.pop("X", None)
             named |= {"by": rows.values(list(by)), "groups": rows.values(groups)}
@@ -91,9 +106,13 @@ def check(
             advance(len(rows.chunk))
         require_rows(used, skipped, file)
         assert tally is not None
-        evaluation = summarise(fitted.estimator, tally)
+        evaluation = _summarise(fitted, tally, volume_rows)
         if report:
-            raise NotImplementedError
+            from coverfold.plots.report import report_page
+
+            page = report_page(evaluation, title=f"{model.name} on {file.name}", names=fitted.response.names)
+            with atomic_write(report, [model, file]) as written:
+                written.write(page.encode(errors="backslashreplace"))
 
     say_left_out(skipped, table.passed_over)
     if json:
@@ -111,21 +130,34 @@ def _open(
     from coverfold.io.table import Table
 
     known, needed = {column.name: column for column in model.columns}, [*model.response.names, *model.inputs]
-    if groups is None and model.groups and Table(file, needed, reading.options()).offers(model.groups):
+    if (
+        groups is None
+        and model.groups
+        and Table(file, needed, model.read_options(reading, needed)).offers(model.groups)
+    ):
         groups = model.groups
     groups = groups and spelt_as(groups, list(known))
     if groups:
         known.setdefault(groups, Column(groups, CATEGORY))
     by = tuple(dict.fromkeys(spelt_as(name, list(known)) for name in by))
     names = [*needed, *by, *([groups] if groups else [])]
-    table = Table(file, [known.get(name, name) for name in names], reading.options())
+    table = Table(file, [known.get(name, name) for name in names], model.read_options(reading, names))
     table.learn_top()
     return table, by, groups
 
 
+def _summarise(model: "TableModel", tally: "Tally", volume_rows: int | None) -> "Evaluation":
+    from coverfold.compute.outcomes import attempt
+    from coverfold.evaluation.summary import VOLUME_ROWS, summarise
+
+    volume_rows = volume_rows or (_COSTLY_VOLUME_ROWS if model.has_costly_sets else VOLUME_ROWS)
+    outcome = attempt(partial(summarise, model.estimator, tally, volume_rows=volume_rows))
+    # These messages count the rows of a sample, which would mean nothing to the user.
+    return outcome.unpack(partial(re.sub, r"\brow \d+", "a row"))
+
+
 def _tally(estimator: Any, level: float, task: tuple[Any, ...]) -> "Tally":
-    from coverfold.evaluation.scoring import score_rows
-    from coverfold.evaluation.tally import Tally
+    from coverfold.evaluation import Tally, score_rows
 
     start, first, observed, named = task
     return Tally.of(score_rows(estimator, first, observed, level, **named), start)

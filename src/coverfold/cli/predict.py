@@ -22,7 +22,7 @@ EXAMPLES = """
         --scheduler tcp://127.0.0.1:8786
 """
 
-_ROWS_AT_ONCE, _OUTLINES_AT_ONCE = 2048, 256
+_ROWS_AT_ONCE, _COSTLY_ROWS_AT_ONCE = 1024, 64
 
 
 def predict(
@@ -67,7 +67,7 @@ def predict(
     if json and out is None:
         raise ValueError("--json takes standard output, so the table needs --out")
     fitted = TableModel.load(model, jobs)
-    table = Table(file, fitted.columns_named(fitted.inputs), reading.options())
+    table = Table(file, fitted.columns_named(fitted.inputs), fitted.read_options(reading, fitted.inputs))
     answered, skipped = 0, Counter[str]()
 
     def tasks(size: int) -> Iterator[tuple[Rows, "Question"]]:
@@ -82,7 +82,7 @@ def predict(
     ):
         if writer.needs_geometry and fitted.response.manifold != Sphere(2):
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
-        size = _OUTLINES_AT_ONCE if writer.needs_geometry else _ROWS_AT_ONCE
+        size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
         if isinstance(fitted.estimator, ConformalPartition) and not writer.needs_geometry:
             size = CHUNK_ROWS  # A cell's set is measured once a chunk.
         work = partial(_read_sets, fitted, level, writer.needs_geometry)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -15,6 +16,8 @@ from coverfold.compute.cluster import map_stream
 from coverfold.compute.outcomes import Outcome, attempt
 from coverfold.io.response import ResponseFormat
 from coverfold.io.table import Chunk
+
+_FINGERPRINTED_ROWS = 20
 
 
 class Rows:
@@ -55,7 +58,7 @@ class Rows:
 
     def need_cells(self, name: str | None) -> None:
         """Drop the rows whose cell of a column is missing."""
-        if name is not None:
+        if name:
             self.drop(self.chunk.values[name].isna(), f"missing {name}")
 
     def labels(self, names: Iterable[str]) -> dict[str, list[str]]:
@@ -82,6 +85,11 @@ class Rows:
         """The kept rows of a column, or of several as a frame; `None` for no column."""
         return self.chunk.values[names].take(self.kept) if names else None
 
+    def fingerprint(self, names: list[str]) -> str:
+        """A digest of the first kept rows, by which to know the same table again."""
+        top = self.chunk.values[names].take(self.kept[:_FINGERPRINTED_ROWS])
+        return f"{zlib.crc32(top.to_csv(index=False, lineterminator=';').encode()):08x}"
+
     def notes(self) -> Array:
         """For each row of the chunk, why it was dropped or what was remarked; else empty text."""
         notes = np.full(len(self.chunk), "", object)
@@ -91,11 +99,7 @@ class Rows:
 
     def result_of(self, outcome: Outcome) -> Any:
         """The result of work on the kept rows. Its warnings and error are raised with the file's lines."""
-        for message in outcome.warnings:
-            warnings.warn(self._with_lines(message), stacklevel=1)
-        if outcome.refusal is not None:
-            raise ValueError(self._with_lines(outcome.refusal))
-        return outcome.result
+        return outcome.unpack(self._with_lines)
 
     def _with_lines(self, message: str) -> str:
         """In the library's messages, "row 3" counts the kept rows."""

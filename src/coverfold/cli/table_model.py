@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
 from coverfold.conformal.partition import ConformalPartition
-from coverfold.io.columns import Column
+from coverfold.io.columns import Column, ReadOptions, spelt_as
 from coverfold.io.model_file import load_described, save
 from coverfold.io.response import ResponseFormat
 
@@ -27,6 +28,7 @@ class TableModel:
     predicted: tuple[str, ...]  # Someone else's predictions, if the model calibrates those.
     strata: str | None
     groups: str | None
+    fingerprint: str  # Of the rows that it was fitted on
 
     def save(self, path: Path, inputs: Iterable[Path]) -> None:
         """Write one file, which `coverfold.load` opens too."""
@@ -55,6 +57,7 @@ class TableModel:
                 tuple(description["predicted"]),
                 description["strata"],
                 description["groups"],
+                description["fingerprint"],
             )
             model.columns_named([*model.response.names, *model.inputs, *model.labels])
         except (KeyError, TypeError, ValueError):
@@ -67,10 +70,22 @@ class TableModel:
         """The columns that a set depends on."""
         return [*self.predicted, *self.covariates, *([self.strata] if self.strata else [])]
 
+    @property
+    def has_costly_sets(self) -> bool:
+        """Past three dimensions, measuring one set can take seconds."""
+        return self.response.manifold.dim > 3
+
     def columns_named(self, names: Sequence[str]) -> list[Column]:
         """What to ask a later table for."""
         known = {column.name: column for column in self.columns}
         return [known[name] for name in names]
+
+    def read_options(self, reading: Reading, names: Sequence[str]) -> ReadOptions:
+        """For a table of these columns. A `--missing` repeated from `fit` may name one that it lacks."""
+        known = [column.name for column in self.columns]
+        unread = set(known) - set(names)
+        missing = [code for code in reading.missing if spelt_as(code.rpartition("=")[0], known) not in unread]
+        return replace(reading, missing=tuple(missing)).options()
 
     def screen(self, rows: Rows) -> None:
         """Drop the rows that can have no set, and remark on those unlike any that were calibrated."""

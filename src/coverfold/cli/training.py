@@ -40,12 +40,22 @@ def fit_table(
     for name in [groups, strata, time, *(names if method.method == "partition" else ())]:
         rows.need_cells(name)
     require_rows(len(rows), rows.skipped, file)
+    fingerprint = rows.fingerprint([*response.names, *names])
     if time:
         rows.sort_by(time)
 
     gapped = tuple(name for name in names if rows.values(name).isna().any())
     model = TableModel(
-        None, response, table.columns, names, gapped, rows.labels(names), method.predicted, strata, groups
+        None,
+        response,
+        table.columns,
+        names,
+        gapped,
+        rows.labels(names),
+        method.predicted,
+        strata,
+        groups,
+        fingerprint,
     )
     first, named = model.question(rows)
     if groups:

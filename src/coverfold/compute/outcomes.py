@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+from warnings import warn
 
 # While this is set, the library adds its warnings to the list. `warnings.catch_warnings` is not thread-safe.
 collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
@@ -16,6 +17,14 @@ class Outcome:
     result: Any
     refusal: str | None
     warnings: list[str]
+
+    def unpack(self, reword: Callable[[str], str]) -> Any:
+        """The result. The warnings and the refusal are raised here, reworded."""
+        for message in self.warnings:
+            warn(reword(message), stacklevel=2)
+        if self.refusal is not None:
+            raise ValueError(reword(self.refusal))
+        return self.result
 
 
 def attempt(work: Callable[..., Any], *arguments: Any) -> Outcome:
