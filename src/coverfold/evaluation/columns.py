@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER, as_label
+from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER, as_frame, as_label
 
 MISSING = "(missing)"
 MOST_LABELS = 1000
@@ -100,12 +99,6 @@ def column_of(X: Any, key: Any, argument: str) -> Any:
         return np.asarray(X)[:, key] if frame is None else frame[:, int(key)].to_native()
     known = f"has shape {shape} and no names" if frame is None else f"has the columns {frame.columns}"
     raise ValueError(f"{argument} names the column {key!r}, but X {known}")
-
-
-def as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    """`X` as a frame, if it is one."""
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def show(kind: str | None, value: Any, digits: int = 15) -> str:

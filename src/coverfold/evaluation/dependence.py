@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from coverfold.compute.arrays import Array
 
 _FINE_BLOCKS, _MOST_BLOCKS, _FEWEST_BLOCKS = 128, 64, 16
+_MOST_INFLATION = 12  # Enough to discount the steps that a random walk makes
 
 
 class Dependence(NamedTuple):
@@ -40,11 +42,10 @@ def measure_dependence(rows: Array, p_sums: Array) -> Dependence:
     # Fitting a drift takes true correlation away with it, and more the more there is.
     likely, most = (near + (2 + bias * max(near, 0)) / count for bias in (12, 40))
     # A faint but slow wander hides under noise at the first lag, and shows as a little at each of the next.
-    wander = max(far + 4 / count, 0)
-    likely, most = max(likely, 1 - 1 / (1 + 8 * wander)), max(most, 1 - 1 / (1 + 40 * wander))
-    likely, most = min(likely, 0.98), min(most, 0.999)
-    length = 3 * (1 + likely) / (1 - likely) - 1
-    blocks = int(np.clip(count / length, _FEWEST_BLOCKS, _MOST_BLOCKS))
+    likely = min(max(likely, 1 - 1 / (1 + 12 * max(far - 0.03, 0))), 0.999)
+    most = min(max(most, 1 - 1 / (1 + 40 * max(far + 4 / count, 0))), 0.999)
+    reach = (1 + likely) / (1 - likely)
+    blocks = int(np.clip(count / (2 * reach), _FEWEST_BLOCKS, _MOST_BLOCKS))
     return Dependence(blocks, _inflation(likely, count / blocks), _inflation(most, count / blocks))
 
 
@@ -57,9 +58,13 @@ def step_shares(means: Array) -> Array:
 def stretch_shares(means: Array) -> Array:
     """The same for a stretch that differs from the rest, the best of each length from one block."""
     sums, count = _running_sums(means), means.shape[-1]
-    sums = np.ascontiguousarray(sums.T)  # Many series are then worked through side by side.
-    largest = np.array([abs(sums[length:] - sums[:-length]).max(axis=0) for length in range(1, count)])
-    return largest.T**2 * _weight(np.arange(1, count), count)
+    if means.ndim == 1:  # One table of all pairs is quicker than a loop.
+        later = sliding_window_view(np.r_[sums[1:], np.full(count - 1, np.nan)], count)
+        largest = np.fmax.reduce(abs(later - sums), axis=1)
+    else:
+        sums = np.ascontiguousarray(sums.T)
+        largest = np.array([abs(sums[n:] - sums[:-n]).max(axis=0) for n in range(1, count)]).T
+    return largest**2 * _weight(np.arange(1, count), count)
 
 
 def best_step(means: Array) -> slice:
@@ -89,7 +94,8 @@ def _correlation(series: Array, lag: int) -> float:
 
 def _inflation(rho: float, length: float) -> float:
     """An autoregression's long-run variance, over what its blocks of this length show."""
-    return float(1 / (1 - 2 * rho * (1 - rho**length) / (length * (1 - rho**2))))
+    shown = 1 - 2 * rho * (1 - rho**length) / (length * (1 - rho**2))
+    return float(min(1 / shown, _MOST_INFLATION))
 
 
 def _without_drift(means: Array) -> Array:

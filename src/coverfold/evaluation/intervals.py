@@ -1,14 +1,15 @@
 """Intervals for a coverage, from its sums over groups or over blocks of consecutive rows."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.dependence import Dependence, pool
-from coverfold.evaluation.drift import FALSE_ALARMS
+from coverfold.evaluation.drift import FALSE_ALARMS, Drift
 from coverfold.evaluation.tally import Tally
 
 _BORROWED = 8  # The degrees of freedom that the whole file lends to the design effect of a part
@@ -38,48 +39,71 @@ class Precision(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The units that are taken as independent, and what the whole file shows of their rows' dependence.
+    """Measures precision from units that are taken as independent: groups if there are any, or else blocks.
 
     A design effect is the variance of a coverage over what it would be with independent rows.
     """
 
-    slot_rows: Array | None  # The rows in each slot of consecutive rows; `None` if the units are groups
+    tally: Tally
     dependence: Dependence
-    whole: Array  # (2, units): rows, and those covered
-    usual_effect: float  # Between neighbouring units, so that a drift hardly adds to it
-
-    @classmethod
-    def of(cls, tally: Tally, dependence: Dependence) -> Self:
-        """Groups if the rows have them, or else blocks."""
-        if tally.by_unit is not None:
-            return cls(None, Dependence(0), tally.by_unit, _effect(*tally.by_unit))
-        rows = tally.along[0]
-        whole = pool(tally.along[:2], rows, dependence.blocks)
-        return cls(rows, dependence, whole, _neighbours_effect(*whole) * dependence.inflation)
+    drift: Drift
 
     def overall(self) -> Precision:
         """The precision of the coverage of all rows."""
-        rows, covered = self.whole
-        effect = _effect(rows, covered) * self.dependence.inflation
-        return Precision(covered.sum() / rows.sum(), rows.sum() / max(effect, 1), _freedom(rows))
+        rows, covered = self._whole
+        return Precision(covered.sum() / rows.sum(), rows.sum() / self._usual_effect, _freedom(rows))
 
     def part(self, sums: Array) -> Precision:
         """The same for some rows, from their `(2, slots)` sums. Those in few units lean on the whole file."""
-        rows, covered = sums if self.slot_rows is None else pool(sums, self.slot_rows, self.dependence.blocks)
-        crowding = (_usual_size(rows) - 1) / max(_usual_size(self.whole[0]) - 1, 1)
-        lent = 1 + (max(self.usual_effect, 1) - 1) * crowding
+        units = self._units(sums)
+        rows, covered = units
+        crowding = (_usual_size(rows) - 1) / max(_usual_size(self._whole[0]) - 1, 1)
+        lent = 1 + (self._usual_effect - 1) * crowding
         # Rows that are all covered, or all missed, say nothing of how misses cluster.
         own_freedom = _freedom(rows) if 0 < covered.sum() < rows.sum() else 0.0
-        own = _effect(rows, covered) * self.dependence.inflation
-        effect = (own_freedom * own + _BORROWED * lent) / (own_freedom + _BORROWED)
-        freedom = min(_freedom(rows) + _BORROWED, _freedom(self.whole[0]))
+        effect = (own_freedom * self._own_effect(units) + _BORROWED * lent) / (own_freedom + _BORROWED)
+        freedom = min(_freedom(rows) + _BORROWED, _freedom(self._whole[0]))
         return Precision(covered.sum() / rows.sum(), rows.sum() / max(effect, 1), freedom)
 
-    def calibration_effect(self, tally: Tally, ranked: float) -> float:
+    def calibration_effect(self, ranked: float) -> float:
         """The design effect of `ranked` calibration rows, if they depend on each other as these rows do."""
-        if self.slot_rows is None or tally.rows <= ranked * self.dependence.blocks:
-            return max(self.usual_effect, 1)
-        return max(_neighbours_effect(*pool(tally.along[:2], self.slot_rows, int(tally.rows / ranked))), 1)
+        tally = self.tally
+        if tally.by_unit is not None or tally.rows <= ranked * self.dependence.blocks:
+            return self._usual_effect
+        # So few rows cannot have wandered as far as a whole block of these.
+        blocks = pool(tally.along[:2], tally.along[0], int(tally.rows / ranked))
+        return max(self._neighbours_effect(blocks, blocks[0]), 1)
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self._units(self.tally.along[:2] if self.tally.by_unit is None else self.tally.by_unit)
+
+    @cached_property
+    def _usual_effect(self) -> float:
+        return max(self._own_effect(self._whole), 1)
+
+    def _units(self, sums: Array) -> Array:
+        return pool(sums, self.tally.along[0], self.dependence.blocks) if self.tally.by_unit is None else sums
+
+    def _own_effect(self, units: Array) -> float:
+        if self.tally.by_unit is not None:
+            return _effect(*units)
+        # A drift that was detected is a finding, and must not widen the intervals as noise would.
+        effect = self._neighbours_effect(units, self._whole[0]) if self.drift.detected else _effect(*units)
+        return effect * self.dependence.inflation
+
+    def _neighbours_effect(self, blocks: Array, lengths: Array) -> float:
+        """From the differences between neighbouring blocks, but for those that span a detected change."""
+        (rows, covered), ends = blocks, lengths.cumsum()
+        pairs = (rows[:-1] > 0) & (rows[1:] > 0)
+        for change in (self.drift.start, self.drift.stop) if self.drift.detected else ():
+            pairs &= ((ends - lengths)[:-1] >= change) | (ends[1:] <= change)
+        coverage, first = covered.sum() / rows.sum(), np.flatnonzero(pairs)
+        if not 0 < coverage < 1 or not len(first):
+            return _effect(rows, covered)
+        steps = covered[first + 1] / rows[first + 1] - covered[first] / rows[first]
+        variances = steps**2 / (1 / rows[first + 1] + 1 / rows[first])
+        return float(variances.mean() / (coverage * (1 - coverage)))
 
 
 def _usual_size(rows: Array) -> float:
@@ -97,11 +121,3 @@ def _effect(rows: Array, covered: Array) -> float:
         return 1.0
     spread = ((covered - coverage * rows) ** 2).sum() * (freedom + 1) / freedom
     return float(spread / (rows.sum() * coverage * (1 - coverage)))
-
-
-def _neighbours_effect(rows: Array, covered: Array) -> float:
-    coverage = covered.sum() / rows.sum()
-    if not 0 < coverage < 1 or len(rows) < 2:
-        return 1.0
-    steps = np.diff(covered / rows) ** 2 / (1 / rows[1:] + 1 / rows[:-1])
-    return float(steps.mean() / (coverage * (1 - coverage)))

@@ -70,8 +70,8 @@ class Subject:
         """The calibrations behind `count` rows."""
         model, strata = self.model, arguments.get("strata")
         if isinstance(model, ConformalPartition):
-            cells, sizes = model._cells(model._read_queries(arguments["X"]), strata), model.densities_.counts
-            return Ranked(cells, sizes, np.minimum(sizes, 1))
+            cells, rows = model._cells(model._read_queries(arguments["X"]), strata), model.densities_.counts
+            return Ranked(cells, rows, np.minimum(rows, 1))
         ranking = (model.calibration_ if isinstance(model, ConformalRegressor) else model).ranking_
         sizes = [_sizes(calibration, ranking.has_ratios) for calibration in ranking.calibrations]
         codes = read_strata(strata, ranking.labels, count)

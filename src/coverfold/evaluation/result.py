@@ -83,7 +83,7 @@ class Evaluation:
 
     @property
     def status(self) -> str:
-        """One of "fails", if coverage is too low overall; "caution", if anything else is amiss; or "holds"."""
+        """It "fails" if coverage is too low, needs "caution" if anything else is amiss, or "holds"."""
         return words.status(self)
 
     @property

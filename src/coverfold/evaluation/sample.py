@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import as_frame
 from coverfold.evaluation.scoring import Scored
+from coverfold.inputs.covariates import as_frame
 
 SAMPLE_ROWS = 20_000
 
@@ -68,7 +68,7 @@ def _scramble(positions: Array) -> Array:
 
 def _as_array(values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return values.as_matrix() if hasattr(values, "as_matrix") else np.asarray(values)  # A SciPy rotation
 
 

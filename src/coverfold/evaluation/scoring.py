@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import Column, as_frame, column_of, read_by
+from coverfold.evaluation.columns import Column, column_of, read_by
 from coverfold.evaluation.models import Subject
 from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import learn_labels
 
 

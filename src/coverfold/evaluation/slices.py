@@ -10,9 +10,9 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.conformal.predictions import ConformalPredictions
 from coverfold.conformal.reading.coordinates import coordinates
-from coverfold.evaluation.columns import Column, as_frame, cut_points, read_by, show, show_range
+from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.tally import Tally
-from coverfold.inputs.covariates import CATEGORY, NUMBER
+from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
 from coverfold.manifolds import Manifold
 
 _PARTS = 10

@@ -51,9 +51,11 @@ class Group(NamedTuple):
 def summarise(model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS) -> Evaluation:
     """The evaluation of all the rows in a tally, by the model that scored them."""
     tally.check_complete()
-    return _Summary(
-        Subject.of(model, tally.level), tally, check_count("volume_rows", volume_rows, 0)
-    ).result()
+    volume_rows = check_count("volume_rows", volume_rows, least=0)
+    with warnings.catch_warnings():
+        # These would name rows of the sample. Scoring named the true ones; the verdict tells the rest.
+        warnings.filterwarnings("ignore", r".*\brow \d", UserWarning)
+        return _Summary(Subject.of(model, tally.level), tally, volume_rows).result()
 
 
 class _Summary:
@@ -61,12 +63,11 @@ class _Summary:
         self.subject, self.tally, self.facts = subject, tally, tally.sample.facts
         self.volume_rows, self.units = min(volume_rows, len(tally.sample)), tally.sampled_units()
         self.sets = subject.sets(tally.sample.arguments)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The sets have just warned.
-            self.ranked = subject.ranked(tally.sample.arguments, len(tally.sample))
+        self.ranked = subject.ranked(tally.sample.arguments, len(tally.sample))
         self.slots = tally.along[0], tally.along[1], tally.along[2] / P_UNIT
         self.dependence = measure_dependence(self.slots[0], self.slots[2])
-        self.design = Design.of(tally, self.dependence)
-        self.effect = self.design.calibration_effect(tally, self.ranked.effective())
+        self.design = Design(tally, self.dependence, find_drift(*self.slots, self.dependence))
+        self.effect = self.design.calibration_effect(self.ranked.effective())
 
     def result(self) -> Evaluation:
         tally, fitted, ranked = self.tally, self.design.overall(), self.ranked.effective(effect=self.effect)
@@ -92,7 +93,7 @@ class _Summary:
             sampled_rows=len(tally.sample),
             by_group=self._by_group(),
             worst_slice=self._worst_slice(),
-            drift=find_drift(*self.slots, self.dependence),
+            drift=self.design.drift,
             calibration=self._calibration(overall),
             timeline=self._timeline(),
             typical=self._examples(covered=True),
@@ -193,7 +194,7 @@ class _Summary:
     def _examples(self, covered: bool) -> Examples:
         """Covered rows from small sets to large, or missed ones from the worst miss to the narrowest."""
         rows = np.flatnonzero(self.facts["covered"] == covered)
-        if covered and (rows < self.volume_rows).any():
+        if covered and (rows < self.volume_rows).sum() >= _EXAMPLES:
             rows = rows[rows < self.volume_rows]
         rows = rows[np.argsort(self.volumes[rows] if covered else self.facts["p"][rows], kind="stable")]
         if len(rows) > _EXAMPLES:

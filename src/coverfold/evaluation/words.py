@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 _WIDEST_TELLING_INTERVAL = 0.25
 _MOST_NEARLY_WHOLE = 0.1
+_NOTABLE = 1.1  # Misses for each one that the level allows; every calibration is a little off.
 _GROUPS_NAMED, _GROUPS_PRINTED, _LONGEST_NAME = 3, 40, 40
 
 
@@ -74,7 +76,10 @@ def findings(result: "Evaluation") -> list[str]:
     found, (low, high), drift, worst = [], result.interval, result.drift, result.worst_slice
     if low <= result.confidence_level <= high and high - low > _WIDEST_TELLING_INTERVAL:
         found.append(f"There are too few independent rows to say more than {span(result.interval)}.")
-    if result.fitted_interval[1] < result.confidence_level <= high:
+    if (
+        1 - result.fitted_interval[1] > _NOTABLE * (1 - result.confidence_level)
+        and high >= result.confidence_level
+    ):
         found.append(
             f"This model falls short, at {span(result.fitted_interval)}, but chance in a calibration worth "
             f"{result.effective_ranked:,.0f} independent rows could explain it: more would help."
@@ -89,14 +94,14 @@ def findings(result: "Evaluation") -> list[str]:
         )
     if len(short := result.by_group[result.by_group["too_low"]].sort_values("high", kind="stable")):
         names = [
-            f"{shorten(row.column)} is {shorten(row.group)} ({percent(row.coverage)})"
+            f"{_where(row.column, row.group)} ({percent(row.coverage)})"
             for row in short.head(_GROUPS_NAMED).itertuples()
         ]
         more = f", and in {len(short) - len(names):,} more groups" if len(short) > len(names) else ""
         found.append(f"Coverage is too low where {', where '.join(names)}{more}.")
     if worst is not None and worst.too_low:
         found.append(
-            f"The worst slice, where {shorten(worst.column)} is {shorten(worst.values)}, "
+            f"The worst slice, where {_where(worst.column, worst.values)}, "
             f"is covered only {percent(worst.coverage)} of the time."
         )
     if result.nearly_whole > _MOST_NEARLY_WHOLE:
@@ -123,7 +128,7 @@ def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
     if not result.volume_rows:
         del lines["Mean volume"], lines["Nearly whole"]
     if (worst := result.worst_slice) is not None:
-        where = f"{span(worst.interval)}, where {shorten(worst.column)} is {shorten(worst.values)}"
+        where = f"{span(worst.interval)}, where {_where(worst.column, worst.values)}"
         lines["Worst slice"] = (percent(worst.coverage), where)
     return lines
 
@@ -149,3 +154,10 @@ def describe(result: "Evaluation") -> str:
         if table["sampled"].any():
             lines.append(f"Bins count a sample of {result.sampled_rows:,} rows.")
     return "\n".join(lines)
+
+
+def _where(column: str, values: str) -> str:
+    text = f"{shorten(column)} is {shorten(values)}"
+    # After a right-to-left name, the figures that follow would be drawn in its direction too.
+    runs_leftward = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text)
+    return text + "\N{LEFT-TO-RIGHT MARK}" * runs_leftward

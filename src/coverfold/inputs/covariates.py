@@ -40,7 +40,7 @@ class Covariates:
     @classmethod
     def learn(cls, X: Any, periodic: Mapping[Any, float] | None) -> Self:
         """Describe the columns of `X`. `periodic` maps a name or a position to its period."""
-        frame = _as_frame(X)
+        frame = as_frame(X)
         if frame is None:
             width = _as_matrix(X).shape[1]
             return cls(None, (NUMBER,) * width, _periods(periodic, [], [NUMBER] * width), ((),) * width)
@@ -61,7 +61,7 @@ class Covariates:
 
     def read(self, X: Any, *, allow_missing: bool = False, reader: str = "the model") -> Array:
         """A new C-ordered float64 matrix. A frame's columns are found by name, its rows by position."""
-        frame = _as_frame(X)
+        frame = as_frame(X)
         if frame is not None and self.names is not None:
             if absent := [name for name in self.names if name not in frame.columns]:
                 raise ValueError(f"X lacks the columns {absent}, seen in fit; it has {frame.columns}")
@@ -97,7 +97,7 @@ class Covariates:
             present = np.flatnonzero(~column.is_null().to_numpy())
             if not len(present):
                 return np.full(len(column), np.nan)
-            row = int(present[0])
+            row = next((int(row) for row in present if not _spells_number(column[int(row)])), int(present[0]))
             raise ValueError(
                 f"X, row {row}, {self.label(j)}: {column[row]!r} is a {kind}, but fit saw a {self.kinds[j]}"
             )
@@ -126,7 +126,8 @@ class Covariates:
         return values
 
 
-def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
+def as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    """`X` as a frame, if it is one."""
     if isinstance(X, np.ndarray):
         return None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -154,6 +155,14 @@ def _kind(column: nw.Series[Any]) -> str:
         if all(hasattr(value, "toordinal") for value in present):
             return DATE
     return CATEGORY
+
+
+def _spells_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _numbers(column: nw.Series[Any]) -> Array:
