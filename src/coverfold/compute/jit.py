@@ -24,7 +24,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile with strict IEEE arithmetic. The kernel releases the GIL."""
-    return _compile(function)
+    return _compile(function, fastmath=False)  # Or it would inherit the flags of its first caller.
 
 
 def vector_kernel(function: Function) -> Function:
@@ -33,4 +33,5 @@ def vector_kernel(function: Function) -> Function:
     Rounding may then depend on a position in a loop: vectorise over training rows or coordinates,
     never over queries, or an answer would depend on its batch.
     """
-    return _compile(function, fastmath=_VECTOR_MATH)
+    # A callee left out of line has two builds that round differently, and the cache picks the other one.
+    return _compile(function, fastmath=_VECTOR_MATH, forceinline=True)

@@ -10,6 +10,7 @@ from coverfold.conformal.ranking import Roles
 
 SPLITS = ("blocks", "random", "ordered")
 _BLOCKS = 300
+_FEWEST_RUNS = 45  # On a sorted file, coverage moves in steps of one over their number.
 
 
 class Split(NamedTuple):
@@ -45,7 +46,7 @@ def ranked_count(size: Any, rows: int, total: int) -> int:
     """How many of a stratum's `rows` to rank, in a file of `total` rows."""
     if isinstance(size, str) and size == "auto":
         # More rows steady the coverage only as their square root, and each is lost to learning.
-        wanted = min(max(20, min(rows / 4, 12 * rows**0.5)), 0.4 * rows)
+        wanted = min(max(20, min(rows / 4, 12 * rows**0.5)), max(0.4 * rows, 9 * (rows >= 15)))
         # With one less than a multiple of 20, ranks meet the usual levels exactly and waste no volume.
         count = int(wanted) if wanted < 19 else 20 * round(wanted / 20) - 1
     elif isinstance(size, Integral) and not isinstance(size, bool) and 0 <= int(size) < total:
@@ -67,7 +68,7 @@ def _hold(rows: int, count: int, split: str, rng: np.random.Generator) -> Array:
     if split == "random":
         return rng.permutation(rows)[:count]
     # One run at a random place in each stretch: a fixed stride could fall in step with the file's own cycle.
-    runs = min(count, max(1, round(_BLOCKS * count / rows), count // max(1, rows // _BLOCKS), 40))
+    runs = min(count, max(round(_BLOCKS * count / rows), _FEWEST_RUNS))
     lengths, spare = (np.diff(np.arange(runs + 1) * part // runs) for part in (count, rows - count))
     stretches = lengths + spare
     run = np.repeat(np.arange(runs), lengths)

@@ -14,6 +14,7 @@ from coverfold.compute.threads import blocks
 
 _TERMS_AT_ONCE = 2**16  # They stay in the cache between NumPy's passes.
 _POINTS_AT_ONCE = 1024
+_HIGHEST_POWER = 24  # Higher ones would underflow too near the mean.
 _NEGLIGIBLE = -300.0  # Exponentials of much less are slow, and add nothing.
 
 
@@ -55,6 +56,8 @@ class TangentMixture:
         Given a manifold's `tangent_periods`, each component is cut off half a period from its own mean,
         so that it reaches across the seam. What is cut off is lost, not spread over the rest.
         """
+        if float(self.dof).is_integer() and self.dof + self.means.shape[2] <= _HIGHEST_POWER:
+            return self._log_density_by_powers(v, periods)
         out = np.empty(v.shape[:2])
         for rows, points, terms in self._log_terms(v, periods):
             if len(terms) == 1:
@@ -107,13 +110,7 @@ class TangentMixture:
     def _log_terms(self, v: Array, periods: Array | None) -> Iterator[tuple[slice, slice, Array]]:
         """Blocks of rows and points, with the logarithms of their components' terms, `(K, rows, points)`."""
         m, components, dim = self.means.shape
-        require(v.ndim == 3 and v.shape[::2] == (m, dim), f"coordinates of shape ({m}, k, {dim})")
-        half, constant = self.dof / 2, -dim / 2 * math.log(2 * math.pi)
-        if half < math.inf:
-            constant += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            peaks = np.log(self.shares) - np.log(np.einsum("mkii->mki", self.roots)).sum(axis=2) + constant
-        peaks = np.where(self.shares > 0, peaks, -np.inf).T[..., None]
+        half, peaks = self.dof / 2, self._log_peaks().T[..., None]
         width = int(np.clip(v.shape[1], 1, _POINTS_AT_ONCE))
         for rows in blocks(m, max(1, _TERMS_AT_ONCE // (components * width))):
             for points in blocks(v.shape[1], width):
@@ -127,12 +124,36 @@ class TangentMixture:
                 terms += peaks[:, rows]
                 yield rows, points, terms
 
+    def _log_peaks(self) -> Array:
+        dim, half = self.means.shape[2], self.dof / 2
+        constant = -dim / 2 * math.log(2 * math.pi)
+        if half < math.inf:
+            constant += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            peaks = np.log(self.shares) - np.log(np.einsum("mkii->mki", self.roots)).sum(axis=2) + constant
+        return np.where(self.shares > 0, peaks, -np.inf)
+
+    def _log_density_by_powers(self, v: Array, periods: Array | None) -> Array:
+        """With whole degrees of freedom a t is a power, so a point needs one logarithm in all."""
+        peaks, sums = self._log_peaks(), np.zeros(v.shape[:2])
+        top = peaks.max(axis=1, keepdims=True)
+        heights = np.exp(peaks - np.where(top > -np.inf, top, 0))
+        for points in blocks(v.shape[1], _POINTS_AT_ONCE // 2):
+            part = np.zeros((len(v), points.stop - points.start))
+            _add_powers(
+                *self._block(slice(None), v[:, points], periods), _plain(heights), int(self.dof), part
+            )
+            sums[:, points] = part
+        with np.errstate(divide="ignore"):
+            return top + np.log(sums)
+
     def _block(
         self, rows: slice, v: Array, periods: Array | None
     ) -> tuple[Array, Array, Array, Array, Array]:
         periods = np.full(v.shape[2], np.inf) if periods is None else periods
-        require(periods.shape == v.shape[2:], "one period a coordinate")
         shares, means, roots = (_plain(part[rows]) for part in (self.shares, self.means, self.roots))
+        require(v.ndim == 3 and v.shape[::2] == means.shape[::2], "coordinates for each row")
+        require(periods.shape == v.shape[2:], "one period a coordinate")
         return shares, means, roots, _plain(periods), _plain(v.swapaxes(1, 2))
 
 
@@ -177,6 +198,35 @@ def _add_squares(shares: Array, means: Array, roots: Array, periods: Array, v: A
                 for a in range(z.shape[0]):
                     for j in range(z.shape[1]):
                         out[k, i, j] += z[a, j] * z[a, j]
+
+
+@kernel
+def _add_powers(
+    shares: Array, means: Array, roots: Array, periods: Array, v: Array, heights: Array, dof: int, out: Array
+) -> None:
+    """Add height · (1 + z²/dof) ^ −(dof + dim)/2 for each component, by repeated squaring."""
+    z, base, term = np.empty((v.shape[1], v.shape[2])), np.empty(v.shape[2]), np.empty(v.shape[2])
+    power = dof + v.shape[1]
+    for i in range(shares.shape[0]):
+        for k in range(shares.shape[1]):
+            if shares[i, k] > 0:
+                _whiten(means, roots, periods, v, i, k, z)
+                for j in range(len(base)):
+                    base[j], term[j] = dof, heights[i, k]
+                for a in range(z.shape[0]):
+                    for j in range(len(base)):
+                        base[j] += z[a, j] * z[a, j]
+                for j in range(len(base)):
+                    base[j] = dof / base[j]
+                for j in range(len(base) if power & 1 else 0):
+                    term[j] *= np.sqrt(base[j])
+                for j in range(len(base)):
+                    one = base[j]
+                    two = one * one
+                    four = two * two
+                    low = (one if power & 2 else 1.0) * (two if power & 4 else 1.0)
+                    high = (four if power & 8 else 1.0) * (four * four if power & 16 else 1.0)
+                    out[i, j] += term[j] * low * high
 
 
 @kernel

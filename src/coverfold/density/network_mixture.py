@@ -4,6 +4,7 @@ Components live in two charts. One sits at each row's own first guess, where the
 error. The other is fixed, and suits modes that stay put while that guess moves between them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -20,7 +21,7 @@ from coverfold.manifolds import Manifold
 
 _MOST_SLANTED = 6  # In more dimensions, a component's correlations are too many to learn as functions.
 _SAMPLE_ROWS = 20_000
-TUNE = dict(comps=(3, 5), hidden=(32, 32, 32))
+_HIDDEN = (32, 32, 32)
 
 
 class Guess(NamedTuple):
@@ -30,12 +31,18 @@ class Guess(NamedTuple):
     centres: Array
     roots: Array | None  # Cholesky roots of the errors' covariances, up to a common shape
 
+    def take(self, rows: Array | slice) -> "Guess":
+        """The guesses of some rows."""
+        return Guess(self.inputs[rows], self.centres[rows], None if self.roots is None else self.roots[rows])
+
 
 class Mixtures(NamedTuple):
     """The networks' distributions for a block of rows."""
 
     charts: tuple[TangentMixture, ...]
     atom: Array  # Its probability. The charts describe the other outcomes, and their shares sum to 1.
+    peaks: Array  # (m, components, *shape)
+    height: Array  # The mean log-density at the peaks: low for a hard row
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +54,7 @@ class NetworkMixture:
     bases: Array  # (charts, dim, dim): lower triangular, from the networks' coordinates to tangent ones
     floors: Array  # (charts,): see `log_density`
     counts: tuple[int, ...]  # A network's components in each chart
+    gains: Array  # A factor on each input
     ends: Array
     weights: Array  # (networks, weights)
     has_atom: bool
@@ -60,6 +68,7 @@ class NetworkMixture:
         require(len(self.counts) == 2 and min(self.counts) > 0, "components in two charts")
         require(len(self.ends) > 1 and np.diff(self.ends, prepend=0).min() > 0, "units in every layer")
         require(self.ends[-1] - self.ends[-2] == _outputs(self.counts, dim), "outputs for every component")
+        require_array("gains", self.gains, np.float64, self.ends[0] - 1)
         require_array("weights", self.weights, np.float32, None, np.diff(self.ends) @ self.ends[:-1])
         require(len(self.weights), "at least one network")
         require_indices("layers", self.ends, self.weights.shape[1] + 2)  # Or the products above overflow.
@@ -98,25 +107,24 @@ class NetworkMixture:
                 bases[chart] = _basis(v[usual], np.full(dim, 1e-9), diagonal=False)
             coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
         log_jacobians += _log_diagonal(bases)
-        counts = (
-            TUNE["comps"] if dim <= _MOST_SLANTED and len(points) > 300 else (1, 1 + (dim <= _MOST_SLANTED))
-        )
+        counts = (3, 5) if dim <= _MOST_SLANTED and len(points) > 300 else (1, 1 + (dim <= _MOST_SLANTED))
+        gains = _gains(guess.inputs[usual], coordinates[usual, 0])
         lessons = network.Lessons(
-            _with_bias(guess.inputs),
+            _with_bias(guess.inputs * gains),
             coordinates.clip(-1e4, 1e4).astype(np.float32),
             (log_jacobians - log_jacobians[:, :1]).astype(np.float32),
             is_atom,
             np.repeat(np.arange(2), counts),
             periods.astype(np.float32),
         )
-        ends = network.layer_sizes(lessons.inputs.shape[1], TUNE["hidden"], _outputs(counts, dim))
+        ends = network.layer_sizes(lessons.inputs.shape[1], _HIDDEN, _outputs(counts, dim))
         plans = [Plan(fold, int(rng.integers(2**62))) for fold in folds]
         weights = np.array(map_workers(partial(train, lessons, ends), plans, n_jobs))
-        return cls(manifold, anchor, bases, floors, counts, ends, weights, bool(is_atom.any()))
+        return cls(manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()))
 
     def at(self, guess: Guess, only: int | None = None) -> Mixtures:
         """The mixtures of all the networks together, or of `only` one."""
-        inputs, dim, count = _with_bias(guess.inputs), self.manifold.dim, sum(self.counts)
+        inputs, dim, count = _with_bias(guess.inputs * self.gains), self.manifold.dim, sum(self.counts)
         networks = self.weights if only is None else self.weights[only : only + 1]
         outputs = np.stack([network.respond(weights, self.ends, inputs) for weights in networks], axis=1)
         outputs = outputs.astype(float)
@@ -137,9 +145,15 @@ class NetworkMixture:
             charts.append(
                 TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, network.DEGREES)
             )
-        return Mixtures(tuple(charts), atom)
+        peaks = np.concatenate(
+            [self.manifold.exp(chart.base[:, None], chart.means) for chart in charts], axis=1
+        )
+        with np.errstate(all="ignore"):
+            heights = np.nan_to_num(self.log_density(charts, peaks), nan=0, neginf=0)
+        height = (np.concatenate([chart.shares for chart in charts], axis=1) * heights).sum(axis=1)
+        return Mixtures(tuple(charts), atom, peaks, height)
 
-    def log_density(self, charts: tuple[TangentMixture, ...], points: Array) -> Array:
+    def log_density(self, charts: Sequence[TangentMixture], points: Array) -> Array:
         """`(m, k)`, by volume.
 
         Near a cut locus many coordinates share little volume, and even a far tail would become a spike.
@@ -157,8 +171,7 @@ class NetworkMixture:
         """For the rows of each fold in turn, under the network that did not train on them."""
         logs = []
         for k, rows in enumerate(folds):
-            roots = None if guess.roots is None else guess.roots[rows]
-            charts, _ = self.at(Guess(guess.inputs[rows], guess.centres[rows], roots), only=k)
+            charts = self.at(guess.take(rows), only=k).charts
             logs.append(self.log_density(charts, points[rows, None])[:, 0])
         return np.concatenate(logs)
 
@@ -170,6 +183,22 @@ class NetworkMixture:
 def _outputs(counts: tuple[int, ...], dim: int) -> int:
     slants = dim * (dim - 1) // 2 if dim <= _MOST_SLANTED else 0
     return 1 + sum(counts) * (1 + 2 * dim + slants)
+
+
+def _gains(inputs: Array, errors: Array) -> Array:
+    """Factors that bring an input up to unit size if it clearly tells of the errors' side or size.
+
+    Inputs come scaled by their bearing on the mean, which says nothing of the spread.
+    """
+
+    def standard(columns: Array) -> Array:
+        return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-9)
+
+    errors, signs = errors.clip(-3, 3), standard(inputs)
+    traits = standard(np.c_[errors, abs(errors), abs(errors).mean(axis=1)])
+    chi_squares = [(part.T @ traits) ** 2 / len(errors) for part in (signs, standard(abs(signs)))]
+    trust = (np.max(chi_squares, axis=(0, 2)) / 15 - 1).clip(0, 1)
+    return np.clip(trust / (inputs.std(axis=0) + 1e-9), 1, 50)
 
 
 def _with_bias(inputs: Array) -> Array:

@@ -10,7 +10,10 @@ from coverfold.density.network import Lessons, Trainer, matrices
 
 _CHECKS = 20
 _PATIENCE = 5
-TUNE = dict(rate=0.006, decay=0.1, noise=0.15, power=2, epochs=45, memory=200, tol=0.01, batch=64, least=1500)
+_RATE, _DECAY, _NOISE = 0.006, 0.1, 0.12
+_EPOCHS, _LEAST_STEPS = 45, 1500
+_MEMORY = 200  # Steps over which the weights are averaged
+_AS_GOOD = 0.01  # A loss of mean log-likelihood that does not count
 
 
 class Plan(NamedTuple):
@@ -28,10 +31,10 @@ def train(lessons: Lessons, ends: Array, plan: Plan) -> Array:
     """
     rng, count = np.random.default_rng(plan.seed), len(lessons.inputs)
     rows = np.delete(np.arange(count), plan.held_out)
-    batch = TUNE["batch"] * (1 if count < 30_000 else 2)
+    batch = 64 if count < 30_000 else 128
     # Past some ten thousand rows, each needs to be seen less often.
-    visits = TUNE["epochs"] * len(rows) * min(1, 10_000 / len(rows)) ** 0.5
-    visits = max(visits, min(TUNE["least"] * batch, 200 * len(rows)))
+    visits = _EPOCHS * len(rows) * min(1, 10_000 / len(rows)) ** 0.5
+    visits = max(visits, min(_LEAST_STEPS * batch, 200 * len(rows)))
     stretch = -(-int(visits) // (_CHECKS * batch)) * batch
     order = np.concatenate([rng.permutation(rows) for _ in range(stretch * _CHECKS // len(rows) + 1)])
     noise = rng.standard_normal((min(stretch, 4099), ends[0]), np.float32)
@@ -42,14 +45,14 @@ def train(lessons: Lessons, ends: Array, plan: Plan) -> Array:
         for check in range(_CHECKS + 1 if len(plan.held_out) else 0):
             left = 1 - check / (_CHECKS + 1)
             if check:
-                rate, shake = TUNE["rate"] * min(1, 2 * left), TUNE["noise"] * left ** TUNE["power"]
-                memory = float(min(TUNE["memory"], 2 * stretch // batch))
+                rate, shake = _RATE * min(1, 2 * left), _NOISE * left**2
+                memory = float(min(_MEMORY, 2 * stretch // batch))
                 trainer.train(
-                    order[(check - 1) * stretch : check * stretch], noise * shake, rate, TUNE["decay"], memory
+                    order[(check - 1) * stretch : check * stretch], noise * shake, rate, _DECAY, memory
                 )
             fit = trainer.log_likelihoods(plan.held_out).mean()
             # A later network that is about as good is preferred: few held-out rows stop too early by chance.
-            if fit > best_fit - TUNE["tol"]:
+            if fit > best_fit - _AS_GOOD:
                 best, best_fit, waited = trainer.average.copy(), max(fit, best_fit), 0
             elif (waited := waited + 1) == _PATIENCE:
                 break

@@ -20,7 +20,7 @@ from coverfold.manifolds import Manifold
 
 _ATOM_FAVOUR = 4
 _MOST_KERNEL_DIMS = 10
-TUNE = dict(even=0.3)
+_HARD_LIMIT, _EASY_LIMIT = 0.7, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,7 @@ class LearntDensity:
     guide: Guide
     networks: NetworkMixture
     kernels: Kernels | None
+    usual_height: float
 
     def __post_init__(self) -> None:
         require_array("scale", self.scale, np.float64, len(self.guide.slopes))
@@ -87,32 +88,32 @@ class LearntDensity:
                 placed = Kernels.place(manifold, scale, points, embedded - view.mean, view, guide.forest)
                 held_view = View(*(part[rows] for part in view))
                 kernels = placed.tuned(guide.forest, held_view, embedded[rows] + middle, rival)
-            return cls(manifold, scale, middle, spread, guide, networks, kernels)
+            sample = slice(None, None, 1 + len(points) // 500)
+            heights = networks.at(guess.take(sample)).height
+            return cls(manifold, scale, middle, spread, guide, networks, kernels, float(np.median(heights)))
 
     def at(self, rows: Array, centres: Array | None = None, roots: Array | None = None) -> "LocalDensity":
         """The densities at some rows of features."""
         manifold, view = self.manifold, self.guide.view(rows)
         guess = _guess(manifold, self.scale, self.middle, self.spread, view, centres, roots)
-        charts, atom = self.networks.at(guess)
+        charts, atom, peaks, height = self.networks.at(guess)
         near = self.kernels.near(self.guide.forest, view) if self.kernels else None
-        peaks = np.concatenate([manifold.exp(chart.base[:, None], chart.means) for chart in charts], axis=1)
-        shares = np.concatenate([chart.shares for chart in charts], axis=1)
         if centres is None:
+            shares = np.concatenate([chart.shares for chart in charts], axis=1)
             mean = (shares[:, None] @ manifold.embed(peaks))[:, 0]
             if self.kernels and near:
                 mean = (mean + self.kernels.total(near) * self.scale) / (1 + near.odds[:, None])
             centres = manifold.project(mean * (1 - atom[:, None]))
-        with np.errstate(all="ignore"):
-            heights = np.nan_to_num(self.networks.log_density(charts, peaks), nan=0, neginf=0)
-        return LocalDensity(self, centres, charts, near, atom, (shares * heights).sum(axis=1))
+        return LocalDensity(self, centres, charts, near, atom, height)
 
 
 @dataclass(frozen=True, eq=False)
 class LocalDensity(Conformity):
     """The densities of a block of rows.
 
-    The score is the log-density less a part of the row's `height`. With no part, one threshold would give
-    the least mean volume, by covering hard rows less often; with all, each row would be covered alike.
+    One threshold on the log-density would give the least mean volume, by covering hard rows less often.
+    So the score makes up for a row's `height`, but for a bounded part: that part buys small sets, and its
+    bound keeps every row's coverage near the level.
 
     An atom has no density. It scores as that height times four times its probability, so that a set at
     level 1 − α holds it roughly when its probability exceeds α/4.
@@ -145,7 +146,9 @@ class LocalDensity(Conformity):
             atom = self.atom[:, None].clip(1e-300)
             is_atom = self.model.manifold.is_atom(points)
             scores = np.where(is_atom, np.log(_ATOM_FAVOUR * atom) + height, scores)
-        return scores - TUNE["even"] * height
+        hardness = self.model.usual_height - height
+        limit = np.where(hardness > 0, _HARD_LIMIT, _EASY_LIMIT) * self.model.manifold.dim**0.3
+        return scores + hardness - limit * np.tanh(0.7 * hardness / limit)
 
     def cover(self, thresholds: Array | None = None) -> Sequence[TangentMixture]:
         return self.charts

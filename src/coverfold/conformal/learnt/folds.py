@@ -5,7 +5,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 
 _HELD_OUT = 1500
-TUNE = dict(small=2500, share=0.1, big=2)
+_FEW_ROWS = 2500
 
 
 def folds(units: Array, rng: np.random.Generator) -> list[Array]:
@@ -20,5 +20,5 @@ def folds(units: Array, rng: np.random.Generator) -> list[Array]:
         units = np.arange(count)
     parts = min(5 if count < 500 else max(10, count // _HELD_OUT), units.max() + 1)
     part = rng.permutation(units.max() + 1)[units] % parts
-    chosen = [np.flatnonzero(part == k) for k in range(4 if count < TUNE["small"] else TUNE["big"])]
+    chosen = [np.flatnonzero(part == k) for k in range(4 if count < _FEW_ROWS else 2)]
     return [rows[:: 1 + len(rows) // (2 * _HELD_OUT)] for rows in chosen]

@@ -16,7 +16,6 @@ _MOST_OBLIQUE = 16
 _MOST_OUTPUTS = 8
 _SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
 _FULL_BAG_ROWS = 40_000
-TUNE = dict(trees=400_000, obl=2, rel=0.25, fs=0.3, wave=0.4)
 
 
 class View(NamedTuple):
@@ -58,19 +57,19 @@ class Guide:
         pilot_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
         pilot = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=pilot_share)
         relevance = pilot.relevance + 1e-6
-        emphasis = (relevance / relevance.max())[scaling.source] ** TUNE["rel"]
+        emphasis = (relevance / relevance.max())[scaling.source] ** 0.25
         inputs = scaling.apply(features) * emphasis
         directions = _directions(inputs[sample], embedded[sample], relevance, emphasis, rng)
         mixes = times_rows(directions, inputs)
         # Few rows can afford more trees, and more trees can afford smaller leaves.
-        trees = int(np.clip(TUNE["trees"] / count // 16 * 16, 64, 160))
+        trees = int(np.clip(400_000 / count // 16 * 16, 64, 160))
         forest = Forest.grow(
             Ranks(*map(np.concatenate, zip(ranks, rank(mixes, n_jobs), strict=True))),
             targets,
             rng,
             trees=trees,
             leaf_size=2 if trees > 100 else round(3 * max(1, count / 10_000) ** 0.2),
-            feature_share=TUNE["fs"],
+            feature_share=0.3,
             bag_share=0.5 * min(1, _FULL_BAG_ROWS / count) ** 0.5,
             groups=units,
             n_jobs=n_jobs,
@@ -100,7 +99,7 @@ def _split_targets(embedded: Array, sample: Array, rng: np.random.Generator) -> 
     width = standard.shape[1]
     waves = -(-(width + _WAVES) // 4) * 4 - width
     phases = standard @ rng.normal(0, 2, (width, waves)) + rng.uniform(0, 2 * np.pi, waves)
-    return np.c_[standard, TUNE["wave"] * np.sqrt(8 / waves) * np.cos(phases)]
+    return np.c_[standard, np.sqrt(1.3 / waves) * np.cos(phases)]
 
 
 def _directions(
@@ -114,7 +113,7 @@ def _directions(
     fitted = inputs @ slopes.T
     strengths, axes = np.linalg.eigh(fitted.T @ fitted)
     linear = axes.T[strengths > 0.01 * strengths[-1]][-3:] @ slopes
-    pairs = np.zeros((min(TUNE["obl"] * width, _MOST_OBLIQUE), inputs.shape[1]))
+    pairs = np.zeros((min(2 * width, _MOST_OBLIQUE), inputs.shape[1]))
     for pair in pairs:
         chosen = rng.choice(width, 2, replace=False, p=relevance / relevance.sum())
         pair[chosen] = rng.choice([-1, 1], 2) * rng.uniform(0.5, 1, 2) / emphasis[chosen]

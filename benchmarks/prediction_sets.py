@@ -1,0 +1,104 @@
+"""ConformalForest against random forests with an interval for each coordinate.
+
+The job is `fit`, then 90% sets and their membership for a tenth as many rows: ten covariates and a wind.
+"""
+
+import argparse
+import multiprocessing
+import time
+
+import numpy as np
+from timing import best_time, peak_megabytes, print_table
+
+import coverfold as cf
+
+
+def winds(rows, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (rows, 10))
+    direction = 120 * X[:, 0] + 60 * X[:, 1] * X[:, 2] + (15 + 10 * X[:, 3]) * rng.standard_t(6, rows)
+    speed = np.exp(2 + 0.5 * np.sin(3 * X[:, 4]) + 0.3 * X[:, 0] + 0.2 * rng.normal(size=rows))
+    return X, np.c_[direction % 360, speed]
+
+
+def ours(X, Y, X_new, Y_new, threads):
+    model = cf.ConformalForest(cf.Cylinder(period=360), random_state=0, n_jobs=threads).fit(X, Y)
+    return model.predict_set(X_new).contains(Y_new)
+
+
+def mapie(X, Y, X_new, Y_new, threads):
+    from mapie.regression import SplitConformalRegressor
+    from sklearn.ensemble import RandomForestRegressor
+
+    cut, inside = len(X) * 3 // 4, True
+    for y, y_new in zip(Y.T, Y_new.T, strict=True):
+        forest = RandomForestRegressor(n_jobs=threads, random_state=0).fit(X[:cut], y[:cut])
+        wrapper = SplitConformalRegressor(forest, confidence_level=0.95).conformalize(X[cut:], y[cut:])
+        low, high = wrapper.predict_interval(X_new)[1][:, :, 0].T
+        inside &= (low <= y_new) & (y_new <= high)
+    return inside
+
+
+def quantile_forest(X, Y, X_new, Y_new, threads):
+    from quantile_forest import RandomForestQuantileRegressor
+
+    forest = RandomForestQuantileRegressor(n_jobs=threads, random_state=0).fit(X, Y)
+    bounds = forest.predict(X_new, quantiles=[0.025, 0.975])
+    return ((bounds[..., 0] <= Y_new) & (Y_new <= bounds[..., 1])).all(axis=1)
+
+
+def timed(job, rows, threads):
+    """Seconds, after a small run has paid for imports and compiling; and peak megabytes."""
+    job(*winds(600, 0), *winds(60, 1), threads)
+    data = *winds(rows, 2), *winds(rows // 10, 3)
+    return best_time(lambda: job(*data, threads), budget=5, most=3), peak_megabytes()
+
+
+def in_own_process(job, rows, threads, limit):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(timed, (job, rows, threads)).get(limit + 10)
+        except multiprocessing.TimeoutError:
+            return None, None
+
+
+def compare(sizes, threads, limit):
+    for rows in sizes:
+        seconds, megabytes = in_own_process(ours, rows, threads, 3600)
+        row = {"rows": rows, "coverfold, s": seconds, "MB": megabytes}
+        for name, job in ("MAPIE", mapie), ("quantile-forest", quantile_forest):
+            theirs = in_own_process(job, rows, threads, limit)[0] if limit else None
+            row[f"{name}, s"] = theirs or (f"> {limit:g}" if limit else "not run")
+            row[f"{name} / ours"] = (
+                theirs / seconds if theirs else f"> {limit / seconds:.1f}" if limit else ""
+            )
+        yield row
+
+
+def latencies(threads):
+    model = cf.ConformalForest(cf.Cylinder(period=360), random_state=0, n_jobs=threads).fit(*winds(10_000, 2))
+    X, Y = winds(500, 3)
+    sets, times = model.predict_set(X), []
+    for row in range(200):
+        start = time.perf_counter()
+        model.predict_set(X[row : row + 1]).contains(Y[row : row + 1])
+        times.append(time.perf_counter() - start)
+    yield {"10,000 training rows": "one new row, median", "ms a row": 1e3 * float(np.median(times))}
+    for read in sets.volume, sets.to_frame:
+        yield {
+            "10,000 training rows": f"{read.__name__}()",
+            "ms a row": 1e3 * best_time(read, budget=9, most=3) / 500,
+        }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rows", type=int, nargs="*", default=[5_000, 50_000, 500_000])
+    parser.add_argument(
+        "--limit", type=float, default=600, help="seconds before a peer is stopped; 0 skips peers"
+    )
+    options = parser.parse_args()
+    print_table(compare(options.rows, options.threads, options.limit))
+    print()
+    print_table(latencies(options.threads))
