@@ -112,13 +112,14 @@ def findings(result: "Evaluation") -> list[str]:
 def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
     """The main figures, each with a remark on how to read it."""
     sampled = "all rows" if result.volume_rows == result.rows else f"a sample of {result.volume_rows:,} rows"
-    volume = number(result.volume) + (f" ± {result.volume_error:.2g}" if result.volume_error > 0 else "")
+    if result.volume_error > 0:
+        sampled += f", with standard error {result.volume_error:.2g}"
     size = f"median {number(result.median_volume)}"
     if math.isfinite(result.manifold_volume):
         size += f", of {number(result.manifold_volume)} in all"
     lines = {
         "Coverage": (percent(result.coverage), f"95% interval {span(result.interval)}"),
-        "Mean volume": (volume, f"{size}; on {sampled}"),
+        "Mean volume": (number(result.volume), f"on {sampled}; {size}"),
         "Nearly whole": (percent(result.nearly_whole), "of those sets fill nine tenths of the space"),
         "Drift": (
             "detected" if result.drift.detected else "not detected",
