@@ -22,7 +22,7 @@ class Ran(NamedTuple):
 
     @property
     def table(self):
-        return pd.read_csv(io.StringIO(self.out), converters={"note": str})
+        return pd.read_csv(io.StringIO(self.out), dtype={"note": str}).fillna({"note": ""})
 
 
 @pytest.fixture

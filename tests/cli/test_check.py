@@ -35,7 +35,9 @@ def test_by_groups_and_report(run, winds, wind_model):
     }
     assert found["units"] == "groups"
     assert "&lt;script&gt;a" in Path("p.html").read_text(encoding="utf-8")
-    assert r"\x1b[2J[red]" in run(f"check {wind_model} a.csv --by mast").out
+    printed = run(f"check {wind_model} a.csv --by mast --volume-rows 2").out
+    assert "[2J[red]" in printed
+    assert "\x1b" not in printed
 
 
 def test_the_fits_groups_are_used_where_the_file_has_them(run):
