@@ -10,9 +10,10 @@ from coverfold.weights.forest import Forest
 from coverfold.weights.tree_growing import rank
 
 _TREES = 16
-# The squared bias, as multiples of its two signs nearby. Both were set on simulated means of many kinds.
+# The squared bias, as multiples of its signs nearby. They were set on simulated means of many kinds.
 _PER_DETAIL = 5.0
-_PER_PATTERN = 0.8
+_PER_UNUSUAL_DETAIL = 12.0
+_PER_PATTERN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,8 @@ class LocalBias:
     def remainder(self, leaves: Array) -> Array:
         """`(queries, outputs)`: the likely size of the bias that the correction leaves."""
         detail, pattern = (np.maximum(_over_trees(means, leaves), 0) for means in (self.detail, self.pattern))
-        return np.sqrt(_PER_DETAIL * detail + _PER_PATTERN * pattern)
+        unusual = np.maximum(detail - self.detail[self.forest.roots].mean(axis=0), 0)
+        return np.sqrt(_PER_DETAIL * detail + _PER_UNUSUAL_DETAIL * unusual + _PER_PATTERN * pattern)
 
 
 def _node_means(forest: Forest, values: Array) -> Array:

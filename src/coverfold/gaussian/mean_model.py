@@ -83,10 +83,12 @@ class MeanModel:
         coordinates, _, leaves = self._locate(features)
         series, (noise_sums, weight_sums) = self.series, self._group_sums
         whitened, noise, trees = series.whiten(coordinates), series.noise[:, None], leaves.shape[1]
-        remainder = self.bias.remainder(leaves)
+        doubts = series.doubts(coordinates)
+        # Points in the same doubt need not err alike.
+        remainder = np.hypot(self.bias.remainder(leaves), np.linalg.norm(doubts / noise, axis=2) / 2)
         parts = [
             (whitened @ noise_sums).transpose(1, 0, 2),
-            series.doubts(coordinates),
+            doubts,
             noise * series.shrinkage(whitened)[:, None],
             np.repeat(noise * remainder[..., None] / np.sqrt(trees), trees, axis=2),
         ]

@@ -97,7 +97,8 @@ class Series:
         for axis in np.flatnonzero(axes.kind == EDGE):
             above, below = coordinates.copy(), coordinates.copy()
             above[axis], below[axis] = 1, -1
-            spread = np.sqrt(np.maximum(1 - coordinates[axis] ** 2, 0))
+            # The power is ½ if the edge is as placed. It is less because an edge may also tilt or bend.
+            spread = np.maximum(1 - coordinates[axis] ** 2, 0) ** 0.25
             doubts[..., axis] = (self.values(above) - self.values(below)) * spread[:, None] / 2
         return np.asarray(doubts)
 
