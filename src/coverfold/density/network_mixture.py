@@ -83,7 +83,7 @@ class NetworkMixture:
         rng: np.random.Generator,
         n_jobs: int | None,
     ) -> Self:
-        """One network for each fold, stopped when it does best on that fold's rows and never trained on them."""
+        """One network for each fold, which it never trains on, stopped when it does best there."""
         dim, is_atom = manifold.dim, manifold.is_atom(points)
         usual = np.flatnonzero(~is_atom | is_atom.all())
         usual = usual[:: 1 + len(usual) // _SAMPLE_ROWS]

@@ -1,7 +1,7 @@
 """The density of the response given the features: networks, sharpened by kernels on a forest's neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
