@@ -49,7 +49,13 @@ def jobs(folder, scale):
 
 def seconds(work_list, workers):
     """The best of two runs, since each worker loads its kernels during the first."""
-    with Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+    with Client(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ):
         return [best_time(work, budget=np.inf, most=2) for _, _, work in work_list]
 
 

@@ -147,6 +147,7 @@ class ConformalRegressor(ManifoldEstimator):
 
     def _check_state(self) -> None:
         super()._check_state()
+        require(callable(getattr(self.estimator, "predict", self.estimator)), "a model inside the wrapper")
         require(self.calibration_.manifold_ == self.manifold_, "a calibration on the model's manifold")
 
     def _queries(self, X: Any, covariance: Any = None) -> Queries:
