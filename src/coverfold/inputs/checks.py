@@ -1,9 +1,13 @@
 """Checks of plain arguments."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from coverfold.compute.arguments import check_count, generator
+
+__all__ = ["check_count", "check_lengths", "check_level", "generator"]
 
 
 def check_level(confidence_level: Any) -> float:
@@ -15,22 +19,8 @@ def check_level(confidence_level: Any) -> float:
     return float(str(confidence_level) if isinstance(confidence_level, np.floating) else confidence_level)
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    """A whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
-    return int(value)
-
-
 def check_lengths(**lengths: int) -> None:
     """Refuse arguments that should have one entry per row and do not."""
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"the numbers of rows differ: {found}; row {min(lengths.values())} has no partner")
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A generator from a seed, a generator or a `RandomState`. The global state is never touched."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import dense_groups, descend, weight_matrix, weight_vector, weighted_sums
 from coverfold.manifolds.batches import batch_shape, norm
-from coverfold.manifolds.reading import as_floats, as_size, refuse_far, refuse_non_finite
+from coverfold.manifolds.reading import as_floats, refuse_far, refuse_non_finite
 
 
 class Manifold(ABC):
@@ -78,9 +79,7 @@ class Manifold(ABC):
         """Points drawn uniformly by volume, where that is finite."""
         if not np.isfinite(self.volume):
             raise ValueError(f"{self!r} has infinite volume, so it has no uniform distribution")
-        if isinstance(random_state, np.random.RandomState):
-            random_state = random_state.randint(2**31)
-        return self._sample(as_size("n", n, least=0), np.random.default_rng(random_state))
+        return self._sample(check_count("n", n, least=0), generator(random_state))
 
     @property
     def tangent_periods(self) -> Array:

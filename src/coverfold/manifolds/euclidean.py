@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread, weighted_sums
 from coverfold.manifolds.base import ProjectedMean
 from coverfold.manifolds.batches import batch_shape, by_column, for_each_base, norm
-from coverfold.manifolds.reading import as_floats, as_size, settle
+from coverfold.manifolds.reading import as_floats, settle
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Euclidean(ProjectedMean):
 
     def __post_init__(self) -> None:
         if self.n is not None:
-            settle(self, n=as_size("n", self.n))
+            settle(self, n=check_count("n", self.n))
 
     @property
     def dim(self) -> int:

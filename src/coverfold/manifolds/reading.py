@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from math import prod
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -60,13 +59,6 @@ def as_floats(values: Any, shape: Index) -> Array:
     if len(shape) > 1 and array.shape[-1:] == (prod(shape),):
         return array.reshape(array.shape[:-1] + shape)
     raise ValueError(f"expected rows of shape {shape}, but got an array of shape {array.shape}")
-
-
-def as_size(name: str, value: Any, least: int = 1) -> int:
-    """A manifold's size as a plain integer."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}")
-    return int(value)
 
 
 def settle(manifold: object, **fields: Any) -> None:

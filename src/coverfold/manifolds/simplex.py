@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import sphere_kernels
 from coverfold.manifolds.averages import descend, weighted_sums
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, over_pairs, over_rows
-from coverfold.manifolds.reading import ROUNDING, as_size, refuse, settle
+from coverfold.manifolds.reading import ROUNDING, refuse, settle
 from coverfold.manifolds.sphere import log_area
 
 
@@ -28,7 +29,7 @@ class Simplex(Manifold):
     percent: bool = False
 
     def __post_init__(self) -> None:
-        settle(self, parts=as_size("parts", self.parts, least=2), percent=bool(self.percent))
+        settle(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))
 
     @property
     def dim(self) -> int:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import flatten, for_each_base, norm, packed
 from coverfold.manifolds.matrices import cholesky, transpose
-from coverfold.manifolds.reading import as_floats, as_size, refuse, refuse_far, settle
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, settle
 
 _LARGEST_EXPONENT = 150  # Keeps the products of entries finite.
 
@@ -29,7 +30,7 @@ class SPD(Manifold):
     n: int
 
     def __post_init__(self) -> None:
-        settle(self, n=as_size("n", self.n))
+        settle(self, n=check_count("n", self.n))
 
     @staticmethod
     def from_upper_triangle(entries: Any) -> Array:

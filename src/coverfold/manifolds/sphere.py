@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import sphere_kernels
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
-from coverfold.manifolds.reading import as_floats, as_size, refuse, refuse_far, refuse_non_finite, settle
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Sphere(Manifold):
     dim: int = 2
 
     def __post_init__(self) -> None:
-        settle(self, dim=as_size("dim", self.dim))
+        settle(self, dim=check_count("dim", self.dim))
 
     @staticmethod
     def from_lat_lon(latitude: Any, longitude: Any) -> Array:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds.base import Manifold, ProjectedMean
 from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows, packed
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
-from coverfold.manifolds.reading import as_size, refuse_far, settle
+from coverfold.manifolds.reading import refuse_far, settle
 from coverfold.manifolds.sphere import log_area
 
 _FARTHEST = 1e7  # Much longer steps would round the retraction's matrix to a singular one.
@@ -26,7 +27,7 @@ class Frames(Manifold):
     p: int
 
     def __post_init__(self) -> None:
-        settle(self, n=as_size("n", self.n, least=2), p=as_size("p", self.p))
+        settle(self, n=check_count("n", self.n, least=2), p=check_count("p", self.p))
         if self.p >= self.n:
             raise ValueError(
                 f"p must be less than n; got n={self.n}, p={self.p}. "

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.batches import by_column, flatten, norm
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.product import Factored
-from coverfold.manifolds.reading import as_size, settle
+from coverfold.manifolds.reading import settle
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Torus(Factored):
     centred: bool | tuple[bool, ...] = False
 
     def __post_init__(self) -> None:
-        settle(self, n=as_size("n", self.n))
+        settle(self, n=check_count("n", self.n))
         settle(
             self,
             period=_shared(tuple(circle.period for circle in self.factors)),
