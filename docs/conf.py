@@ -1,0 +1,49 @@
+"""The manual's settings. It builds offline: `make docs`."""
+
+import coverfold
+
+project = "coverfold"
+release = coverfold.__version__
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "_templates"]
+templates_path = ["_templates"]
+default_role = "literal"  # Docstrings mark code as Markdown does.
+myst_heading_anchors = 3
+
+html_theme = "furo"
+html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["tables.css"]
+
+add_module_names = False
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # Most are `Any`, since arrays, lists and frames are all accepted.
+napoleon_google_docstring = False
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "gallery",
+    "abort_on_example_error": True,
+    "download_all_examples": False,
+    "show_signature": False,
+    "within_subsection_order": "FileNameSortKey",
+    "write_computation_times": False,
+}
+
+
+def skip_routing(app, kind, name, member, skip, options):
+    """scikit-learn writes a `set_*_request` method into each estimator, with links to its own manual."""
+    return True if name.startswith("set_") and name.endswith("_request") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", skip_routing)

@@ -1,0 +1,48 @@
+"""Run the code of every page, in order and in an empty folder: `make test-docs`.
+
+A page's `python` blocks share one namespace. Of its `sh` blocks, the `coverfold` commands are run.
+Code that cannot run here goes in a `{code-block}` directive.
+"""
+
+import os
+import re
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+from markdown_it import MarkdownIt
+
+import coverfold as cf
+from coverfold import evaluation
+
+DOCS = Path(__file__).parent
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def blocks(page):
+    tokens = MarkdownIt().parse(page.read_text(encoding="utf-8"))
+    return [token for token in tokens if token.type == "fence" and token.info in ("python", "sh")]
+
+
+@pytest.mark.parametrize("page", [*filter(blocks, PAGES)], ids=lambda page: page.stem)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    plt.switch_backend("agg")
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page):
+        if block.info == "python":
+            # The blank lines make a traceback point at the page's own line.
+            exec(compile("\n" * (block.map[0] + 1) + block.content, page, "exec"), namespace)
+        else:
+            for command in re.findall(r"^coverfold .*", block.content.replace("\\\n", " "), re.MULTILINE):
+                subprocess.run(command, shell=True, check=True)
+    plt.close("all")
+
+
+@pytest.mark.parametrize("package", [cf, cf.datasets, evaluation, cf.plots], ids=lambda p: p.__name__)
+def test_the_reference_lists_every_public_name(package):
+    listed = re.findall(r"^   (?:~\S+\.)?(\w+)$", (DOCS / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert {name for name in package.__all__ if callable(getattr(package, name))} <= set(listed)
