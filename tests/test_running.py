@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
+from tests.cases import regression
 
 X, Y = np.arange(1.0, 9)[:, None], np.array([3.0, 8, 2, 9, 5, 12, 6, 1])
 QUERIES = np.array([[3.5], [4.5], [6.5]])
@@ -42,6 +43,11 @@ def answers(name, copies=1):
     return case.ask(model, np.tile(QUERIES, (copies, 1))).tolist()
 
 
+def forest_predictions():
+    X, Y = regression(cf.Circle(period=360), 400, np.random.default_rng(0))
+    return cf.ConformalForest(cf.Circle(period=360), random_state=0).fit(X, Y).predict(X[:5]).tolist()
+
+
 def test_nothing_needs_to_be_writable(tmp_path):
     # Permissions do not bind root, so files stand where the cache folders would have to be.
     package = shutil.copytree(
@@ -53,15 +59,16 @@ def test_nothing_needs_to_be_writable(tmp_path):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("NUMBA", "XDG"))}
     environment |= {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(Path(__file__).parents[1])}
     program = (
-        "import json; from tests.test_running import CASES, answers, cf;"
-        "print(json.dumps([cf.__file__, {name: answers(name) for name in CASES}]))"
+        "import json; from tests.test_running import CASES, answers, cf, forest_predictions;"
+        "print(json.dumps([cf.__file__, {name: answers(name) for name in CASES}, forest_predictions()]))"
     )
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
-    source, found = json.loads(run.stdout)
+    source, found, predictions = json.loads(run.stdout)
     assert Path(source).parent.samefile(package)
     assert not [*tmp_path.rglob("*.nbi")]
     assert found == {name: pytest.approx(case.expected) for name, case in CASES.items()}
+    assert predictions == forest_predictions()  # Freshly compiled kernels round just as cached ones do.
 
 
 @every_case

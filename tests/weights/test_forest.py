@@ -76,6 +76,16 @@ def test_the_first_split_is_the_best_where_bins_hold_one_value_each(outputs):
     )
 
 
+def test_huge_leaves_are_sampled_evenly():
+    X, Y = np.arange(40_000.0)[:, None] % 2, np.arange(40_000.0)[:, None] / 40_000
+    forest = Forest.grow(rank(X), X, np.random.default_rng(0))
+    rows, weights = forest.neighbours(forest.leaves(X[:2]), 100)
+    assert (X[rows, 0] * weights).sum(axis=1) == pytest.approx([0, 1])
+    assert forest.average(forest.leaves(X[:2]), np.c_[X, Y]) == pytest.approx(
+        np.array([[0, 0.5], [1, 0.5]]), abs=0.005
+    )
+
+
 def test_timestamps_a_millisecond_apart_stay_apart():
     X, Y = 1.7e9 + np.arange(200.0)[:, None] / 1000, np.arange(200.0)[:, None]
     forest = Forest.grow(rank(X), Y, np.random.default_rng(0), trees=1, leaf_size=1, bag_share=1)

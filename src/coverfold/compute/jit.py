@@ -16,7 +16,8 @@ _VECTOR_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options["no_cfunc_wrapper"] = True  # Nothing calls a kernel from C, and the wrapper is slow to build.
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # No folder is writable: compile in each process instead.
         compiled.enable_caching()
     return cast(Function, compiled)

@@ -69,7 +69,7 @@ class NetworkMixture:
         require(len(self.ends) > 1 and np.diff(self.ends, prepend=0).min() > 0, "units in every layer")
         require(self.ends[-1] - self.ends[-2] == _outputs(self.counts, dim), "outputs for every component")
         require_array("gains", self.gains, np.float64, self.ends[0] - 1)
-        require_array("weights", self.weights, np.float32, None, np.diff(self.ends) @ self.ends[:-1])
+        require_array("weights", self.weights, np.float32, None, int(np.diff(self.ends) @ self.ends[:-1]))
         require(len(self.weights), "at least one network")
         require_indices("layers", self.ends, self.weights.shape[1] + 2)  # Or the products above overflow.
 
@@ -99,7 +99,7 @@ class NetworkMixture:
             floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
             log_jacobians[:, chart] = np.log(np.maximum(jacobians, floors[chart]))
             if roots is None:
-                bases[chart] = _basis(v[usual], least, diagonal=wraps.any())
+                bases[chart] = _basis(v[usual], least, diagonal=bool(wraps.any()))
                 periods[chart, wraps] = (manifold.tangent_periods / np.diag(bases[chart]))[wraps]
             else:
                 v = np.linalg.solve(roots, v[..., None])[..., 0]

@@ -77,7 +77,7 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
         ("mean_p", "mean p-value", style.ORANGE, 0.5),
     ):
         ax.stairs(blocks[column], edges, baseline=None, color=color, linewidth=1.6, label=label)
-        ax.axhline(due, **(_LEVEL | {"color": color}))
+        ax.axhline(due, **_LEVEL).set_color(color)
     ax.set(xlim=(0, result.rows), ylim=(0, 1.02), xlabel="rows, in order")
     ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

@@ -13,6 +13,7 @@ from coverfold.weights.tree_growing import Ranks, Tree, grow, pad_targets
 
 _TREES_PER_TASK = 8
 _ROWS_PER_TASK = 1024
+_MOST_LEAF_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +107,8 @@ class Forest:
         neighbours keep their share. A query that no tree answers has no weights.
         """
         rows, weights = np.zeros((len(leaves), most), np.int32), np.zeros((len(leaves), most))
-        totals, touched = np.zeros(self.row_count, np.float32), np.empty(self.row_count + 1, np.int32)
-        _weigh(leaves, self.start, self.stop, self.members, totals, touched, rows, weights)
+        totals = np.zeros(self.row_count, np.float32)
+        _weigh(leaves, self.start, self.stop, self.members, totals, rows, weights)
         return rows, weights
 
     def average(self, leaves: Array, values: Array) -> Array:
@@ -142,55 +143,68 @@ def _grow_trees(
 def _descend(
     queries: Array, roots: Array, feature: Array, threshold: Array, left: Array, found: Array
 ) -> None:
+    """Fill in the zeros of `found`. Queries step down together, which hides the wait for each one's node."""
+    waiting, nodes = np.empty(len(queries) + 1, np.uint32), np.empty(len(queries) + 1, np.uint32)
     for tree in range(len(roots)):
-        # Many queries step down together, which hides the wait for each one's next node.
-        for first in range(0, len(queries), 32):
-            last = min(first + 32, len(queries))
-            for i in range(first, last):
-                found[i, tree] = roots[tree] if found[i, tree] == 0 else -1
-            moving = True
-            while moving:
-                moving = False
-                for i in range(first, last):
-                    if found[i, tree] >= 0:
-                        node = np.uint32(found[i, tree])
-                        child = left[node] + (queries[i, np.uint32(feature[node])] > threshold[node])
-                        found[i, tree] = child if left[node] else found[i, tree]
-                        moving |= left[node] > 0
+        count = 0
+        for i in range(len(queries)):
+            waiting[count], nodes[count] = i, roots[tree]
+            count += found[i, tree] == 0
+        while count:
+            kept = np.uint32(0)
+            for k in range(count):
+                i, node = waiting[k], nodes[k]
+                found[i, tree], waiting[kept] = node, i
+                nodes[kept] = left[node] + (queries[i, np.uint32(feature[node])] > threshold[node])
+                kept = np.uint32(kept + (left[node] > 0))
+            count = np.int64(kept)
+
+
+@kernel
+def _gather(leaves: Array, start: Array, stop: Array, members: Array, rows: Array, shares: Array) -> int:
+    """List one query's fellow rows, with their weights. Returns their number.
+
+    A huge leaf, as few-valued features give, is sampled evenly, from another offset in each tree.
+    """
+    count, trees = 0, 0
+    for leaf in leaves:
+        trees += leaf >= 0
+    for tree in range(len(leaves)):
+        if leaves[tree] >= 0:
+            first, size = start[leaves[tree]], stop[leaves[tree]] - start[leaves[tree]]
+            taken = min(size, _MOST_LEAF_ROWS)
+            step, share = size / taken, 1 / (taken * trees)
+            for k in range(taken):
+                at = np.uint32(count + k)
+                rows[at], shares[at] = first + int((k + (tree + 0.5) / len(leaves)) * step), share
+            count += taken
+    for k in range(count):  # In a loop of their own, these far reads overlap.
+        rows[k] = members[rows[k]]
+    return count
 
 
 @kernel
 def _weigh(
-    leaves: Array,
-    start: Array,
-    stop: Array,
-    members: Array,
-    totals: Array,
-    touched: Array,
-    rows: Array,
-    weights: Array,
+    leaves: Array, start: Array, stop: Array, members: Array, totals: Array, rows: Array, weights: Array
 ) -> None:
-    most = rows.shape[1]
+    most, room = rows.shape[1], leaves.shape[1] * _MOST_LEAF_ROWS
+    fellows, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
-        count, trees = 0, 0
-        for leaf in leaves[i]:
-            if leaf >= 0:
-                trees += 1
-                share = 1 / (stop[leaf] - start[leaf])
-                for position in range(start[leaf], stop[leaf]):
-                    row = np.uint32(members[np.uint32(position)])
-                    touched[np.uint32(count)] = row
-                    count += totals[row] == 0
-                    totals[row] += share
-        least = trees / most if count > most else 0.0
+        count = 0
+        for k in range(_gather(leaves[i], start, stop, members, fellows, shares)):
+            row = fellows[k]
+            fellows[np.uint32(count)] = row
+            count += totals[row] == 0
+            totals[row] += shares[k]
+        least = 1 / most if count > most else 0.0
         kept, owed, whole = 0, least / 2, 0.0
         for k in range(count):
-            weight = totals[touched[k]]
-            totals[touched[k]] = 0
+            weight = totals[fellows[k]]
+            totals[fellows[k]] = 0
             owed += min(weight, least)
             if owed >= least and kept < most:
                 owed -= least
-                rows[i, kept], weights[i, kept] = touched[k], max(weight, least)
+                rows[i, kept], weights[i, kept] = fellows[k], max(weight, least)
                 whole += weights[i, kept]
                 kept += 1
         for k in range(kept):
@@ -199,15 +213,12 @@ def _weigh(
 
 @kernel
 def _average(leaves: Array, start: Array, stop: Array, members: Array, values: Array, means: Array) -> None:
+    room = leaves.shape[1] * _MOST_LEAF_ROWS
+    fellows, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
-        trees = 0
-        for leaf in leaves[i]:
-            if leaf >= 0:
-                trees += 1
-                for c in range(values.shape[1]):
-                    total = 0.0
-                    for position in range(start[leaf], stop[leaf]):
-                        total += values[np.uint32(members[np.uint32(position)]), c]
-                    means[i, c] += total / (stop[leaf] - start[leaf])
+        count = _gather(leaves[i], start, stop, members, fellows, shares)
         for c in range(values.shape[1]):
-            means[i, c] /= max(trees, 1)
+            total = 0.0
+            for k in range(count):
+                total += shares[k] * values[fellows[k], c]
+            means[i, c] = total
