@@ -271,3 +271,24 @@ def test_wild_queries_get_finite_answers(gaussian):
 def test_bad_input_is_named(options, arguments, message):
     with pytest.raises(ValueError, match=message):
         forest(**options).fit(**{"X": np.zeros((30, 1)), "y": np.zeros(30)} | arguments)
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_labels_that_new_rows_will_not_have_do_not_help_the_ranked_ones(copies):
+    rng = np.random.default_rng(0)
+    group = np.repeat(rng.permutation(2400 // copies), copies)
+    X = pd.DataFrame({"name": [f"storm {k:04}" for k in group], "kind": rng.choice(["a", "b"], 2400)})
+    y = 10 * group / group.max() + rng.normal(size=2400)
+    model = cf.ConformalForest(random_state=0)
+    model.fit(X[:1200], y[:1200], groups=group[:1200] if copies > 1 else None)
+    assert model.covariates_.categories == ((), ("a", "b"))
+    assert model.predict_set(X[1200:]).contains(y[1200:]).mean() == pytest.approx(0.9, abs=0.06)
+
+
+def test_a_refit_that_fails_leaves_the_older_model_whole():
+    X, y = np.random.default_rng(0).normal(size=(2, 40, 2))
+    model = cf.ConformalForest(random_state=0).fit(X, y)
+    before = model.p_value(X, y)
+    with pytest.raises(ValueError, match="strata has 1"):
+        model.fit(X[:, :1], y[:, 0], strata=["a"])
+    assert np.array_equal(model.p_value(X, y), before)

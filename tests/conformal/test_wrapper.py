@@ -110,7 +110,8 @@ def test_ranked_rows_teach_nothing(shape):
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 30])
-def test_a_balls_units_are_medians_of_a_ring_that_holds_the_query(count):
+@pytest.mark.parametrize("manifold", [WIND, cf.Product(cf.Circle(360), cf.Euclidean())])
+def test_a_balls_units_are_medians_of_a_ring_that_holds_the_query(manifold, count):
     rng = np.random.default_rng(count)
     (predicted, observed), (queries, responses) = (
         rng.uniform(1, 170, (2, count, 2)),
@@ -120,12 +121,15 @@ def test_a_balls_units_are_medians_of_a_ring_that_holds_the_query(count):
     expected = []
     for query, response in zip(queries, responses, strict=True):
         ring = np.r_[predicted[order], [query]]
-        units = np.sort(abs(ring - np.roll(ring, 1, axis=0)), axis=0)[(count + 1) // 2]
+        spans = abs(ring - np.roll(ring, 1, axis=0))
+        if manifold is WIND:
+            spans = np.c_[np.full(count + 1, 180 / pi), (ring + np.roll(ring, 1, axis=0))[:, 1] / 4]
+        units = np.sort(spans, axis=0)[(count + 1) // 2]
         worse = np.linalg.norm((observed - predicted) / units, axis=1) >= np.linalg.norm(
             (response - query) / units
         )
         expected.append((1 + weights @ worse) / (1 + weights.sum()))
-    model = conformalize(WIND, predicted, observed, shape="ball", likelihood_ratio=weights)
+    model = conformalize(manifold, predicted, observed, shape="ball", likelihood_ratio=weights)
     assert model.p_value(queries, responses, likelihood_ratio=np.ones(60)) == pytest.approx(expected)
 
 
@@ -142,6 +146,31 @@ def test_a_change_of_unit_gives_the_same_sets(shape, manifold, is_constant):
         for unit in ([1, 1], [1, 1852])
     ]
     assert p[0] == pytest.approx(p[1])
+
+
+def test_a_ball_on_real_wind_is_about_as_small_as_one_in_standardised_errors():
+    hours = cf.datasets.load_wind()
+    predicted, observed = (
+        hours[[f"{at}_dir_deg", f"{at}_speed_kt"]].to_numpy(float) for at in ("lga", "jfk")
+    )
+    predicted, observed = predicted[predicted[:, 1] > 0], observed[predicted[:, 1] > 0]
+    covariance = np.diag(WIND.log(predicted, observed).var(axis=0))
+    ball = conformalize(WIND, predicted, observed, shape="ball").predict_set(predicted[::100])
+    standard = conformalize(WIND, predicted, observed, shape="ellipsoid", covariance=covariance)
+    area = standard.predict_set(predicted[::100], covariance=covariance).volume().mean()
+    assert ball.volume().mean() == pytest.approx(area, rel=0.15)
+
+
+@pytest.mark.parametrize("shape", ["ellipsoid", "density"])
+def test_labels_that_new_rows_will_not_have_do_not_help_the_ranked_ones(shape):
+    rng = np.random.default_rng(0)
+    group = np.repeat(rng.permutation(800), 4)
+    X = pd.DataFrame({"name": [f"storm {k:03}" for k in group]})
+    y = np.exp(abs(group - 400) / 100) * rng.normal(size=3200)
+    model = conformalize(None, 0 * y[:1600], y[:1600], X=X[:1600], groups=group[:1600], shape=shape)
+    assert model.predict_set(0 * y[1600:], X=X[1600:]).contains(y[1600:]).mean() == pytest.approx(
+        0.9, abs=0.04
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betainc
 
 from coverfold.compute.arrays import Array, require_array
-from coverfold.conformal.factors import distances, factors, free_coordinates, magnitudes
+from coverfold.conformal.factors import distances, factors, free_coordinates, magnitudes, spans
 from coverfold.conformal.scores import Conformity
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds import (
@@ -30,13 +30,13 @@ class Ball:
     """A `Scorer` by distance from the prediction.
 
     On a cylinder or a product, where knots or metres meet radians, each factor is counted in its own unit:
-    the median distance between neighbours in a ring of the predictions. The query closes that ring, so it
+    the median span between neighbours in a ring of the predictions. The query closes that ring, so it
     is treated just as each ranked row is. Those are ranked again in its units; few of these are distinct.
     """
 
     manifold: Manifold
     ends: Array  # The two predictions that the query stands between
-    links: Array  # (factors, rows − 1): the distances around the rest of the ring, ascending
+    links: Array  # (factors, rows − 1): the spans around the rest of the ring, ascending
     errors: Array  # (rows, factors). All three are empty if there is only one factor.
 
     block_size = 4096
@@ -53,7 +53,7 @@ class Ball:
         if not len(predicted) or len(list(factors(manifold, predicted))) == 1:
             return cls(manifold, np.empty((0, *manifold.shape)), np.empty((1, 0)), np.empty((0, 1)))
         ring = predicted[np.random.default_rng(0).permutation(len(predicted))]
-        links = np.sort(distances(manifold, ring[:-1], ring[1:]).T.copy())
+        links = np.sort(spans(manifold, ring[:-1], ring[1:]).T.copy())
         return cls(manifold, ring[[0, -1]], links, distances(manifold, predicted, observed))
 
     def at(self, rows: Array) -> "LocalBalls":
@@ -64,7 +64,7 @@ class Ball:
         """`(m, factors)`."""
         if not len(self.errors):
             return np.ones((len(centres), 1))
-        own = np.sort(distances(self.manifold, centres[:, None], self.ends), axis=1)
+        own = np.sort(spans(self.manifold, centres[:, None], self.ends), axis=1)
         count, sizes = len(self.errors), magnitudes(self.manifold, centres)
         # Predictions that seldom or never vary still tell the unit, unless they are all zero.
         choices = [self._link(own, (count + 1) // 2), self._link(own, count), sizes]
@@ -75,7 +75,7 @@ class Ball:
         return _scores(self.errors[rows], units)
 
     def _link(self, own: Array, rank: int) -> Array:
-        """The distance of a rank, from 0, among the ring's and each query's own two."""
+        """The span of a rank, from 0, among the ring's and each query's own two."""
         low, middle, high = self._padded[:, rank : rank + 3].T
         return np.clip(middle, np.clip(own[:, 0], low, high), np.clip(own[:, 1], low, high))
 

@@ -8,14 +8,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverfold.compute.arrays import Array, require
+from coverfold.conformal.ranking import Roles
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.covariates import Covariates
+from coverfold.inputs.covariates import CATEGORY, Covariates
 from coverfold.inputs.estimator import read_points
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
 
 _MOST_COLUMNS = 256  # More are pixels or an embedding, which a calibration's few rows cannot teach.
-_FEW_LEVELS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,23 +29,27 @@ class Clues:
         require(self.features.width == len(self.covariates), "features of these covariates")
 
     @classmethod
-    def learn(cls, X: Any, periodic: Mapping[Any, float] | None, learning: Array, count: int) -> Self | None:
-        """From the `learning` rows among `count`. Free text and identifiers are left out."""
+    def learn(
+        cls, X: Any, periodic: Mapping[Any, float] | None, learning: Array, roles: Roles
+    ) -> Self | None:
+        """From the `learning` rows. Free text and identifiers are left out."""
         X = _tabular(X)
         every = Covariates.learn(X, periodic)
+        values = every.read(X, allow_missing=True)
+        check_lengths(X=len(values), observed=len(roles.strata))
+        every = every.recurring(values, learning, roles.groups)
         columns = [
             (name, kind, period, levels)
             for name, kind, period, levels in zip(
                 every.names or [""] * len(every), every.kinds, every.periods, every.categories, strict=True
             )
-            if not every.names or len(levels) <= max(_FEW_LEVELS, count // 2)
+            if not every.names or kind != CATEGORY or levels
         ]
         if not columns:
             return None
         names, *rest = zip(*columns, strict=True)
         covariates = Covariates(every.names and names, *rest)
         values = covariates.read(X, allow_missing=True)
-        check_lengths(X=len(values), observed=count)
         return cls(covariates, Features.learn(covariates, values[learning]))
 
     def read(self, X: Any) -> Array:

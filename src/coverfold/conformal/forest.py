@@ -1,6 +1,7 @@
 """The default estimator: level sets of a learnt conditional density, calibrated on held-out rows."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -71,11 +72,18 @@ class ConformalForest(ManifoldEstimator):
         separated, and coverage is for a row of a new group. `likelihood_ratio` is each row's density of
         covariates where the sets will be used, over that here.
         """
-        vars(self).pop("ranking_", None)  # A fit that fails must not leave half of an older one.
+        # A fit that fails leaves the older one whole.
+        vars(self).update(vars(copy(self)._fit(X, y, strata, groups, likelihood_ratio)))
+        return self
+
+    def _fit(self, X: Any, y: Any, strata: Any, groups: Any, likelihood_ratio: Any) -> Self:
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
         roles, rng = Roles.read(len(values), strata, groups, likelihood_ratio), generator(self.random_state)
         learning, ranked, units = split_rows(roles, self.calibration_size, self.split, rng)
+        if any(self.covariates_.categories):
+            self.covariates_ = self.covariates_.recurring(values, learning, roles.groups)
+            values = self.covariates_.read(X, allow_missing=True)
         self.features_ = Features.learn(self.covariates_, values[learning])
         features = self.features_.expand(values[learning])
         self.density_ = LearntDensity.fit(self.manifold_, features, points[learning], units, rng, self.n_jobs)

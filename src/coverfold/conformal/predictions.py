@@ -90,7 +90,7 @@ class ConformalPredictions(BaseEstimator):
         roots = read_roots(covariance, count, manifold.dim) if has_roots else None
         learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng)
         learns = len(learning) and (self.shape == "density" or (self.shape == "ellipsoid" and not has_roots))
-        clues = Clues.learn(X, self.periodic, learning, count) if learns and X is not None else None
+        clues = Clues.learn(X, self.periodic, learning, roles) if learns and X is not None else None
         rows, learnt = _rows(manifold, centres, roots, clues, X, bool(learns)), None
         if learns:
             learner = ErrorDensity if self.shape == "density" else LearntEllipsoid

@@ -1,7 +1,7 @@
 """Covariates, from arrays or data frames, as one matrix of floats."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, Self
@@ -46,7 +46,7 @@ class Covariates:
             return cls(None, (NUMBER,) * width, _periods(periodic, [], [NUMBER] * width), ((),) * width)
         if not frame.columns:
             raise ValueError("X has no columns; at least one covariate is needed")
-        columns = list(frame.iter_columns())
+        columns = [frame.get_column(name) for name in frame.columns]
         kinds = [_kind(column) for column in columns]
         categories = tuple(
             tuple(sorted(set(_labels(column)) - {None})) if kind == CATEGORY else ()
@@ -54,6 +54,19 @@ class Covariates:
         )
         names = tuple(frame.columns) if all(isinstance(name, str) for name in frame.columns) else None
         return cls(names, tuple(kinds), _periods(periodic, frame.columns, kinds), categories)
+
+    def recurring(self, values: Array, rows: Array, groups: Array | None) -> Self:
+        """With only the categories that two of these `rows` share, or two of their `groups` if there are any.
+
+        Any other then reads as unseen in a ranked row, just as it will in a new one. Otherwise an identifier,
+        or a time kept as text, would help the ranked rows alone, and their scores would be too good.
+        """
+        units, categories = rows if groups is None else groups[rows], list(self.categories)
+        for j in np.flatnonzero(np.array(self.kinds) == CATEGORY):
+            pairs = np.unique(values[rows, j] + 1j * units)
+            codes, counts = np.unique(pairs.real[~np.isnan(pairs)], return_counts=True)
+            categories[j] = tuple(categories[j][int(code)] for code in codes[counts > 1])
+        return replace(self, categories=tuple(categories))
 
     def label(self, column: int) -> str:
         """How messages name a column."""
@@ -68,7 +81,7 @@ class Covariates:
             columns = [frame.get_column(name) for name in self.names]
         elif frame is not None:
             self._check_width(len(frame.columns), reader)
-            columns = list(frame.iter_columns())
+            columns = [frame.get_column(name) for name in frame.columns]
         elif set(self.kinds) != {NUMBER}:
             raise ValueError(f"{reader} was fitted on dates or categories, so X must be a data frame")
         if frame is None:
@@ -136,7 +149,7 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
 
 def _as_matrix(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.shape[1]:
         return X
     return check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
