@@ -122,7 +122,7 @@ class ConformalBound(BaseEstimator):
         if not len(learning):
             return None, ranked
         if if_readable(X) is not None:
-            clues = Clues.learn(X, self.periodic or periods_of(self.model, X), learning, len(values))
+            clues = Clues.learn(X, self.periodic or periods_of(self.model, X), learning, roles)
         features = self._features(X, clues)
         check_lengths(X=len(features), y=len(values))
         strays = values[learning] - features[learning, 0]
