@@ -132,7 +132,7 @@ def workers(sizes):
             "one worker": seconds[job, 1],
             "two": seconds[job, 2],
             "gain (at least 1.5)": seconds[job, 1] / seconds[job, 2],
-            "same answers": answers[job, 1] == answers[job, 2],
+            "same answers": str(answers[job, 1] == answers[job, 2]),
         }
 
 

@@ -83,14 +83,9 @@ def check(
             rows.need_points(fitted.response)
             fitted.screen(rows)
             rows.need_cells(groups)
-            if (
-                not start
-                and rows.fingerprint([*fitted.response.names, *fitted.covariates]) == fitted.fingerprint
-            ):
-                warnings.warn(
-                    f"{file} starts with rows that the model was fitted on, which flatter its coverage",
-                    stacklevel=1,
-                )
+            if not start and fitted.was_fitted_on(rows):
+                message = f"{file} starts with rows that the model was fitted on, which flatter its coverage"
+                warnings.warn(message, stacklevel=1)
             first, named = fitted.question(rows)
             named["covariates"] = named.pop("X", None)
             named |= {"by": rows.values(list(by)), "groups": rows.values(groups)}
@@ -130,12 +125,9 @@ def _open(
     from coverfold.io.table import Table
 
     known, needed = {column.name: column for column in model.columns}, [*model.response.names, *model.inputs]
-    if (
-        groups is None
-        and model.groups
-        and Table(file, needed, model.read_options(reading, needed)).offers(model.groups)
-    ):
-        groups = model.groups
+    if groups is None and model.groups:
+        plain = Table(file, needed, model.read_options(reading, needed))
+        groups = model.groups if plain.offers(model.groups) else None
     groups = groups and spelt_as(groups, list(known))
     if groups:
         known.setdefault(groups, Column(groups, CATEGORY))

@@ -87,6 +87,10 @@ class TableModel:
         missing = [code for code in reading.missing if spelt_as(code.rpartition("=")[0], known) not in unread]
         return replace(reading, missing=tuple(missing)).options()
 
+    def was_fitted_on(self, rows: Rows) -> bool:
+        """Whether the kept rows start as those of the fit did."""
+        return rows.fingerprint([*self.response.names, *self.covariates]) == self.fingerprint
+
     def screen(self, rows: Rows) -> None:
         """Drop the rows that can have no set, and remark on those unlike any that were calibrated."""
         if self.predicted:
@@ -99,9 +103,8 @@ class TableModel:
             elif name not in self.gapped:
                 rows.remark(rows.chunk.values[name].isna(), f"missing {name}")
         for name, labels in self.labels.items():
-            (rows.remark if keeps_gaps else rows.drop)(
-                rows.has_other_label(name, labels), f"new label in {name}"
-            )
+            treat = rows.remark if keeps_gaps else rows.drop
+            treat(rows.has_other_label(name, labels), f"new label in {name}")
 
     def question(self, rows: Rows) -> Question:
         """What the estimator is asked of the kept rows."""
