@@ -11,6 +11,7 @@ from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import blocks, map_threads
 from coverfold.conformal.learnt.folds import folds
 from coverfold.conformal.learnt.guide import Guide, View
+from coverfold.conformal.learnt.islands import with_islands
 from coverfold.conformal.learnt.kernels import Kernels, Near
 from coverfold.conformal.scores import Conformity
 from coverfold.density.mixture import TangentMixture
@@ -132,13 +133,7 @@ class LocalDensity(Conformity):
 
     def log_density(self, points: Array) -> Array:
         """`(m, k)`, given that the response is not the atom. A little mass is lost past boundaries."""
-        model = self.model
-        with np.errstate(all="ignore"):  # Searches try points so far out that their coordinates overflow.
-            logs = model.networks.log_density(self.charts, points)
-            if model.kernels and self.near:
-                sums = model.kernels.density(self.near, model.manifold.embed(points) / model.scale)
-                logs = np.logaddexp(logs, np.log(sums)) - np.log1p(self.near.odds[:, None])
-        return np.fmax(logs, -np.inf)
+        return self._log_densities(points)[0]
 
     def score(self, points: Array) -> Array:
         scores, height = self.log_density(points), self.height[:, None]
@@ -146,17 +141,39 @@ class LocalDensity(Conformity):
             atom = self.atom[:, None].clip(1e-300)
             is_atom = self.model.manifold.is_atom(points)
             scores = np.where(is_atom, np.log(_ATOM_FAVOUR * atom) + height, scores)
-        hardness = self.model.usual_height - height
-        limit = np.where(hardness > 0, _HARD_LIMIT, _EASY_LIMIT) * self.model.manifold.dim**0.3
-        return scores + hardness - limit * np.tanh(0.7 * hardness / limit)
+        return self._allowing_for_height(scores)
 
     def cover(self, thresholds: Array | None = None) -> Sequence[TangentMixture]:
-        return self.charts
+        model, (own, fixed) = self.model, self.charts
+        if thresholds is None or not model.kernels or not self.near:
+            return self.charts
+        discount = np.log1p(self.near.odds[:, None])
+
+        def margins(points: Array) -> tuple[Array, Array]:
+            whole, networks = self._allowing_for_height(np.array(self._log_densities(points)))
+            return whole - thresholds[:, None], networks - discount - thresholds[:, None]
+
+        return with_islands(own, model.manifold, model.scale, model.kernels, self.near, margins), fixed
 
     def take(self, rows: Array) -> Self:
         charts = tuple(chart.take(rows) for chart in self.charts)
         near = self.near and Near(*(part[rows] for part in self.near))
         return type(self)(self.model, self.mean[rows], charts, near, self.atom[rows], self.height[rows])
+
+    def _log_densities(self, points: Array) -> tuple[Array, Array]:
+        """The whole mixture's, and the networks' own."""
+        model = self.model
+        with np.errstate(all="ignore"):  # Searches try points so far out that their coordinates overflow.
+            logs = networks = model.networks.log_density(self.charts, points)
+            if model.kernels and self.near:
+                sums = model.kernels.density(self.near, model.manifold.embed(points) / model.scale)
+                logs = np.logaddexp(logs, np.log(sums)) - np.log1p(self.near.odds[:, None])
+        return np.fmax(logs, -np.inf), networks
+
+    def _allowing_for_height(self, scores: Array) -> Array:
+        hardness = self.model.usual_height - self.height[:, None]
+        limit = np.where(hardness > 0, _HARD_LIMIT, _EASY_LIMIT) * self.model.manifold.dim**0.3
+        return scores + hardness - limit * np.tanh(0.7 * hardness / limit)
 
 
 def _guess(

@@ -153,6 +153,10 @@ class Kernels:
             embedded - near.shift[:, None], self._shifted, near.rows, heights, near.bandwidths
         )
 
+    def centres_of(self, near: Near) -> Array:
+        """`(m, neighbours, D)`: where the kernels lie."""
+        return self._shifted[near.rows] + near.shift[:, None]
+
     def total(self, near: Near) -> Array:
         """`(m, D)`: the kernels' centres, summed with their weights."""
         return (near.weights[:, None] @ self._shifted[near.rows])[:, 0] + near.odds[:, None] * near.shift
