@@ -55,3 +55,10 @@ def test_blocks_keep_neighbours_together():
 def test_a_group_weighs_as_much_as_one_row():
     ranking = Ranking.of(np.array([1.0, 2, 3, 4]), Roles.read(4, groups=list("aaab")))
     assert ranking.p_value(np.array([0.5, 1.5, 3.5, 4.5])) == pytest.approx([1 / 3, 4 / 9, 2 / 3, 1])
+
+
+@pytest.mark.parametrize("size", [3, 7, 10, 49, 217])
+def test_nine_groups_of_any_size_are_enough_at_ninety_per_cent(size):
+    scores = np.arange(9.0 * size)
+    ranking = Ranking.of(scores, Roles.read(len(scores), groups=scores // size))
+    assert ranking.thresholds(1, 0.9) == pytest.approx([0], abs=1e-5)

@@ -145,7 +145,9 @@ class Calibration:
     def _p_at(self, no_better: Array, query_weight: Array) -> Array:
         total = self._cumulative[-1]
         # With no weight anywhere there is no evidence, and p is 1.
-        return p_from_counts(self._cumulative[no_better], total, query_weight if total else query_weight + 1)
+        p = p_from_counts(self._cumulative[no_better], total, query_weight if total else query_weight + 1)
+        # Nine groups' weights add up to a rounding short of 9, which must not lift p past 0.1.
+        return p if self.weights is None else np.round(p, 11)
 
     @cached_property
     def _cumulative(self) -> Array:
