@@ -26,7 +26,7 @@ add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # Most are `Any`, since arrays, lists and frames are all accepted.
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
 sphinx_gallery_conf = {
@@ -41,8 +41,8 @@ sphinx_gallery_conf = {
 
 
 def skip_routing(app, kind, name, member, skip, options):
-    """scikit-learn writes a `set_*_request` method into each estimator, with links to its own manual."""
-    return True if name.startswith("set_") and name.endswith("_request") else None
+    """scikit-learn's methods for routing metadata link to its own manual."""
+    return True if name.endswith(("_request", "_routing")) else None
 
 
 def setup(app):
