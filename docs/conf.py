@@ -18,6 +18,7 @@ default_role = "literal"  # Docstrings mark code as Markdown does.
 myst_heading_anchors = 3
 
 html_theme = "furo"
+html_title = f"{project} {release}"
 html_show_copyright = False
 html_static_path = ["_static"]
 html_css_files = ["tables.css"]
@@ -45,5 +46,12 @@ def skip_routing(app, kind, name, member, skip, options):
     return True if name.endswith(("_request", "_routing")) else None
 
 
+def keep_colons(app, kind, name, member, options, lines):
+    """Napoleon takes what precedes a property's first colon for its type. Give it an empty one."""
+    if kind in ("attribute", "property") and lines and lines[0]:
+        lines[0] = f": {lines[0]}"
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", keep_colons, priority=0)
     app.connect("autodoc-skip-member", skip_routing)
