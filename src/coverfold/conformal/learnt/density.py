@@ -13,6 +13,7 @@ from coverfold.conformal.learnt.folds import folds
 from coverfold.conformal.learnt.guide import Guide, View
 from coverfold.conformal.learnt.islands import with_islands
 from coverfold.conformal.learnt.kernels import Kernels, Near
+from coverfold.conformal.learnt.wild import tamed
 from coverfold.conformal.scores import Conformity
 from coverfold.density.mixture import TangentMixture
 from coverfold.density.network_mixture import Guess, NetworkMixture
@@ -69,7 +70,7 @@ class LearntDensity:
         with serial_blas():
             points = dither(manifold, points, resolution(manifold, points), rng)
             scale = manifold.embedding_scale(points)
-            embedded = manifold.embed(points) / scale
+            embedded = tamed(features, manifold.embed(points) / scale, units, rng, n_jobs)
             middle = embedded.mean(axis=0)
             embedded -= middle
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
@@ -88,7 +89,7 @@ class LearntDensity:
                 rows, rival = (part[~manifold.is_atom(points[rows])] for part in (rows, rival))
                 placed = Kernels.place(manifold, scale, points, embedded - view.mean, view, guide.forest)
                 held_view = View(*(part[rows] for part in view))
-                kernels = placed.tuned(guide.forest, held_view, embedded[rows] + middle, rival)
+                kernels = placed.tuned(guide.forest, held_view, manifold.embed(points[rows]) / scale, rival)
             sample = slice(None, None, 1 + len(points) // 500)
             heights = networks.at(guess.take(sample)).height
             return cls(manifold, scale, middle, spread, guide, networks, kernels, float(np.median(heights)))
