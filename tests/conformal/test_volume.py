@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from scipy.special import gammaln
+from scipy.special import betainc, gammaln
 
 import coverfold as cf
-from coverfold.conformal.volume import integrate
+from coverfold.conformal.volume import integrate, log_volumes
 from coverfold.density.mixture import TangentMixture
 from tests.cases import MANIFOLDS, base_point
 from tests.conformal.shapes import Blobs, Shell, ball, balls, blobs
@@ -97,3 +97,66 @@ def test_a_set_too_fine_to_measure_says_so():
 
     with pytest.warns(UserWarning, match="too irregular to measure"):
         ball(cf.Euclidean(), 0, 1, kind=Dust).volume()
+
+
+class Counted(Blobs):
+    """Blobs that count the points at which they are asked."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.asked = []
+
+    def margin(self, points):
+        self.asked.append(points.shape[0] * points.shape[1])
+        return super().margin(points)
+
+
+def measured(manifold, modes, radii, guess=0.2, kind=Counted):
+    shapes = kind(manifold, np.array([modes], dtype=float), np.array([radii], dtype=float), guess)
+    return log_volumes(shapes)[0, 0], sum(shapes.asked)
+
+
+def test_an_outline_measures_a_lump_from_few_points():
+    found, asked = measured(cf.Sphere(2), [[0, 0, 1]], [1.0], guess=0.6)
+    assert found == pytest.approx(np.log(2 * np.pi * (1 - np.cos(1))), abs=0.006)
+    assert asked < 2000
+
+
+@pytest.mark.parametrize("dim", [2, 6])
+@pytest.mark.parametrize("offset", [0.1, 0.35])
+def test_neither_outlines_nor_rays_overlook_a_hole(dim, offset):
+    radius = 0.05 ** (1 / dim)
+
+    class Pierced(Counted):
+        def margin(self, points):
+            from_hole = np.linalg.norm(points - offset * np.eye(dim)[0], axis=-1) - radius
+            return np.minimum(super().margin(points), from_hole)
+
+    found, _ = measured(cf.Euclidean(dim), [np.zeros(dim)], [1.0], guess=dim**-0.5, kind=Pierced)
+    assert found == pytest.approx(log_ball(dim, 1) + np.log(0.95), abs=0.02)
+
+
+def test_rays_measure_a_cap_in_fifty_dimensions_from_few_points():
+    found, asked = measured(cf.Sphere(50), [np.eye(51)[0]], [1.0], guess=0.14)
+    assert found == pytest.approx(
+        np.log(cf.Sphere(50).volume * betainc(25, 0.5, np.sin(1) ** 2) / 2), abs=0.01
+    )
+    assert asked < 8000
+
+
+@pytest.mark.parametrize("gap", [0.0, 0.1, 0.5, 3.0])
+def test_rays_count_the_overlap_of_two_stars_once(gap):
+    dim = 20
+    found, _ = measured(cf.Euclidean(dim), np.outer([0, gap], np.eye(dim)[0]), [1.0, 1.0], guess=dim**-0.5)
+    shared = betainc((dim + 1) / 2, 0.5, max(1 - gap**2 / 4, 0))
+    assert found == pytest.approx(log_ball(dim, 1) + np.log(2 - shared), abs=0.02)
+
+
+def test_an_island_in_the_chart_of_a_star_is_measured():
+    class OneChart(Counted):
+        def cover(self):
+            roots = np.tile(self.guess * np.eye(8), (1, 2, 1, 1))
+            return [TangentMixture(self.centre, np.array([[0.97, 0.03]]), self.modes, roots)]
+
+    found, _ = measured(cf.Euclidean(8), np.outer([0, 3], np.eye(8)[0]), [1, 0.8], guess=0.33, kind=OneChart)
+    assert found == pytest.approx(np.logaddexp(log_ball(8, 1), log_ball(8, 0.8)), abs=0.02)

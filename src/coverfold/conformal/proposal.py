@@ -220,22 +220,33 @@ def _wants_uniform(manifold: Manifold) -> bool:
     return True
 
 
-def _guarded(chart: TangentMixture) -> TangentMixture:
-    """The chart with heavy tails and one more component, which spans the others, to find what they miss."""
-    used, share = chart.shares > 0, total(chart.shares)[:, None]
+def moments_of(chart: TangentMixture) -> tuple[Array, Array]:
+    """The mean and covariance of each row's mixture, with its components taken as Gaussians."""
+    means, roots = _unpadded(chart)
+    weights = (chart.shares / np.maximum(total(chart.shares)[:, None], 1e-300))[..., None]
+    middle = total(weights * means)
+    offsets = (means - middle[:, None])[..., None]
+    squares = roots @ roots.swapaxes(2, 3) + offsets * offsets.swapaxes(2, 3)
+    return middle, total(weights[..., None] * squares)
+
+
+def _unpadded(chart: TangentMixture) -> tuple[Array, Array]:
+    used = chart.shares > 0
     means, roots = (
         np.where(used[..., None], chart.means, 0.0),
         np.where(used[..., None, None], chart.roots, 0.0),
     )
     diagonal = np.einsum("mkii->mki", roots)
     diagonal[~(diagonal > 0)] = 1e-150  # Neither padding nor a set with no width may divide by zero.
-    weights = (chart.shares / np.maximum(share, 1e-300))[..., None]
-    middle = total(weights * means)[:, None]
-    offsets = (means - middle)[..., None]
-    covariance = total(weights[..., None] * (roots @ roots.swapaxes(2, 3) + offsets * offsets.swapaxes(2, 3)))
+    return means, roots
+
+
+def _guarded(chart: TangentMixture) -> TangentMixture:
+    """The chart with heavy tails and one more component, which spans the others, to find what they miss."""
+    (means, roots), (middle, covariance) = _unpadded(chart), moments_of(chart)
     root = (1 + 2 / means.shape[2]) * safe_root(covariance)[:, None]
-    shares = np.c_[(1 - _GUARD) * chart.shares, _GUARD * share]
-    means, roots = np.concatenate([means, middle], axis=1), np.concatenate([roots, root], axis=1)
+    shares = np.c_[(1 - _GUARD) * chart.shares, _GUARD * total(chart.shares)]
+    means, roots = np.concatenate([means, middle[:, None]], axis=1), np.concatenate([roots, root], axis=1)
     return TangentMixture(chart.base, shares, means, roots, _FIRST_DOF)
 
 

@@ -13,7 +13,9 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks
 from coverfold.conformal import spirals
+from coverfold.conformal.outline import outlined_areas
 from coverfold.conformal.proposal import Draw, Proposal, safe_root
+from coverfold.conformal.rays import star_log_volume
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold
@@ -22,6 +24,7 @@ RowFunction = Callable[[Array, Array], Array]
 """Given some rows' positions `(r,)` and points `(r, k, *shape)`, it returns `(r, k)` values."""
 
 TOLERANCE = 0.006  # The relative standard error aimed at, well within the 2% that is promised.
+_FEW_DIMS = 3
 _PILOTS = 48
 _LEAST_FILL = 0.6
 _MOST_POINTS = 2**18
@@ -62,8 +65,31 @@ def integrate(
 
 
 def measure(shapes: Shapes, cover: Sequence[TangentMixture] | None = None) -> Integral:
-    """The volumes of sets, none of which is flagged as whole or empty."""
-    manifold, cover = shapes.manifold, cover or shapes.cover()
+    """The volumes of sets, none of which is flagged as whole or empty, with points spread through them."""
+    cover = cover or shapes.cover()
+    logs, errors = _by_rays(shapes, cover).T
+    known = ~np.isnan(logs)
+    integral = _by_points(shapes, cover, known)
+    integral.log_value[known], integral.error[known] = logs[known], errors[known]
+    return integral
+
+
+def _by_rays(shapes: Shapes, cover: Sequence[TangentMixture]) -> Array:
+    """`(m, 2)`: log-volumes and errors; NaN for a set that rays cannot measure, or that points do sooner."""
+    found = np.full((len(shapes), 2), np.nan)
+    if shapes.manifold.dim > _FEW_DIMS:
+        with np.errstate(all="ignore"):
+            middles, inside = landmarks(shapes, cover)
+            for row in np.arange(len(shapes))[:, None]:
+                own = [chart.take(row) for chart in cover]
+                star = star_log_volume(shapes.take(row), own, middles[row][inside[row]], 0.8 * TOLERANCE)
+                found[row] = star or np.nan
+    return found
+
+
+def _by_points(shapes: Shapes, cover: Sequence[TangentMixture], known: Array) -> Integral:
+    """Importance sampling, of which the rows whose volume is `known` need only one long round."""
+    manifold = shapes.manifold
 
     def indicator(rows: Array, points: Array) -> Array:
         return np.where(shapes.take(rows).contains(points), 0.0, -np.inf)
@@ -76,13 +102,21 @@ def measure(shapes: Shapes, cover: Sequence[TangentMixture] | None = None) -> In
             lambda rows, at: shapes.take(rows).margin(at),
         )
         integral, left = Integral.unknown(pilot.proposal, round_size(manifold)), pilot.log_value > -np.inf
-        if manifold.dim <= 3:
+        _refine(integral, pilot.proposal, left & known, indicator, math.inf)
+        left &= ~known
+        if manifold.dim <= _FEW_DIMS:
             # A set that had to be sought is a peak, and lesser peaks may be islands: look harder.
             _refine(integral, pilot.proposal, left & sought, indicator, TOLERANCE / 3)
             left &= ~sought
             # One long spiral is more even than many short ones, and cheaper, if the set is a single lump.
             ellipsoid, lump = _lumps(pilot, middles, inside)
-            _refine(integral, Proposal.single(manifold, ellipsoid), left & lump, indicator, TOLERANCE)
+            single, lump = Proposal.single(manifold, ellipsoid), left & lump
+            if manifold.dim == 2:
+                _refine(integral, single, lump, indicator, math.inf)
+                _outline(integral, shapes, ellipsoid, np.flatnonzero(lump))
+                _refine(integral, single, lump & (integral.error > TOLERANCE), indicator, TOLERANCE, skip=1)
+            else:
+                _refine(integral, single, lump, indicator, TOLERANCE)
             left &= ~lump
         _refine(integral, pilot.proposal, left, indicator, TOLERANCE)
     return integral
@@ -102,8 +136,12 @@ def log_volumes(shapes: Shapes) -> Array:
     """`(m, 2)`: the logarithm of each set's volume, and its standard error."""
     logs, errors = np.zeros((2, len(shapes)))
     if shapes.exact_log_volume() is None and len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
-        integral = measure(shapes.take(rows))
-        logs[rows], errors[rows] = integral.log_value, integral.error
+        proper = shapes.take(rows)
+        logs[rows], errors[rows] = _by_rays(proper, proper.cover()).T
+        if len(rows := np.flatnonzero(np.isnan(logs))):
+            proper = shapes.take(rows)
+            integral = _by_points(proper, proper.cover(), np.zeros(len(rows), bool))
+            logs[rows], errors[rows] = integral.log_value, integral.error
     return np.c_[settled_log_volumes(shapes, logs), errors]
 
 
@@ -212,13 +250,27 @@ def _lumps(pilot: Integral, middles: Array, inside: Array) -> tuple[TangentMixtu
     return ellipsoid, (pilot.log_value + peak[:, 0] > solid + math.log(_LEAST_FILL)) & ~island
 
 
+def _outline(integral: Integral, shapes: Shapes, ellipse: TangentMixture, rows: Array) -> None:
+    """Replace the first round's areas by those of outlines, where these explain its points."""
+    if len(rows):
+        points, inside = integral.points[rows], integral.weights[rows] > 0
+        logs, errors = outlined_areas(shapes.take(rows), ellipse.take(rows), points, inside)
+        sure = errors <= TOLERANCE
+        integral.log_value[rows[sure]], integral.error[rows[sure]] = logs[sure], errors[sure]
+
+
 def _refine(
-    integral: Integral, proposal: Proposal, wanted: Array, log_function: RowFunction, tolerance: float
+    integral: Integral,
+    proposal: Proposal,
+    wanted: Array,
+    log_function: RowFunction,
+    tolerance: float,
+    skip: int = 0,
 ) -> None:
-    """Fill in the wanted rows by long rounds, which grow until the error is small enough."""
+    """Fill in the wanted rows by long rounds, after the first `skip`, until the error is small enough."""
     dim, first = proposal.manifold.dim, integral.weights.shape[1]
     most = int(np.clip(2 ** int(math.log2(2**24 / _width(proposal))), first, _MOST_POINTS))
-    sizes, log_value, error = np.where(wanted, first, 0), integral.log_value, integral.error
+    sizes, log_value, error = np.where(wanted, first << skip, 0), integral.log_value, integral.error
     while sizes.any():
         size = int(sizes[sizes > 0].min())
         n = min(1 << size.bit_length() - 1, most)  # The rest of a size only changes the seed.

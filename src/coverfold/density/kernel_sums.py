@@ -149,21 +149,23 @@ def _weighted_sums(
 ) -> None:  # fmt: skip
     first: Any = np.int64(0)  # A literal would have `_squares` compiled a second time.
     for i in range(len(rows)):
-        for d in range(0, len(columns), 3):
-            e, f = min(d + 1, len(columns) - 1), min(d + 2, len(columns) - 1)
-            for j in range(rows.shape[1]):
-                row = np.uint32(rows[i, j])
-                columns[d, j], columns[e, j], columns[f, j] = (
-                    centres[row, d],
-                    centres[row, e],
-                    centres[row, f],
-                )
+        used = first
         for j in range(rows.shape[1]):
-            heights[j], rates[j] = weights[i, j], _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j])
+            if weights[i, j] != 0:
+                for d in range(len(columns)):
+                    columns[d, used] = centres[np.uint32(rows[i, j]), d]
+                heights[used], rates[used] = (
+                    weights[i, j],
+                    _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j]),
+                )
+                used += 1
+        while used % 16:
+            heights[used] = 0.0
+            used += 1
         for k in range(points.shape[1]):
-            _squares(points[i, k], columns, first, len(squares), squares)
+            _squares(points[i, k], columns, first, used, squares)
             total = 0.0
-            for j in range(len(squares)):
+            for j in range(used):
                 total += heights[j] * _decay(rates[j] * squares[j])
             sums[i, k] = total
 

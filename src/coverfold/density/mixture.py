@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Self
 
@@ -47,8 +47,10 @@ class TangentMixture:
 
     def take(self, rows: Array) -> Self:
         """The mixtures of some rows."""
-        base, shares, means, roots = (part[rows] for part in (self.base, self.shares, self.means, self.roots))
-        return replace(self, base=base, shares=shares, means=means, roots=roots)
+        taken = object.__new__(type(self))  # Rows of a checked mixture need no check, and searches take many.
+        parts = {name: getattr(self, name)[rows] for name in ("base", "shares", "means", "roots")}
+        vars(taken).update(parts, dof=self.dof)
+        return taken
 
     def log_density(self, v: Array, periods: Array | None = None) -> Array:
         """`(m, k)` log-densities, per unit of coordinates, at `v`, `(m, k, dim)`.
@@ -129,23 +131,21 @@ class TangentMixture:
         constant = -dim / 2 * math.log(2 * math.pi)
         if half < math.inf:
             constant += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            peaks = np.log(self.shares) - np.log(np.einsum("mkii->mki", self.roots)).sum(axis=2) + constant
-        return np.where(self.shares > 0, peaks, -np.inf)
+        peaks = np.empty(self.shares.shape)
+        _log_peaks(_plain(self.shares), _plain(self.roots), constant, peaks)
+        return peaks
 
     def _log_density_by_powers(self, v: Array, periods: Array | None) -> Array:
         """With whole degrees of freedom a t is a power, so a point needs one logarithm in all."""
-        peaks, sums = self._log_peaks(), np.zeros(v.shape[:2])
+        peaks, sums = self._log_peaks(), np.empty(v.shape[:2])
         top = peaks.max(axis=1, keepdims=True)
         heights = np.exp(peaks - np.where(top > -np.inf, top, 0))
-        for points in blocks(v.shape[1], _POINTS_AT_ONCE // 2):
+        for points in blocks(v.shape[1], _POINTS_AT_ONCE):
             part = np.zeros((len(v), points.stop - points.start))
-            _add_powers(
-                *self._block(slice(None), v[:, points], periods), _plain(heights), int(self.dof), part
-            )
+            _add_powers(*self._block(slice(None), v[:, points], periods), heights, int(self.dof), part)
             sums[:, points] = part
         with np.errstate(divide="ignore"):
-            return top + np.log(sums)
+            return top + np.log(sums, out=sums)
 
     def _block(
         self, rows: slice, v: Array, periods: Array | None
@@ -166,6 +166,17 @@ def standard_draws(n: int, dim: int, dof: float, rng: np.random.Generator) -> Ar
 def _plain(array: Array, dtype: type = np.float64) -> Array:
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable else array.copy()
+
+
+@kernel
+def _log_peaks(shares: Array, roots: Array, constant: float, out: Array) -> None:
+    for i in range(shares.shape[0]):
+        for k in range(shares.shape[1]):
+            out[i, k] = -np.inf
+            if shares[i, k] > 0:
+                out[i, k] = constant + np.log(shares[i, k])
+                for a in range(roots.shape[2]):
+                    out[i, k] -= np.log(roots[i, k, a, a])
 
 
 @kernel

@@ -13,6 +13,7 @@ from coverfold.conformal import spirals
 from coverfold.conformal.proposal import safe_root
 from coverfold.conformal.reading.cloud import Cloud, holds, step
 from coverfold.conformal.volume import RowFunction, pilot_size
+from coverfold.manifolds.batches import norm
 
 EXACT = 1e-5
 """The error sought, as a share of the function's range over the set."""
@@ -44,7 +45,7 @@ def maximise(cloud: Cloud, function: RowFunction, values: Array, precision: floa
         free &= ((places - latest) ** 2).mean(axis=2) > _APART**2
         latest, more = places[rows, free.argmax(axis=1), None], rows[free.any(axis=1)]
         # Its own neighbours go with a further start, or the best points would draw it back to the first.
-        distances = ((cloud.places[more] - latest[more]) ** 2).sum(axis=2)
+        distances = norm(cloud.places[more] - latest[more])
         starts.append((more, best_points(cloud, np.where(cloud.inside[more], -distances, -np.inf))))
     owners, chosen = (np.concatenate(part) for part in zip(*starts, strict=True))
     peaks = climb(
@@ -153,13 +154,16 @@ def _error(heights: Array, dim: int) -> Array:
 def _push_out(
     evaluate: RowFunction, searches: Array, top: Array, value: Array, stride: Array, tolerance: Array
 ) -> None:
-    """Bisect outwards from the best point, to finish a search whose maximum is a whole rim."""
-    for _ in range(24):
+    """Step outwards from the best point, ever more finely, to finish a search whose maximum is a rim."""
+    steps = np.array([-1, 1, 2, 3, 4, 5, 6, 7])  # The step back tells the slope where all others are outside.
+    for _ in range(8):
         if not len(searches):
             return
-        stride[searches] /= 2
-        tried = evaluate(searches, (top + stride)[searches, None])[:, 0]
-        gain = tried - value[searches]
-        better = searches[gain > 0]
-        top[better], value[better] = top[better] + stride[better], tried[gain > 0]
-        searches = searches[~(abs(gain) <= tolerance[searches] / 16)]
+        stride[searches] /= len(steps)
+        tried = evaluate(searches, top[searches, None] + steps[:, None] * stride[searches, None])
+        gains = tried - value[searches, None]
+        gained = gains.max(axis=1) > 0
+        better = searches[gained]
+        top[better] += steps[tried[gained].argmax(axis=1), None] * stride[better]
+        value[better] = tried[gained].max(axis=1)
+        searches = searches[~(abs(gains[:, :2]) <= tolerance[searches, None] / 16).any(axis=1)]
