@@ -1,7 +1,7 @@
 """The interface that every manifold offers."""
 
 from abc import ABC, abstractmethod
-from math import prod
+from math import isfinite, prod
 from typing import Any, Self
 
 import numpy as np
@@ -77,7 +77,7 @@ class Manifold(ABC):
 
     def sample_uniform(self, n: int, random_state: Any = None) -> Array:
         """Points drawn uniformly by volume, where that is finite."""
-        if not np.isfinite(self.volume):
+        if not isfinite(self.volume):
             raise ValueError(f"{self!r} has infinite volume, so it has no uniform distribution")
         return self._sample(check_count("n", n, least=0), generator(random_state))
 

@@ -32,6 +32,10 @@ def by_column(operation: np.ufunc, a: Array, b: Array) -> Array:
     """`operation(a, b)`. NumPy is several times faster down a column than along short rows that broadcast."""
     if a.shape == b.shape or not 1 < a.shape[-1] <= 4 or a.size + b.size < 1500:
         return operation(a, b)
+    if a.ndim + b.ndim == 3:  # One point and a list of them.
+        out = np.empty(a.shape if a.ndim == 2 else b.shape)
+        operation(a.T.reshape(a.shape[-1], -1), b.T.reshape(b.shape[-1], -1), out=out.T, order="C")
+        return out
     out = np.empty(np.broadcast(a, b).shape)
     for column in range(a.shape[-1]):
         operation(a[..., column], b[..., column], out=out[..., column])

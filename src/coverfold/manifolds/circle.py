@@ -10,7 +10,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base
-from coverfold.manifolds.reading import refuse, settle
+from coverfold.manifolds.reading import as_floats, refuse, settle
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class Circle(Manifold):
         return self._shortest(np.asarray(self._points(point) - self._points(base))[..., None])
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        inside = abs(self._tangents(v)[..., 0]) <= pi + EDGE
-        return for_each_base(inside.astype(float), self._points(base), 0)
+        inside = np.abs(as_floats(v, (1,))) <= pi + EDGE
+        return for_each_base(inside.astype(float)[..., 0], as_floats(base, ()), 0)
 
     def distance(self, a: Any, b: Any) -> Array:
         return abs(self.log(a, b)[..., 0])
@@ -132,4 +132,8 @@ class Circle(Manifold):
         return self._wrap((mean + shift) * self.period)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        return (rng.random(n) - self.centred / 2) * self.period
+        turns = rng.random(n)
+        if self.centred:
+            turns -= 0.5
+        turns *= self.period
+        return turns

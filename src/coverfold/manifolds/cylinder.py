@@ -2,13 +2,15 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from math import tau
 from typing import Any, Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
 from coverfold.manifolds.averages import spread
-from coverfold.manifolds.batches import EDGE
+from coverfold.manifolds.batches import EDGE, over_pairs
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.product import Factored, side_by_side
@@ -46,20 +48,13 @@ class Cylinder(Factored):
         return _winds(self._circle.project(vectors[..., :2]), vectors[..., 2])
 
     def exp(self, base: Any, v: Any) -> Array:
-        base, v = self._points(base), self._tangents(v)
-        return _winds(self._circle.exp(_directions(base), v[..., :1]), base[..., 1] + v[..., 1])
+        return over_pairs(_exp, self._points(base), self._tangents(v), (2,), self.period, self._circle._low)
 
     def log(self, base: Any, point: Any) -> Array:
-        base, point = self._points(base), self._points(point)
-        turns = self._circle.log(_directions(base), point[..., 0])[..., 0]
-        v = np.empty((*turns.shape, 2))
-        np.multiply(turns, point[..., 1] > 0, out=v[..., 0])
-        np.subtract(point[..., 1], base[..., 1], out=v[..., 1])
-        return v
+        return over_pairs(_log, self._points(base), self._points(point), (2,), self.period)
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        base, v = self._points(base), self._tangents(v)
-        return ((abs(v[..., 0]) <= np.pi + EDGE) & (v[..., 1] >= -base[..., 1])).astype(float)
+        return over_pairs(_density, self._points(base), self._tangents(v), (), np.pi + EDGE)
 
     def distance(self, a: Any, b: Any) -> Array:
         a, b = self._points(a), self._points(b)
@@ -108,8 +103,34 @@ class Cylinder(Factored):
         return _winds(directions, (weights * points[..., 1]).sum(axis=1))
 
 
-def _directions(points: Array) -> Array:
-    return np.where(points[..., 1] > 0, points[..., 0], 0.0)
+@kernel
+def _exp(bases: Array, v: Array, out: Array, period: float, low: float) -> None:
+    for i in range(v.shape[0]):
+        start = bases[i, 0] if bases[i, 1] > 0 else 0.0
+        for j in range(v.shape[1]):
+            angle, speed = start + v[i, j, 0] * (period / tau), bases[i, 1] + v[i, j, 1]
+            angle -= period * np.floor((angle - low) / period)
+            angle = (
+                low if (angle < low) | (angle >= low + period) else angle
+            )  # Rounding can reach either end.
+            out[i, j, 0], out[i, j, 1] = angle if speed > 0 else 0.0, 0.0 if speed <= 0 else speed
+
+
+@kernel
+def _log(bases: Array, points: Array, out: Array, period: float) -> None:
+    for i in range(points.shape[0]):
+        start = bases[i, 0] if bases[i, 1] > 0 else 0.0
+        for j in range(points.shape[1]):
+            turns = (points[i, j, 0] - start) / period
+            out[i, j, 0] = (turns - np.floor(turns + 0.5)) * tau * (points[i, j, 1] > 0)
+            out[i, j, 1] = points[i, j, 1] - bases[i, 1]
+
+
+@kernel
+def _density(bases: Array, v: Array, out: Array, reach: float) -> None:
+    for i in range(v.shape[0]):
+        for j in range(v.shape[1]):
+            out[i, j, 0] = (abs(v[i, j, 0]) <= reach) & (v[i, j, 1] >= -bases[i, 1])
 
 
 def _winds(directions: Array, speeds: Array) -> Array:

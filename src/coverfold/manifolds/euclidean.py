@@ -1,6 +1,7 @@
 """Plain numbers and vectors."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +24,11 @@ class Euclidean(ProjectedMean):
         if self.n is not None:
             settle(self, n=check_count("n", self.n))
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.n or 1
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return () if self.n is None else (self.n,)
 
@@ -48,7 +49,9 @@ class Euclidean(ProjectedMean):
         return by_column(np.subtract, self._flat(point), self._flat(base))
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        return for_each_base(np.ones(self._tangents(v).shape[:-1]), self._points(base), len(self.shape))
+        ones = np.empty(as_floats(v, (self.dim,)).shape[:-1])
+        ones.fill(1.0)
+        return for_each_base(ones, as_floats(base, self.shape), len(self.shape))
 
     def distance(self, a: Any, b: Any) -> Array:
         return abs(self.log(a, b)[..., 0]) if self.dim == 1 else norm(self.log(a, b))
@@ -72,7 +75,7 @@ class Euclidean(ProjectedMean):
         return np.tile(np.eye(self.dim), (*batch_shape(self._points(base), len(self.shape)), 1, 1))
 
     def _flat(self, points: Any) -> Array:
-        return self._points(points) if self.n else self._points(points)[..., None]
+        return as_floats(points, self.shape) if self.n else as_floats(points, ())[..., None]
 
     def _shaped(self, vectors: Array) -> Array:
         return vectors if self.n else vectors[..., 0][()]

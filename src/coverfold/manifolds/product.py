@@ -25,15 +25,15 @@ class Factored(Manifold):
     def factors(self) -> tuple[Manifold, ...]:
         """The manifolds, in the order of their columns."""
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self._coordinates[-1].stop
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return (self._columns[-1].stop,)
 
-    @property
+    @cached_property
     def volume(self) -> float:
         return prod(factor.volume for factor in self.factors)
 

@@ -11,6 +11,8 @@ from coverfold.compute.arrays import Array
 # A point this near to the manifold is a rounded point of it.
 ROUNDING = 2e-3
 
+_FLOAT = np.dtype(float)
+
 Index = tuple[int, ...]
 
 
@@ -53,8 +55,8 @@ def refuse_non_finite(values: Array, rank: int) -> None:
 
 def as_floats(values: Any, shape: Index) -> Array:
     """A float64 array that ends in `shape`, and may be the caller's own. Matrices may come flattened."""
-    array = values if type(values) is np.ndarray and values.dtype == np.float64 else _convert(values, shape)
-    if array.shape[array.ndim - len(shape) :] == shape:
+    array = values if type(values) is np.ndarray and values.dtype is _FLOAT else _convert(values, shape)
+    if not shape or array.shape[-len(shape) :] == shape:
         return array
     if len(shape) > 1 and array.shape[-1:] == (prod(shape),):
         return array.reshape(array.shape[:-1] + shape)

@@ -1,6 +1,7 @@
 """Directions in space."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import exp, lgamma, log, pi
 from typing import Any
 
@@ -43,7 +44,7 @@ class Sphere(Manifold):
         x, y, z = np.moveaxis(Sphere(2).validate(points), -1, 0)
         return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return (self.dim + 1,)
 
@@ -52,7 +53,7 @@ class Sphere(Manifold):
         return exp(log_area(self.dim + 1))
 
     def embed(self, points: Any) -> Array:
-        return self._points(points).copy()
+        return as_floats(points, self.shape).copy()
 
     def project(self, embedded: Any) -> Array:
         return over_rows(sphere_kernels.normalise, self._points(embedded), self.shape)
