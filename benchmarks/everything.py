@@ -1,0 +1,204 @@
+"""Time every public operation on every manifold, beside its fastest peer, in about ten minutes.
+
+Each operation climbs from 1 to 100,000 rows by factors of ten, and stops before a run would pass its cap.
+A time marked ~ is extended from the most rows that ran. Growth is from a tenth of those rows, and memory
+is the peak that Python and NumPy allocate. `--patience 10` makes every cap ten times as long.
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+from statistics import geometric_mean
+
+import command_line
+import numpy as np
+import operations
+from threadpoolctl import threadpool_limits
+from timing import best_time, print_table
+
+import coverfold as cf
+
+LADDER = [10**power for power in range(6)]
+SHOWN = [1, 1000, 100_000]
+LEAST_MEGABYTES = 0.1  # Less counts as this much: its growth is that of a few objects.
+
+
+def climb(prepare, cap, least, most, *, trace=False):
+    """Seconds by rows, and megabytes if they are traced. The run that is traced also warms the caches."""
+    times, peaks = {}, {}
+    for n in (n for n in LADDER if least <= n <= most):
+        work = prepare(n)
+        if n == 1:
+            work()  # Loads the kernels.
+        if trace:
+            peaks[n] = max(megabytes(work), LEAST_MEGABYTES)
+        times[n] = best_time(work, budget=0.02, most=30)
+        # One row's time is mostly the call's own, and says little of ten.
+        if times[n] + 10 * (times[n] - times.get(n // 10, 0.9 * times[n] if n == 1 else 0)) > cap:
+            break
+    return times, peaks
+
+
+def seconds_at(times, n):
+    """Measured, or extended from the last two rungs if the cost of a call no longer hides that of rows."""
+    most = max(times)
+    if n > most and times[most] > 2 * (before := times.get(most // 10, np.inf)):
+        return times[most] + (times[most] - before) * (n - most) / (0.9 * most)
+    return times.get(n)
+
+
+def megabytes(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 2**20
+
+
+def measure(operation, patience):
+    """One row of the table."""
+    cap, least = operation.cap * patience, operation.least
+    times, peaks = climb(operation.prepare, cap, least, operation.most, trace=True)
+    most, rivals, missing = max(times), {}, []
+    for name, prepare in operation.peers.items():
+        try:
+            rivals[name] = climb(prepare, max(cap, 0.3), least, most)[0]
+        except ImportError:
+            missing.append(f"{name} is not installed")
+    row = {"manifold": operations.label(operation.manifold), "operation": operation.name}
+    for n in SHOWN:
+        ours = n <= operation.most and seconds_at(times, n)
+        row[f"ms at {n:,}"] = "~" * (n > most) + f"{float(f'{1e3 * ours:.3g}'):,.9g}" if ours else ""
+    row |= {"most rows": most, "their ms": 1e3 * times[most], "peak MB": peaks[most]}
+    for what, costs in ("time", times), ("memory", peaks):
+        row[f"{what} ×"] = costs[most] / costs[most // 10] if most > least else ""
+    fastest = []
+    for n in SHOWN:
+        ours, known = seconds_at(times, n), [(seconds_at(own, n), name) for name, own in rivals.items()]
+        theirs, name = min((pair for pair in known if pair[0]), default=(None, None))
+        row[f"gain at {n:,}"] = theirs / ours if theirs and ours else ""
+        fastest += [name + "~" * (max(rivals[name]) < most)] if name and n > 1 else []
+    return row | {"peer": ", ".join(dict.fromkeys(fastest + missing))}
+
+
+def start(threads):
+    """New processes: what a newcomer waits for, and what each command costs with its imports."""
+
+    def run(what, *arguments):
+        seconds, peak = command_line.python("-c", command_line.WATCH, sys.executable, *arguments)
+        return {"in a new process": what, "seconds": seconds - idle, "peak MB": float(peak)}
+
+    idle = command_line.python("-c", "import resource, subprocess")[0]  # The watcher's own time
+    yield run("import coverfold (under 0.3)", "-c", "import coverfold")
+    distance = "import coverfold as cf; cf.Sphere(2).distance([1, 0, 0], [0, 1, 0])"
+    usual = os.environ.copy()
+    for what, arguments in (("one distance", ["-c", distance]), ("demo", ["-m", "coverfold", "demo"])):
+        os.environ["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=Path.cwd())
+        yield run(f"{what}, in a new install", *arguments)
+        yield run(f"{what}, again", *arguments)
+    os.environ.clear()
+    os.environ.update(usual)
+    file = command_line.write_winds(1000)
+    for line in (
+        f"fit {file} {command_line.FIT} --out wind.model",
+        f"predict wind.model {file} --out sets.csv",
+        f"check wind.model {file} --report page.html",
+        f"mean {file} {command_line.FIT} --at {command_line.write_winds(20)}",
+    ):
+        yield run(f"{line.split()[0]}, 1,000 winds", "-m", "coverfold", *line.split(), "--jobs", threads)
+
+
+def high_dimensions(threads, learning=1500, ranked=500, new=2000, measured=4):
+    """The default sets against a ball about the same predictions, ranked on the same rows."""
+    for manifold, columns in (cf.Sphere(50), 5), (cf.SPD(10), 5), (cf.Stiefel(10, 3), 5), (cf.Sphere(2), 200):
+        X, y = operations.simulate(manifold, learning + ranked + new, columns)
+        train, rank, test = zip(*(np.split(a, [learning, learning + ranked]) for a in (X, y)), strict=True)
+        forest = cf.ConformalForest(manifold, calibration_size=0, random_state=0, n_jobs=threads)
+        fitting = best_time(lambda: forest.fit(*train), most=1)  # noqa: B023
+        ball = cf.ConformalRegressor(forest.conformalize(*rank), shape="ball", n_jobs=threads)
+        ours, balls = (model.predict_set(test[0]) for model in (forest, ball.conformalize(*rank)))
+        # Rows evenly spread from easy to hard, since a few at random would mostly measure their luck.
+        count = measured * (50 if manifold.dim == 2 else 4)
+        rows = np.argsort(test[0][:, 0])[new // count // 2 :: new // count]
+        began, logs = time.perf_counter(), ours[rows].log_volume()
+        seconds, ball_logs = time.perf_counter() - began, balls[rows[:measured]].log_volume()
+        yield {
+            "manifold": operations.label(manifold),
+            "covariates": columns,
+            "fit, s": fitting,
+            "volume, ms a row": 1e3 * seconds / len(rows),
+            "coverage at 0.9": ours.contains(test[1]).mean(),
+            "the ball's": balls.contains(test[1]).mean(),
+            "standard error": np.sqrt(0.09 / ranked + 0.09 / new),
+            "root of volume over the ball's (at most 1.02)": np.mean(np.exp(logs / manifold.dim))
+            / np.mean(np.exp(ball_logs / manifold.dim)),
+        }
+
+
+def summarise(rows):
+    def gains(part):
+        return [(row, n, row[f"gain at {n:,}"]) for row in part for n in SHOWN[1:] if row[f"gain at {n:,}"]]
+
+    for peers, part in ("any peer", rows), ("a library", [row for row in rows if row["peer"][:5] != "NumPy"]):
+        if found := [gain for *_, gain in gains(part)]:
+            print(f"Gain on {peers}, geometric mean of {len(found)}: {geometric_mean(found):.2f}×")
+    faults = {"Slower than its peer": [(row, f"{g:.2f}× at {n:,}") for row, n, g in gains(rows) if g < 1]}
+    for what, limit in ("time", 15), ("memory", 12):
+        faults[f"Over {limit} times the {what} for ten times the rows"] = [
+            (row, f"{row[f'{what} ×']:.1f}× up to {row['most rows']:,}")
+            for row in rows
+            if (row[f"{what} ×"] or 0) > limit
+        ]
+    for title, found in faults.items():
+        print(f"\n{title}: {len(found)}")
+        for row, words in found:
+            print(f"- {row['manifold']} {row['operation']}: {words} rows")
+
+
+def main():
+    timed = {
+        "geometry": operations.of_geometry,
+        "peers": operations.with_peers,
+        "models": operations.of_models,
+    }
+    sections = ["start", *timed, "high"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--manifold", default="", help="in geometry and models, those that start with this")
+    parser.add_argument("--patience", type=float, default=1, help="multiplies every cap")
+    parser.add_argument("--quick", action="store_const", dest="patience", const=0.1, help="--patience 0.1")
+    options, rows = parser.parse_args(), []
+    warnings.simplefilter("ignore")  # Of too few rows, which is what the first rungs have.
+
+    def table(section):
+        if section not in timed:
+            yield from (start if section == "start" else high_dimensions)(options.threads)
+            return
+        for operation in timed[section](options.threads, options.manifold):
+            rows.append(measure(operation, options.patience))
+            yield rows[-1]
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        threadpool_limits(options.threads),
+    ):
+        for section in options.only:
+            began = time.perf_counter()
+            print(f"## {section}\n")
+            print_table(table(section))
+            print(f"\nThis took {time.perf_counter() - began:.0f} s.\n")
+    if rows:
+        print("## summary\n")
+        summarise(rows)
+
+
+if __name__ == "__main__":
+    main()
