@@ -292,3 +292,24 @@ def test_a_refit_that_fails_leaves_the_older_model_whole():
     with pytest.raises(ValueError, match="strata has 1"):
         model.fit(X[:, :1], y[:, 0], strata=["a"])
     assert np.array_equal(model.p_value(X, y), before)
+
+
+def test_sixteen_compass_points_give_one_arc():
+    rng, split = np.random.default_rng(0), []
+    for _ in range(3):
+        X = rng.uniform(-1, 1, (2000, 3))
+        y = np.round((90 * X[:, 0] + rng.normal(0, 10, 2000)) / 22.5) * 22.5 % 360
+        split += [len(arcs) > 1 for arcs in forest(cf.Circle(360)).fit(X, y).predict_set(X[:100]).arcs()]
+    assert np.mean(split) < 0.04
+
+
+def test_fit_gives_exact_coverage_in_each_stratum():
+    rng, shares = np.random.default_rng(0), []
+    for seed in range(25):
+        X, is_wide = rng.normal(size=(480, 1)), np.arange(480) % 2 == 0
+        y = X[:, 0] + np.where(is_wide, 5, 1) * rng.normal(size=480)
+        model = forest(calibration_size=0.5, random_state=seed).fit(X[:80], y[:80], strata=is_wide[:80])
+        inside = model.predict_set(X[80:], 0.8, strata=is_wide[80:]).contains(y[80:])
+        shares.append([inside[::2].mean(), inside[1::2].mean()])
+    for stratum in np.transpose(shares):
+        assert_mean_is(stratum, 17 / 21)

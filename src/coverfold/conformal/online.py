@@ -117,18 +117,21 @@ class OnlineConformal(BaseEstimator):
             self.pending_ = self.pending_.added(keys, threshold, self.max_pending)
         return sets
 
+    def p_value(self, X: Any, y: Any, /, **per_row: Any) -> Array:
+        """Each response's p-value among the latest scores. Its set holds it if p > 1 − `level_`."""
+        scores = self._scores(X, y, None, per_row)[0]
+        return Calibration.of(self.recent_).p_value(scores) if self._window else scores
+
     def update(self, X: Any, y: Any, /, *, ids: Any = None, **per_row: Any) -> Self:
         """Learn from responses, in any order and after any delay.
 
         Each row is judged by the set that it was issued, or by the present one if it was issued none.
         """
-        (queries, keys), points = self._read(X, ids, per_row), read_points(self.model.manifold_, y)
-        check_lengths(X=len(keys), y=len(points))
-        scores = self.model.p_value(X, y, **per_row) if queries is None else queries.scores(points)
+        scores, keys = self._scores(X, y, ids, per_row)
         with _lock:
             self.pending_, thresholds = self.pending_.claimed(keys, self._threshold())
             margins = margin_over(scores, thresholds)
-            hits = int(np.sum(margins > 0 if queries is None else margins >= 0))
+            hits = int(np.sum(margins >= 0 if self._has_scores else margins > 0))
             self.level_ += self._step(len(keys)) * (check_level(self.confidence_level) * len(keys) - hits)
             self.n_seen_, self.n_covered_ = self.n_seen_ + len(keys), self.n_covered_ + hits
             latest = np.r_[self.recent_, scores]
@@ -183,6 +186,12 @@ class OnlineConformal(BaseEstimator):
         least = Calibration.of(self.recent_).threshold(self.level_) if self._window else 1 - self.level_
         # Rounded as the model will read it back from a level.
         return significance(1 - float(least)) if 0 < least < 1 else math.copysign(math.inf, least - 0.5)
+
+    def _scores(self, X: Any, y: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Array, Array]:
+        """The responses' scores, of the kind that the window holds, and the rows' keys."""
+        (queries, keys), points = self._read(X, ids, per_row), read_points(self.model.manifold_, y)
+        check_lengths(X=len(keys), y=len(points))
+        return self.model.p_value(X, y, **per_row) if queries is None else queries.scores(points), keys
 
     def _read(self, X: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Queries | None, Array]:
         """The rows' score functions, if the window holds such scores, and the rows' keys."""

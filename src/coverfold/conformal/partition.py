@@ -119,6 +119,11 @@ class ConformalPartition(ManifoldEstimator):
         return means[pooled.find(self.partition_.factors(values, np.zeros(len(values), np.int64)))]
 
     @by_partition
+    def apply(self, X: Any, *, strata: Any = None) -> Array:
+        """The number of each row's cell. All cells without a ranked row share the last number."""
+        return self._cells(self._read_queries(X), strata)
+
+    @by_partition
     def density(self, X: Any, y: Any, *, strata: Any = None) -> Array:
         """The density of each response in its row's cell, by volume: equation 4, normalised."""
         values, points = self._read_pairs(X, y)

@@ -9,11 +9,9 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.conformal.online import OnlineConformal
 from coverfold.conformal.partition import ConformalPartition
-from coverfold.conformal.ranks import Calibration, margin_over, significance
+from coverfold.conformal.ranks import Calibration, significance
 from coverfold.conformal.sets import PredictionSets
-from coverfold.conformal.wrapper import ConformalRegressor
-from coverfold.inputs.checks import check_lengths, check_level
-from coverfold.inputs.estimator import read_points
+from coverfold.inputs.checks import check_level
 from coverfold.inputs.labels import read_strata
 
 
@@ -70,9 +68,9 @@ class Subject:
         """The calibrations behind `count` rows."""
         model, strata = self.model, arguments.get("strata")
         if isinstance(model, ConformalPartition):
-            cells, rows = model._cells(model._read_queries(arguments["X"]), strata), model.densities_.counts
+            cells, rows = model.apply(arguments["X"], strata=strata), model.densities_.counts
             return Ranked(cells, rows, np.minimum(rows, 1))
-        ranking = (model.calibration_ if isinstance(model, ConformalRegressor) else model).ranking_
+        ranking = model.ranking_
         sizes = [_sizes(calibration, ranking.has_ratios) for calibration in ranking.calibrations]
         codes = read_strata(strata, ranking.labels, count)
         return Ranked(np.where(codes < 0, len(sizes), codes), *np.array([*sizes, (0, 0)]).T)
@@ -85,24 +83,15 @@ class OnlineSubject(Subject):
     online: OnlineConformal
 
     def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
-        online = self.online
-        queries, _ = online._read(arguments["X"], None, _keywords(arguments))
-        if queries is None:
-            scores = super().judge(arguments, y)[0]
-            covered = margin_over(scores, online._threshold()) > 0
-        else:
-            points = read_points(self.model.manifold_, y)
-            check_lengths(X=len(queries), y=len(points))
-            scores = queries.scores(points)
-            covered = margin_over(scores, online._threshold()) >= 0
-        return Calibration.of(online.recent_).p_value(scores) if online._window else scores, covered
+        p = self.online.p_value(arguments["X"], y, **_keywords(arguments))
+        return p, p > significance(self.online.level_)
 
     def sets(self, arguments: dict[str, Any]) -> PredictionSets:
         # It remembers the sets that it issues, so a copy issues these.
         return copy(self.online).predict_set(arguments["X"], **_keywords(arguments))
 
     def ranked(self, arguments: dict[str, Any], count: int) -> Ranked:
-        if not self.online._window:
+        if not len(self.online.recent_):
             return super().ranked(arguments, count)
         return Ranked(np.zeros(count, int), np.array([len(self.online.recent_)]), np.ones(1))
 

@@ -44,3 +44,4 @@ def test_numbers_and_repr():
     assert list(sets.to_frame()) == ["centre", "low", "high", "volume", "radius"]
     assert repr(sets) == f"<2 prediction sets at 90% on {cf.Euclidean()!r}>"
     assert "centre 5, 3 to 7, volume" in repr(sets[0])
+    assert "centre 101325, 101322 to 101328" in repr(balls(cf.Euclidean(), [101325], [3])[0])

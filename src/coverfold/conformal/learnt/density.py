@@ -68,7 +68,9 @@ class LearntDensity:
     ) -> Self:
         """Learn from all these rows. Those of one unit are held out together, whenever any are."""
         with serial_blas():
-            points = dither(manifold, points, resolution(manifold, points), rng)
+            # Spread once, rounded points have a density of flat steps, which a threshold cuts into teeth.
+            steps = resolution(manifold, points)
+            points = dither(manifold, dither(manifold, points, steps, rng), steps, rng)
             scale = manifold.embedding_scale(points)
             embedded = tamed(features, manifold.embed(points) / scale, units, rng, n_jobs)
             middle = embedded.mean(axis=0)

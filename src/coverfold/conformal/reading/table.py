@@ -60,12 +60,19 @@ def describe(shapes: Shapes) -> str:
     manifold = shapes.manifold
     row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
     every, words = coordinates(manifold), []
+
+    def spell(number: float) -> str:
+        """With digits enough to tell a small set's ends apart, however far it lies from zero."""
+        digits = np.clip(np.nan_to_num(3 + np.log10(1 + abs(number) / (row["radius"] or 1))), 4, 15)
+        return f"{number:.{int(digits)}g}"
+
     if len(every) <= 4:
-        words.append("centre " + " ".join(f"{float(c.read(shapes.centre)[0]):.4g}" for c in every))
+        words.append("centre " + " ".join(spell(float(c.read(shapes.centre)[0])) for c in every))
     if manifold.dim <= 2 and not isinstance(manifold, Sphere) and all(c.has_range for c in every):
         ends = np.reshape(list(row.values())[len(every) : 3 * len(every)], (-1, 2))
         words += [
-            f"{c.name} {low:.4g} to {high:.4g}".strip() for c, (low, high) in zip(every, ends, strict=True)
+            f"{c.name} {spell(low)} to {spell(high)}".strip()
+            for c, (low, high) in zip(every, ends, strict=True)
         ]
     else:
         words.append(
