@@ -73,7 +73,7 @@ class ConformalForest(ManifoldEstimator):
         covariates where the sets will be used, over that here.
         """
         # A fit that fails leaves the older one whole.
-        vars(self).update(vars(copy(self)._fit(X, y, strata, groups, likelihood_ratio)))
+        self.__dict__.update(copy(self)._fit(X, y, strata, groups, likelihood_ratio).__dict__)
         return self
 
     def _fit(self, X: Any, y: Any, strata: Any, groups: Any, likelihood_ratio: Any) -> Self:
