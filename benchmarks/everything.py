@@ -1,8 +1,9 @@
-"""Time every public operation on every manifold, beside its fastest peer, in about ten minutes.
+"""Time every public operation on every manifold, beside its fastest peer, in under ten minutes.
 
 Each operation climbs from 1 to 100,000 rows by factors of ten, and stops before a run would pass its cap.
-A time marked ~ is extended from the most rows that ran. Growth is from a tenth of those rows, and memory
-is the peak that Python and NumPy allocate. `--patience 10` makes every cap ten times as long.
+A time marked ~ is extended in a line from the most rows that ran, which flatters a quadratic peer. Growth is
+from a tenth of those rows, and memory is the peak that Python and NumPy allocate. `--patience 10` makes every
+cap ten times as long.
 """
 
 import argparse
@@ -40,7 +41,8 @@ def climb(prepare, cap, least, most, *, trace=False):
             peaks[n] = max(megabytes(work), LEAST_MEGABYTES)
         times[n] = best_time(work, budget=0.02, most=30)
         # One row's time is mostly the call's own, and says little of ten.
-        if times[n] + 10 * (times[n] - times.get(n // 10, 0.9 * times[n] if n == 1 else 0)) > cap:
+        following = times[n] + 10 * (times[n] - times.get(n // 10, 0.9 * times[n] if n == 1 else 0))
+        if following > cap and (trace or n >= 1000):  # A peer is always compared at 1,000 rows.
             break
     return times, peaks
 

@@ -1,5 +1,7 @@
 """The `coverfold` command. Each command imports the numerics only when it runs, so that help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -23,6 +25,9 @@ _EXAMPLES = """
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if arguments is None:  # The process is ours. Its imports make many objects and no garbage to search for.
+        gc.set_threshold(10_000, 10, 1000)
+        atexit.register(gc.freeze)
     try:
         with warning_lines():
             _app()(sys.argv[1:] if arguments is None else list(arguments))

@@ -106,11 +106,11 @@ class Calibration:
     def of(cls, scores: Any, weights: Any = None) -> Self:
         """From scores in any order. A weight is one over a group's size, or a likelihood ratio."""
         scores = _checked_scores(scores)
-        order = np.argsort(scores, kind="stable")
-        if weights is not None:
-            weights = _checked_weights(weights)
-            check_lengths(scores=len(scores), weights=len(weights))
-        return cls(scores[order], None if weights is None else weights[order])
+        if weights is None:
+            return cls(np.sort(scores), None)
+        weights, order = _checked_weights(weights), np.argsort(scores, kind="stable")
+        check_lengths(scores=len(scores), weights=len(weights))
+        return cls(scores[order], weights[order])
 
     @property
     def least(self) -> float:

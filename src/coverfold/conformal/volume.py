@@ -1,7 +1,8 @@
 """Volumes and other integrals, by adaptive quasi-Monte-Carlo importance sampling.
 
 Short pilot rounds fit each row's proposal to its integrand. Longer rounds follow until the row's error is
-small enough. Seeds are fixed, and every choice is made row by row.
+small enough. Sets of a simple form are measured sooner by their outlines or by rays. Seeds are fixed, and
+every choice is made row by row.
 """
 
 import math
@@ -251,12 +252,14 @@ def _lumps(pilot: Integral, middles: Array, inside: Array) -> tuple[TangentMixtu
 
 
 def _outline(integral: Integral, shapes: Shapes, ellipse: TangentMixture, rows: Array) -> None:
-    """Replace the first round's areas by those of outlines, where these explain its points."""
+    """Pool the first round's areas with those of outlines, where these explain its points."""
     if len(rows):
         points, inside = integral.points[rows], integral.weights[rows] > 0
         logs, errors = outlined_areas(shapes.take(rows), ellipse.take(rows), points, inside)
-        sure = errors <= TOLERANCE
-        integral.log_value[rows[sure]], integral.error[rows[sure]] = logs[sure], errors[sure]
+        rows, logs, errors = (part[errors < 2 * TOLERANCE] for part in (rows, logs, errors))
+        integral.log_value[rows], integral.error[rows] = _pooled(
+            integral.log_value[rows], integral.error[rows], logs, errors
+        )
 
 
 def _refine(

@@ -34,7 +34,7 @@ class Frames(Manifold):
                 "For a full frame, leave out the last column, or use Rotations"
             )
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return (self.n, self.p)
 
