@@ -84,6 +84,80 @@ def test_grouped_rows_give_the_same_standard_error(rng):
     assert region.standard_errors[0] == pytest.approx(y.std() / np.sqrt(9000), rel=0.06)
 
 
+def plateau(x):
+    return 3.0 * (((x[:, :2] - 0.5) ** 2).sum(axis=1) < 0.07)
+
+
+@pytest.mark.parametrize("mean", [plateau, MEANS["crease"], lambda x: np.c_[plateau(x), x[:, 2]]])
+def test_the_weights_give_the_predictions_and_the_effective_voters(rng, mean):
+    X, points = rng.random((2500, 3)), rng.random((7, 3))
+    y = mean(X) + 0.1 * rng.normal(size=mean(X).shape)
+    model = fit(X, y)
+    weights = model.weights(points)
+    assert (weights.format, weights.shape, model.weights(X[:0]).shape) == ("csr", (7, 2500), (0, 2500))
+    np.testing.assert_allclose(weights.sum(axis=1), 1)
+    np.testing.assert_allclose(weights @ y, model.predict(points), atol=1e-7)
+    voters = model.confidence_region(points).diagnostics().effective_voters
+    np.testing.assert_allclose(voters, 1 / weights.power(2).sum(axis=1))
+
+
+def test_diagnostics_count_single_rows_however_many_there_are(rng):
+    y = rng.normal(size=9000)
+    region, sizes = fit(np.ones((9000, 1)), y).confidence_region([[1.0], [1.0]]), abs(y - y.mean())
+    sizes /= np.linalg.norm(sizes)
+    for frame in (region.diagnostics(), region.contrast([1, 2]).diagnostics()):
+        np.testing.assert_allclose(frame.largest_share, sizes.max() ** 2)
+        np.testing.assert_allclose(frame.berry_esseen, 0.56 * (sizes**3).sum())
+
+
+def test_a_plateau_is_flat_and_its_intervals_are_widest_at_the_rim(rng):
+    X, points = rng.random((2000, 2)), rng.uniform(0.1, 0.9, (500, 2))
+    region = fit(X, plateau(X) + rng.normal(size=2000)).confidence_region(points)
+    rim = abs(np.linalg.norm(points - 0.5, axis=1) - 0.07**0.5) < 0.02
+    assert np.median(abs(region.estimate - plateau(points))) < 0.1
+    assert np.median(region.standard_errors[rim]) > 3 * np.median(region.standard_errors[~rim])
+    assert covers(region.intervals(), plateau(points)).mean() > 0.93
+
+
+def test_a_flattened_fit_survives_saving_and_ignores_the_batch(rng, tmp_path):
+    X, points = rng.random((600, 2)), rng.random((5, 2))
+    model = fit(X, plateau(X) + 0.3 * rng.normal(size=600))
+    assert model.model_.link is not None
+    cf.save(model, tmp_path / "model.coverfold")
+    loaded, limits = cf.load(tmp_path / "model.coverfold"), model.confidence_region(points).intervals()
+    np.testing.assert_array_equal(loaded.confidence_region(points).intervals(), limits)
+    np.testing.assert_allclose(model.confidence_region(points[3:4]).intervals(), limits[3:4])
+
+
+def test_a_gentle_slope_across_a_plateau_is_still_covered(rng):
+    X, points = rng.random((10_000, 2)), rng.uniform(0.1, 0.9, (400, 2))
+    model = fit(X, plateau(X) + 0.6 * X[:, 0] + rng.normal(size=10_000))
+    assert (
+        covers(model.confidence_region(points).intervals(), plateau(points) + 0.6 * points[:, 0]).mean()
+        > 0.96
+    )
+
+
+def test_the_ellipsoid_holds_the_mean_along_a_fine_grid(rng):
+    grid = np.linspace(0.05, 0.95, 300)[:, None]
+    for _ in range(3):
+        x = rng.random((500, 1))
+        region = fit(x, np.sin(6 * x[:, 0]) + rng.normal(0, 0.5, 500)).confidence_region(grid)
+        assert region.degrees_of_freedom == 300
+        assert region.contains(np.sin(6 * grid[:, 0]))
+        assert not region.contains(np.sin(6 * grid[:, 0]) + 1)
+
+
+def test_noise_free_waves_are_covered(rng):
+    def waves(x):
+        return np.sin(2 * np.pi * x[:, 0]) + np.cos(2 * np.pi * x[:, 1])
+
+    X, points = rng.random((2000, 5)), rng.uniform(0.1, 0.9, (200, 5))
+    limits = fit(X, waves(X)).confidence_region(points).intervals()
+    assert covers(limits, waves(points)).mean() > 0.95
+    assert np.diff(limits).max() < 1e-4
+
+
 def test_intervals_widen_with_the_noise_and_beyond_the_data(rng):
     X = rng.random((2000, 1))
     model = fit(X, np.sin(6 * X[:, 0]) + np.where(X[:, 0] > 0.5, 1, 0.1) * rng.normal(size=2000))

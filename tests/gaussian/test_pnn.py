@@ -106,6 +106,43 @@ def test_the_region_covers_the_expectation_jointly(rows, columns, k, voters, lea
     assert least <= np.mean([region.contains(expectation) for region in regions]) <= 0.975
 
 
+NOISES = {
+    "skewed": lambda rng, rows: rng.exponential(size=rows) - 1,
+    "rare": lambda rng, rows: (rng.random(rows) < 0.1) - 0.1,
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_ten_voters_cover_under_lopsided_noise(noise):
+    rng, points = np.random.default_rng(0), np.linspace(0.1, 0.9, 5)[:, None]
+    models = (cf.PNNRegressor().fit(rng.random((500, 1)), NOISES[noise](rng, 500)) for _ in range(400))
+    assert 0.93 <= np.mean([model.expectation_region(points).contains(0) for model in models]) < 0.999
+
+
+@pytest.mark.parametrize("options", [{"k": 1}, {"k": 2, "weighting": "forest", "random_state": 0}])
+def test_a_couple_of_voters_give_intervals_near_those_of_known_noise(options):
+    rng, points = np.random.default_rng(0), np.linspace(0.01, 0.99, 400)[:, None]
+    model = cf.PNNRegressor(**options).fit(rng.random((4000, 1)), rng.normal(size=4000))
+    limits = model.expectation_region(points).intervals()
+    known = 2 * 1.96 * np.sqrt(model.weights(points).power(2).sum(axis=1))
+    assert 1 < np.mean(np.diff(limits)[:, 0] / known) < 1.35
+    assert 0.93 < np.mean(limits.prod(axis=1) < 0) < 0.998
+
+
+def test_voters_that_agree_follow_the_rule_of_three():
+    X = np.repeat([[0], [1]], 100, axis=0)
+    region = cf.PNNRegressor().fit(X, X[:, 0]).expectation_region([[0]])
+    np.testing.assert_allclose(region.intervals(), [[-0.03, 0.03]], rtol=0.01)
+    assert np.diff(cf.PNNRegressor().fit(X, np.ones(200)).expectation_region([[0]]).intervals()) < 1e-12
+
+
+def test_the_gaps_between_groups_are_not_borrowed_as_noise():
+    rng, X = np.random.default_rng(0), np.arange(50).repeat(10)[:, None]
+    model = cf.PNNRegressor(1).fit(X, 1000 * rng.normal(size=50).repeat(10) + rng.normal(size=500))
+    errors = model.expectation_region(X[::10]).standard_errors
+    assert errors.mean() == pytest.approx(10**-0.5, rel=0.15)
+
+
 @pytest.mark.parametrize("manifold", MANIFOLDS.values(), ids=MANIFOLDS)
 def test_regions_on_manifolds_are_calibrated(manifold):
     # Each cell of a grid is a replicate. The noise is wide, so embedded means lie well inside.

@@ -1,6 +1,5 @@
 import pickle
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import pytest
@@ -8,15 +7,34 @@ from scipy import sparse, stats
 
 import coverfold as cf
 from coverfold.gaussian.diagnostics import outside_data
-from coverfold.gaussian.smoother import smoother_region
+from coverfold.gaussian.region import GaussianRegion
+from coverfold.gaussian.smoother import tangent_covariance, voters_region
+from coverfold.weights.neighbours import NeighbourIndex
 
 
-def region_of(weights, y, manifold=None, level=0.95, **options):
-    y = np.asarray(y, dtype=float)
+@pytest.fixture(autouse=True)
+def borrow_no_noise(monkeypatch):
+    """These weights have no covariates to borrow along, so the textbook's formulas hold."""
+
+    def nothing(weights, _residuals, dof_per_row, embedded, *_):
+        return sparse.csr_array((weights.shape[0] * embedded.shape[1], 0)), dof_per_row
+
+    monkeypatch.setattr("coverfold.gaussian.smoother.borrow_noise", nothing)
+
+
+def region_of(weights, y, manifold=None, level=0.95):
+    y, weights = np.asarray(y, dtype=float), sparse.csr_array(weights, dtype=float)
     manifold = cf.Euclidean(*y.shape[1:]) if manifold is None else manifold
-    weights = sparse.csr_array(weights)
-    outside = partial(np.zeros, weights.shape[0], bool)
-    return smoother_region(manifold, weights, manifold.embed(y), level, outside=outside, **options)
+    index, queries = NeighbourIndex(np.zeros((len(y), 1)), np.zeros(1)), weights @ normal(len(y), 1)
+    return voters_region(manifold, weights, manifold.embed(y), level, index, queries)
+
+
+def known_region(manifold, weights, y, factor):
+    """For a covariance `factor @ factor.T` that is known, not estimated."""
+    weights, factor = sparse.csr_array(weights), sparse.csr_array(factor)
+    means = weights @ manifold.embed(np.asarray(y, dtype=float))
+    covariance = tangent_covariance(manifold, means, factor, weights, list, abs(means), np.inf)
+    return GaussianRegion(manifold, manifold.project(means), covariance, 0.95)
 
 
 def groups(count, size):
@@ -63,13 +81,12 @@ def test_several_outputs_give_hotellings_test():
 
 
 @pytest.mark.parametrize("weights", [windows(4, 10, 3).toarray(), windows(300, 3, 1).toarray()])
-def test_signed_weights_and_an_extra_term_give_the_sandwich(weights):
-    weights = 2 * weights - np.roll(weights, 1, axis=1)
-    count, rows = weights.shape
-    y, extra = normal(rows, 2), normal(2 * count, 1)
-    region = region_of(weights, y, residuals=y, extra=extra)
-    factor = np.einsum("pi,ij->pji", weights, y).reshape(2 * count, rows)
-    covariance = factor @ factor.T + extra @ extra.T
+def test_overlapping_voters_give_the_sandwich(weights):
+    (count, rows), size = weights.shape, np.count_nonzero(weights[0])
+    y = normal(rows, 2)
+    region = region_of(weights, y)
+    factor = np.einsum("pi,pij->pji", weights, y - (weights @ y)[:, None]).reshape(2 * count, rows)
+    covariance = factor @ factor.T * size / (size - 1)
     np.testing.assert_allclose(region.estimate, weights @ y, atol=1e-12)
     np.testing.assert_allclose(region.covariance, covariance, atol=1e-12)
     c = normal(3, count)
@@ -89,7 +106,7 @@ def test_unequal_weights_have_satterthwaites_degrees_of_freedom():
 
 
 def test_known_noise_gives_normal_limits():
-    region = region_of(groups(2, 4), np.zeros(8), residuals=np.full((8, 1), 2.0), dof_per_row=np.inf)
+    region = known_region(cf.Euclidean(), groups(2, 4), np.zeros(8), np.eye(2))
     np.testing.assert_allclose(region.intervals()[:, 1], 1.959964)
     assert region.test(value=[1, 2]).p_value == pytest.approx(stats.chi2.sf(5, 2))
 
@@ -190,7 +207,7 @@ def test_a_contrast_on_the_sphere_uses_one_frame():
     # East turns by a right angle between these points, beside the pole. They share all their noise.
     sphere, noise = cf.Sphere(2), 0.01 * normal(100, 3) * [1, 0.1, 0]
     y = sphere.project(np.repeat([[0.05, 0, 1], [0, 0.05, 1]], 100, axis=0) + np.tile(noise, (2, 1)))
-    region = region_of(groups(2, 100), y, sphere, residuals=0 * y, extra=np.tile(noise.T / 100, (2, 1)))
+    region = known_region(sphere, groups(2, 100), y, np.tile(noise.T / 100, (2, 1)))
     step = region.contrast([-1, 1])
     assert np.linalg.norm(step.estimate) == pytest.approx(sphere.distance(*region.estimate))
     assert step.standard_errors.max() < 0.01 * region.standard_errors.max()
@@ -202,7 +219,7 @@ def test_a_contrast_on_the_sphere_uses_one_frame():
 
 def test_a_mean_pushed_past_a_boundary_keeps_its_variance():
     wind, y = cf.Cylinder(period=360), [[10, 1], [20, 1], [15, 9]]
-    region = region_of([[0.75, 0.75, -0.5]], y, wind, residuals=np.ones((3, 3)))
+    region = known_region(wind, [[0.75, 0.75, -0.5]], y, np.tile([0.75, 0.75, -0.5], (3, 1)))
     assert region.standard_errors[0, 1] == pytest.approx(np.sqrt(2 * 0.75**2 + 0.5**2))
 
 

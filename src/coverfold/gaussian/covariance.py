@@ -1,7 +1,8 @@
 """An estimated covariance, kept as a sparse factor, and the laws of the statistics that it studentises."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,9 @@ from coverfold.compute.threads import blocks
 _BLOCK = 2**22  # Entries of a dense temporary.
 _NULL_EIGENVALUE = 1e-12  # Of a correlation matrix, as a share of the largest.
 _EXACT_ROOT = 1024  # Past this many coordinates, the band's simulation folds the factor's columns together.
+
+# Gives CSR blocks of columns, one a training row: its weights times its residual. Only diagnostics call it.
+RowTerms = Callable[[], Iterable[Any]]
 
 
 class HypothesisTest(NamedTuple):
@@ -28,28 +32,27 @@ class HypothesisTest(NamedTuple):
 class Covariance:
     """The covariance `factor @ factor.T` of p coordinates that are linear in n rows' noise."""
 
-    factor: Any  # CSR (p, n + q): a column for each training row, then any further terms.
+    factor: Any  # CSR (p, q)
     design: Any  # CSR (p, n·dim): the factor if every row had unit noise. It sets the degrees of freedom.
+    row_terms: RowTerms
     dim: int
     dof_per_row: Array  # (p,): what one row's residual is worth; 0 where nothing measures the noise.
     rounding: Array  # (p,): differences that floating point alone can cause.
     standard_errors: Array  # (p,): 0 where they are no more than rounding.
 
     @classmethod
-    def of(cls, factor: Any, design: Any, dim: int, dof_per_row: Array, rounding: Array) -> Self:
+    def of(
+        cls, factor: Any, design: Any, row_terms: RowTerms, dim: int, dof_per_row: Array, rounding: Array
+    ) -> Self:
         errors = row_norms(factor)
-        return cls(factor, design, dim, dof_per_row, rounding, np.where(errors > rounding, errors, 0))
-
-    @property
-    def training_rows(self) -> int:
-        return self.design.shape[1] // self.dim
+        errors[errors <= rounding] = 0
+        return cls(factor, design, row_terms, dim, dof_per_row, rounding, errors)
 
     def combine(self, matrix: Any) -> Self:
         """The covariance of `matrix @ coordinates`, for a CSR matrix without empty rows."""
         least = np.minimum.reduceat(self.dof_per_row[matrix.indices], matrix.indptr[:-1])
-        return self.of(
-            matrix @ self.factor, matrix @ self.design, self.dim, least, abs(matrix) @ self.rounding
-        )
+        terms, rounding = partial(mix_terms, matrix, self.row_terms), abs(matrix) @ self.rounding
+        return self.of(matrix @ self.factor, matrix @ self.design, terms, self.dim, least, rounding)
 
     def loosen(self, shares: Array, places: Array) -> Self:
         """Make a share of each point's variance independent of points whose code in `places` differs."""
@@ -74,8 +77,8 @@ class Covariance:
         """Satterthwaite's degrees of freedom for each coordinate's variance."""
         shares = unit_rows(self.design).power(2)
         if self.dim > 1:
-            by_row = sparse.kron(sparse.eye_array(self.training_rows), np.ones((self.dim, 1)), format="csr")
-            shares = shares @ by_row
+            rows = sparse.eye_array(shares.shape[1] // self.dim)
+            shares = shares @ sparse.kron(rows, np.ones((self.dim, 1)), format="csr")
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.dof_per_row > 0, self.dof_per_row / shares.power(2).sum(axis=1), 0)
 
@@ -119,15 +122,16 @@ class Covariance:
         moved = (abs(offsets) > 2 * self.rounding) & self._bounded & ~varying
         off_range = moved.any() or np.linalg.norm(scores - vectors @ along) > slack
         statistic = np.inf if off_range else float((along**2 / values).sum())
-        rank, dof = len(values), self._joint_dof
+        # Axes past those of the weights come from allowances, which cost no degrees of freedom.
+        rank, dof, estimated = len(values), self._joint_dof, self._design_whitener.shape[1]
         if not rank:
             p_value = float(not off_range)
         elif np.isinf(dof):
             p_value = special.chdtrc(rank, statistic)
-        elif (spare := dof - rank + 1) > 1e-9:
+        elif (spare := dof - min(rank, estimated) + 1) > 1e-9:
             p_value = special.fdtrc(rank, spare, statistic * spare / (rank * dof))
         else:  # Too few rows to estimate this many directions: nothing can be ruled out.
-            p_value = float(not off_range or rank < len(self._design_whitener.T))
+            p_value = float(not off_range or rank < estimated)
         return HypothesisTest(statistic, rank, dof, float(p_value))
 
     @property
@@ -171,6 +175,11 @@ class Covariance:
             leverages = white @ white.mT
             noise += (np.trace(leverages, axis1=1, axis2=2) ** 2).sum() + (leverages**2).sum()
         return float(rank * (rank + 1) / noise * self.dof_per_row[self._varying].mean())
+
+
+def mix_terms(matrix: Any, row_terms: RowTerms) -> Iterable[Any]:
+    """The rows' terms in `matrix @ coordinates`."""
+    return (matrix @ block for block in row_terms())
 
 
 def row_norms(matrix: Any) -> Array:

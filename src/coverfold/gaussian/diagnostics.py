@@ -1,22 +1,33 @@
 """Signs that a Gaussian region should not be trusted at a point."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.gaussian.covariance import unit_rows
+from coverfold.gaussian.covariance import row_norms, unit_rows
 
 _BERRY_ESSEEN = 0.56  # The constant for independent terms that need not share a law.
 _PROBES = 500
 
 
-def normality(terms: Any) -> dict[str, Array]:
-    """How far each CSR row's sum of independent terms may be from Gaussian; NaN where it does not vary."""
-    sizes = abs(unit_rows(terms))
-    largest = sizes.max(axis=1).toarray().ravel() ** 2
-    figures = {"largest_share": largest, "berry_esseen": _BERRY_ESSEEN * sizes.power(3).sum(axis=1)}
-    return {name: np.where(largest > 0, values, np.nan) for name, values in figures.items()}
+def normality(blocks: Iterable[Any]) -> dict[str, Array]:
+    """How far sums of independent terms may be from Gaussian; NaN for one that does not vary.
+
+    Each row of the CSR `blocks`, side by side, holds one sum's terms.
+    """
+    parts = []
+    for block in blocks:
+        sizes = abs(unit_rows(block))
+        parts.append([row_norms(block), sizes.max(axis=1).toarray().ravel(), sizes.power(3).sum(axis=1)])
+    lengths, largest, cubes = np.transpose(parts, (1, 0, 2))
+    total = np.hypot.reduce(lengths)
+    lengths /= np.where(total > 0, total, np.nan)
+    return {
+        "largest_share": (lengths * largest).max(axis=0) ** 2,
+        "berry_esseen": _BERRY_ESSEEN * (lengths**3 * cubes).sum(axis=0),
+    }
 
 
 def outside_data(training: Array, queries: Array, periods: Any) -> Array:

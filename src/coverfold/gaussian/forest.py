@@ -1,10 +1,11 @@
 """Regression with confidence regions for the true mean."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
@@ -12,7 +13,7 @@ from coverfold.compute.threads import thread_count
 from coverfold.gaussian.diagnostics import outside_data
 from coverfold.gaussian.mean_model import MeanModel
 from coverfold.gaussian.region import GaussianRegion
-from coverfold.gaussian.smoother import linear_region
+from coverfold.gaussian.smoother import tangent_covariance
 from coverfold.inputs.checks import check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
 from coverfold.inputs.lazy import by_partition, gathers
@@ -77,6 +78,18 @@ class ForestRegressor(ManifoldEstimator):
         return self.manifold_.project(self._embedded_means(self.features_.expand(queries)))
 
     @gathers
+    def weights(self, X: Any) -> Any:
+        """A SciPy CSR array, `(points, training rows)`, whose product with `y` is `predict(X)`.
+
+        Rows sum to 1. The weights are signed, were chosen with `y`, and are hardly ever 0. On a manifold they
+        apply in the embedding.
+        """
+        queries = self._read_queries(X)
+        with serial_blas():
+            parts = self.model_.weights(self.features_.expand(queries))
+            return sparse.hstack([sparse.csr_array(part) for _, part in parts], format="csr")
+
+    @gathers
     def confidence_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
         """A joint region for the true means at the rows of `X`. A new response varies far more."""
         level, queries = check_level(confidence_level), self._read_queries(X)
@@ -86,16 +99,12 @@ class ForestRegressor(ManifoldEstimator):
         with serial_blas():
             factor, weights = self.model_.errors(features, self._sources, self.scales_)
         means = self._embedded_means(features)
-        return linear_region(
-            self.manifold_,
-            means,
-            factor,
-            weights,
-            level,
-            sizes=abs(means) + abs(self.centre_),
-            dof_per_row=self.model_.dof_per_row,
-            outside=partial(outside_data, self.values_, queries, self.covariates_.periods),
-        )
+        terms = partial(self.model_.row_terms, features, self._sources, self.scales_)
+        sizes, worth = abs(means) + abs(self.centre_), self.model_.dof_per_row
+        covariance = tangent_covariance(self.manifold_, means, factor, weights, terms, sizes, worth)
+        outside = partial(outside_data, self.values_, queries, self.covariates_.periods)
+        describe = partial(_describe_points, self.model_, features, outside)
+        return GaussianRegion(self.manifold_, self.manifold_.project(means), covariance, level, describe)
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -114,6 +123,11 @@ class ForestRegressor(ManifoldEstimator):
     def _sources(self) -> Array:
         """Which of the model's outputs gives each column of the embedding."""
         return np.maximum(np.cumsum(self.scales_ > 0) - 1, 0)
+
+
+def _describe_points(model: MeanModel, features: Array, outside: Callable[[], Array]) -> dict[str, Array]:
+    squares = sum((part**2).sum(axis=1) for _, part in model.weights(features))
+    return {"outside_data": outside(), "effective_voters": 1 / np.asarray(squares)}
 
 
 def _standardise(embedded: Array) -> tuple[Array, Array, Array]:

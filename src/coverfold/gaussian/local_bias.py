@@ -1,12 +1,14 @@
 """A forest on a smooth fit's residuals, which corrects the fit and says where to distrust it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from coverfold.compute.arrays import Array, require_array
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.weights.forest import Forest
+from coverfold.weights.neighbours import joined_ranges
 from coverfold.weights.tree_growing import rank
 
 _TREES = 16
@@ -14,6 +16,7 @@ _TREES = 16
 _PER_DETAIL = 5.0
 _PER_UNUSUAL_DETAIL = 12.0
 _PER_PATTERN = 1.5
+_CHANCE = 0.5  # Of the variance of a smallest leaf's mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +24,13 @@ class LocalBias:
     """Means over each node of the forest, as `(nodes, outputs)` arrays in units of the noise."""
 
     forest: Forest
+    trust: float  # The share of the residuals' mean that corrects the fit
     correction: Array
     detail: Array  # The square of what the smooth fit's penalties hold back
     pattern: Array  # The residuals' variance that other rows predict, beyond what chance gives
 
     def __post_init__(self) -> None:
+        require(isinstance(self.trust, float) and 0 <= self.trust <= 1, "a trust from 0 to 1")
         require_array("correction", self.correction, np.float64, len(self.forest.left), None)
         require_array("detail", self.detail, np.float64, *self.correction.shape)
         require_array("pattern", self.pattern, np.float64, *self.correction.shape)
@@ -45,15 +50,25 @@ class LocalBias:
         predicted = _over_trees(means, forest.leaves(places, np.arange(len(places)), n_jobs))
         agreement, energy = residuals * predicted, (predicted**2).mean(axis=0)
         # The slope of the residuals on their out-of-bag predictions, squared since it is itself noisy.
-        trust = np.clip(agreement.mean(axis=0) / np.where(energy > 0, energy, 1), 0, 1) ** 2
+        trust = float(np.clip(agreement.mean() / (energy.mean() or 1), 0, 1) ** 2)
+        # Among many leaves, some show a pattern by chance: the more so, the noisier their rows.
+        excess = agreement - energy / 2 - _CHANCE * residuals**2 / leaf_size
         # A forest finds only part of what the fit lacks, so a clear pattern anywhere is a warning everywhere.
-        excess = agreement - energy / 2
         pattern = _node_means(forest, excess) + 2 * np.maximum(agreement.mean(axis=0), 0)
-        return cls(forest, trust * means, _node_means(forest, detail**2), pattern)
+        return cls(forest, trust, trust * means, _node_means(forest, detail**2), pattern)
 
     def estimate(self, leaves: Array) -> Array:
         """`(queries, outputs)`: what to add to the smooth fit."""
         return _over_trees(self.correction, leaves)
+
+    def weights(self, leaves: Array) -> Any:
+        """CSC `(queries, rows)`: the weights that `estimate` puts on the residuals."""
+        forest, (count, trees) = self.forest, leaves.shape
+        starts, sizes = forest.start[leaves], forest.stop[leaves] - forest.start[leaves]
+        queries = np.repeat(np.arange(count), sizes.sum(axis=1))
+        rows = forest.members[joined_ranges(starts.ravel(), sizes.ravel())]
+        shares = np.repeat(self.trust / trees / sizes, sizes.ravel())
+        return sparse.csc_array((shares, (queries, rows)), (count, forest.row_count))
 
     def remainder(self, leaves: Array) -> Array:
         """`(queries, outputs)`: the likely size of the bias that the correction leaves."""

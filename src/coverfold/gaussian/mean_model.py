@@ -1,5 +1,6 @@
 """A series corrected by a forest, and the sources of its error."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +11,7 @@ from scipy import sparse
 from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
+from coverfold.gaussian.link import Link
 from coverfold.gaussian.local_bias import LocalBias
 from coverfold.weights.forest import Forest
 from coverfold.weights.series.smoother import Series
@@ -19,6 +21,8 @@ _GROUPS = 2048
 _BLOCK = 2048
 _SCREENING_ROWS = 20_000
 _LOCAL_FEATURES = 10
+_LEAST_LINKED_ROWS = 200
+_RESOLUTION = 1e-6  # Of the targets. A ridge regression by its Gram matrix cannot tell smaller errors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,8 @@ class MeanModel:
 
     series: Series
     bias: LocalBias
+    link: Link | None
+    flattened: Array  # (terms, outputs): the trend that the link takes away along with the ripples
     local_features: Array  # The features that the forest sees
     coordinates: Array  # (axes, rows)
     residuals: Array  # (rows, outputs), about the series
@@ -39,13 +45,16 @@ class MeanModel:
         require_array("coordinates", self.coordinates, np.float64, len(axes), len(self.residuals))
         require_array("correction", self.bias.correction, np.float64, None, outputs)
         require(outputs and self.bias.forest.row_count == len(self.residuals), "a residual for each row")
+        require_array("flattened", self.flattened, np.float64, len(self.series.terms), outputs)
+        if self.link is not None:
+            require_array("residuals", self.residuals, np.float64, len(self.link.levels), 1)
 
     @classmethod
     def fit(cls, features: Array, targets: Array, rng: np.random.Generator, n_jobs: int | None) -> Self:
         order = rng.permutation(len(features))
-        features, targets = features[order], targets[order]
-        relevance = _relevance(features[:_SCREENING_ROWS], targets[:_SCREENING_ROWS], rng, n_jobs)
-        series = Series.fit(features, targets, relevance, n_jobs)
+        screened = order[:_SCREENING_ROWS]
+        relevance = _relevance(features[screened], targets[screened], rng, n_jobs)
+        series = Series.fit(features[order], targets[order], relevance, n_jobs)
         local = np.argsort(-relevance, kind="stable")[:_LOCAL_FEATURES]
         coordinates = series.terms.axes.coordinates(features)
 
@@ -56,8 +65,16 @@ class MeanModel:
         outputs = targets.shape[1]
         detail, places = np.hsplit(map_blocks(describe, len(features), _BLOCK, n_jobs), [outputs])
         residuals = targets - places[:, :outputs]
-        bias = LocalBias.fit(places.copy(), residuals / series.noise, detail / series.noise, rng, n_jobs)
-        return cls(series, bias, local, coordinates, residuals)
+        places = places.copy()
+        bias = LocalBias.fit(places, residuals / series.noise, detail / series.noise, rng, n_jobs)
+        link, flattened = None, np.zeros_like(series.coefficients)
+        if outputs == 1 and len(features) >= _LEAST_LINKED_ROWS:
+            corrections = bias.estimate(bias.forest.leaves(places, np.arange(len(places)), n_jobs))
+            levels = targets - residuals / _kept_shares(series, coordinates) + series.noise * corrections
+            link = Link.fit(levels.clip(places[:, 0].min(), places[:, 0].max())[:, 0], targets[:, 0])
+        if link is not None:
+            flattened = series.trend(coordinates, targets - link.apply(link.levels)[:, None])
+        return cls(series, bias, link, flattened, local, coordinates, residuals)
 
     @property
     def dof_per_row(self) -> float:
@@ -69,10 +86,30 @@ class MeanModel:
         """`(queries, outputs)`."""
 
         def estimate(block: slice) -> Array:
-            _, values, leaves = self._locate(features[block])
-            return values + self.series.noise * self.bias.estimate(leaves)
+            _, values, _ = self._locate(features[block])
+            return values if self.link is None else self.link.apply(values)
 
         return map_blocks(estimate, len(features), _BLOCK, n_jobs)
+
+    def weights(self, features: Array) -> Iterator[tuple[slice, Array]]:
+        """Blocks of training rows, each with the `(queries, rows)` weights that `predict` gives them."""
+        coordinates, values, leaves = self._locate(features)
+        parts = blocks(len(self.residuals), _BLOCK)
+        if self.link is not None:
+            yield from ((block, self.link.weights(values[:, 0], block)) for block in parts)
+            return
+        local, whitened = self.bias.weights(leaves), self.series.whiten(coordinates)
+        # The forest averages residuals, so it takes back the series' weights at the rows that it uses.
+        for block in parts:
+            whitened -= local[:, block] @ self.series.whiten(self.coordinates[:, block])
+        for block in parts:
+            yield block, whitened @ self.series.whiten(self.coordinates[:, block]).T + local[:, block]
+
+    def row_terms(self, features: Array, sources: Array, scales: Array) -> Iterator[Any]:
+        """CSR blocks of each training row's weight times its residual, in the coordinates of `errors`."""
+        for block, weights in self.weights(features):
+            terms = weights[:, None] * (self.residuals[block, sources] * scales).T
+            yield sparse.csr_array(terms.reshape(-1, weights.shape[1]))
 
     def errors(self, features: Array, sources: Array, scales: Array) -> tuple[Any, Any]:
         """A root of the covariance of `predict(features)[:, sources] * scales`, and the weights.
@@ -80,36 +117,49 @@ class MeanModel:
         The root's columns are the groups of rows, then the allowances for bias. In the last of these, two
         queries are as alike as the share of the trees in which they have the same leaf.
         """
-        coordinates, _, leaves = self._locate(features)
+        coordinates, values, leaves = self._locate(features)
+        # One more tree parts all distinct points, or the means along a fine grid could lie off the range.
+        nodes, places = len(self.bias.correction), np.unique(features, axis=0, return_inverse=True)[1]
+        cells = np.column_stack([leaves, nodes + places])
         series, (noise_sums, weight_sums) = self.series, self._group_sums
-        whitened, noise, trees = series.whiten(coordinates), series.noise[:, None], leaves.shape[1]
-        doubts = series.doubts(coordinates)
+        whitened, noise, trees = series.whiten(coordinates), series.noise[:, None], cells.shape[1]
+        noises, shrinkage = (whitened @ noise_sums).transpose(1, 0, 2), series.shrinkage(whitened)[:, None]
+        doubts, remainder = series.doubts(coordinates), self.bias.remainder(leaves)
+        if self.link is not None:
+            variances = (noises**2).sum(axis=2) + noise**2 * ((shrinkage**2).sum(axis=2) + remainder**2)
+            slopes = self.link.slopes(values[:, 0], np.sqrt(variances[:, 0]))[:, None, None]
+            noises = np.concatenate([slopes * noises, self.link.errors(values[:, 0])[:, None]], axis=2)
+            flattened = series.terms.sums(coordinates, self.flattened) / series.noise
+            shrinkage, remainder = slopes * shrinkage, np.hypot(slopes[:, 0] * remainder, flattened)
         # Points in the same doubt need not err alike.
-        remainder = np.hypot(self.bias.remainder(leaves), np.linalg.norm(doubts / noise, axis=2) / 2)
+        remainder = np.hypot(remainder, np.linalg.norm(doubts / noise, axis=2) / 2)
+        remainder = np.hypot(remainder, _RESOLUTION / series.noise)
         parts = [
-            (whitened @ noise_sums).transpose(1, 0, 2),
+            noises,
             doubts,
-            noise * series.shrinkage(whitened)[:, None],
+            noise * shrinkage,
             np.repeat(noise * remainder[..., None] / np.sqrt(trees), trees, axis=2),
         ]
         entries = np.concatenate([part[:, sources] * scales[:, None] for part in parts], axis=2)
         columns = np.empty(entries.shape, np.int32)
         columns[:] = np.arange(entries.shape[2])
-        columns[..., -trees:] = entries.shape[2] - trees + leaves[:, None]
+        columns[..., -trees:] = entries.shape[2] - trees + cells[:, None]
         # The outputs share their rows and edges, but each has a bias of its own.
-        own = len(series.terms) + len(self.bias.correction)
+        own = len(series.terms) + nodes + len(features)
         columns[..., -trees - len(series.terms) :] += (own * sources[:, None]).astype(np.int32)
         weights = whitened @ weight_sums
         return _as_csr(entries, columns), _as_csr(weights, np.indices(weights.shape, np.int32)[1])
 
     def _locate(self, features: Array) -> tuple[Array, Array, Array]:
+        """The axes' coordinates, the corrected series' values, and the forest's leaves."""
         coordinates = self.series.terms.axes.coordinates(features)
         places = _places(self.series, features[:, self.local_features], coordinates)
-        return coordinates, places[:, : len(self.series.noise)], self.bias.forest.leaves(places)
+        leaves, noise = self.bias.forest.leaves(places), self.series.noise
+        return coordinates, places[:, : len(noise)] + noise * self.bias.estimate(leaves), leaves
 
     @cached_property
     def _group_sums(self) -> tuple[Array, Array]:
-        """Each term's products with the rows' noise, and with random signs, summed over groups of rows.
+        """Each term times the rows' noise, and alone, summed with random signs over groups of rows.
 
         Groups are independent, as rows are, and keep a region's size the same however many rows there are.
         """
@@ -120,7 +170,7 @@ class MeanModel:
         for block in blocks(rows, groups):
             whitened = self.series.whiten(self.coordinates[:, block]).T
             kept = np.maximum(1 - np.einsum("ti,ti->i", whitened, whitened), 1e-12)
-            multipliers = np.vstack([self.residuals[block].T / np.sqrt(kept), signs[block]])
+            multipliers = np.vstack([signs[block] * self.residuals[block].T / np.sqrt(kept), signs[block]])
             _add_multiples(np.ascontiguousarray(whitened), np.ascontiguousarray(multipliers), sums)
         return sums[:-1], sums[-1]
 
@@ -147,6 +197,13 @@ def _relevance(features: Array, targets: Array, rng: np.random.Generator, n_jobs
         rank(features), targets, rng, trees=trees, leaf_size=leaf_size, feature_share=0.7, n_jobs=n_jobs
     )
     return forest.relevance
+
+
+def _kept_shares(series: Series, coordinates: Array) -> Array | float:
+    """One less each row's leverage, as a column. With many rows leverages are small, and their mean does."""
+    if (rows := coordinates.shape[1]) > 4 * _BLOCK:
+        return 1 - series.degrees_of_freedom / rows
+    return np.asarray(np.maximum(1 - (series.whiten(coordinates) ** 2).sum(axis=1, keepdims=True), 1e-12))
 
 
 def _places(series: Series, features: Array, coordinates: Array) -> Array:

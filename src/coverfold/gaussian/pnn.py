@@ -10,9 +10,8 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
-from coverfold.gaussian.diagnostics import outside_data
 from coverfold.gaussian.region import GaussianRegion
-from coverfold.gaussian.smoother import embedded_means, smoother_region
+from coverfold.gaussian.smoother import embedded_means, voters_region
 from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator
 from coverfold.inputs.lazy import by_partition, gathers
@@ -118,10 +117,10 @@ class PNNRegressor(ManifoldEstimator):
         That average is not the true mean, and a new response varies far more than either.
         """
         level, queries = check_level(confidence_level), self._read_queries(X)
-        outside = partial(outside_data, self.index_.values, queries, self.index_.periods)
-        return smoother_region(
-            self.manifold_, self._all_weights(queries), self.embedded_, level, outside=outside, points=queries
-        )
+        if not len(queries):
+            raise ValueError("X has no rows, but a region needs at least one point")
+        weights = self._all_weights(queries)
+        return voters_region(self.manifold_, weights, self.embedded_, level, self.index_, queries)
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -139,7 +138,7 @@ class PNNRegressor(ManifoldEstimator):
         if self.forest_ is not None:
             votes = len(self.forest_.roots) * max(self.forest_.k, int(self.index_.distinct.copies.max()))
             most_votes = max(votes, most_votes) if self.index_.periods.any() else votes
-        return int(np.clip(_WEIGHTS_PER_BLOCK // most_votes, 1, 256))
+        return min(max(_WEIGHTS_PER_BLOCK // most_votes, 1), 256)
 
     def _all_weights(self, queries: Array) -> Any:
         parts = map_threads(

@@ -125,10 +125,9 @@ class GaussianRegion:
         """
         import pandas as pd
 
-        terms = self._covariance.factor[:, : self._covariance.training_rows]
         worst = {
             name: np.fmax.reduce(figures.reshape(len(self), self.manifold.dim), axis=1)
-            for name, figures in normality(terms).items()
+            for name, figures in normality(self._covariance.row_terms()).items()
         }
         return pd.DataFrame(self._describe_points() | worst).rename_axis("point")
 

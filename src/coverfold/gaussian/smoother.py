@@ -1,6 +1,5 @@
 """From a linear smoother's weights to its means and their region."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,10 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
-from coverfold.gaussian.covariance import Covariance, row_norms
+from coverfold.gaussian.covariance import Covariance, RowTerms, mix_terms, row_norms
+from coverfold.gaussian.diagnostics import outside_data
+from coverfold.gaussian.few_voters import borrow_noise
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.tangent import projection_jacobian
 from coverfold.manifolds import Euclidean, Manifold
+from coverfold.weights.neighbours import NeighbourIndex
 
 _ROUNDING = 16 * np.finfo(float).eps
 _LONE_VOTER = 1e-6  # A residual that keeps less of its noise than this belongs to a row with all the weight.
@@ -26,85 +28,37 @@ def embedded_means(weights: Any, embedded: Array) -> Array:
     return means
 
 
-def smoother_region(
-    manifold: Manifold,
-    weights: Any,
-    embedded: Array,
-    confidence_level: float,
-    *,
-    outside: Callable[[], Array],
-    residuals: Array | None = None,
-    dof_per_row: Array | float = 1.0,
-    extra: Any = None,
-    points: Array | None = None,
+def voters_region(
+    manifold: Manifold, weights: Any, embedded: Array, level: float, index: NeighbourIndex, queries: Array
 ) -> GaussianRegion:
-    """The region for the projection of `weights @ embedded`, with the weights taken as fixed.
-
-    Parameters
-    ----------
-    weights : sparse (m, n)
-        Rows sum to 1, and may be signed.
-    embedded : (n, D)
-        The training responses.
-    outside : callable
-        Says which points lie outside the data. Only `diagnostics()` calls it.
-    residuals : (n, D), optional
-        Each row's noise, already corrected for leverage. By default, its distance from each point's own mean.
-    dof_per_row : number or (m,)
-        What each of the given `residuals` is worth in degrees of freedom: 1 if raw, more if its size was
-        pooled over rows, infinity if known, and 0 for an unbounded interval.
-    extra : dense or sparse (m·D, q), optional
-        Adds `extra @ extra.T` to the covariance of the embedded means, point by point: a term for bias.
-    points : (m, columns), optional
-        The queries, if the weights are steps in them. Distinct points then never move exactly as one.
-    """
-    weights = sparse.csr_array(weights, dtype=float, copy=True)
-    weights.sum_duplicates()
-    weights.eliminate_zeros()
-    count, width = weights.shape[0], embedded.shape[1]
-    if not count:
-        raise ValueError("X has no rows, but a region needs at least one point")
+    """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed."""
     means = embedded_means(weights, embedded)
-    if residuals is None:
-        noise, dof_per_row = _residuals_about_means(weights, embedded, means)
-    else:
-        noise = residuals[weights.indices]
-    terms = (weights.data[:, None] * noise)[..., None]
-    factor = sparse.bsr_array(
-        (terms, weights.indices, weights.indptr), (count * width, len(embedded))
-    ).tocsr()
-    if extra is not None:
-        factor = sparse.hstack([factor, sparse.csr_array(extra)], format="csr")
-    sizes = abs(weights) @ abs(embedded)
-    return linear_region(
-        manifold,
-        means,
-        factor,
-        weights,
-        confidence_level,
-        sizes=sizes,
-        dof_per_row=dof_per_row,
-        outside=outside,
-        points=points,
+    residuals, dof_per_row = _residuals_about_means(weights, embedded, means)
+    terms = (weights.data[:, None] * residuals)[..., None]
+    own = sparse.bsr_array((terms, weights.indices, weights.indptr), (means.size, len(embedded))).tocsr()
+    borrowed, dof_per_row = borrow_noise(weights, residuals, dof_per_row, embedded, index, queries)
+    factor, sizes = sparse.hstack([own, borrowed], format="csr"), weights @ abs(embedded)
+    covariance = tangent_covariance(
+        manifold, means, factor, weights, partial(iter, [own]), sizes, dof_per_row
     )
+    describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
+    covariance = _loosen_twins(covariance, weights, queries)
+    return GaussianRegion(manifold, manifold.project(means), covariance, level, describe)
 
 
-def linear_region(
+def tangent_covariance(
     manifold: Manifold,
     means: Array,
     factor: Any,
     weights: Any,
-    confidence_level: float,
-    *,
+    row_terms: RowTerms,
     sizes: Array,
     dof_per_row: Array | float,
-    outside: Callable[[], Array],
-    points: Array | None = None,
-) -> GaussianRegion:
-    """The region for the projection of embedded `means`, `(m, D)`, whose covariance is `factor @ factor.T`.
+) -> Covariance:
+    """The covariance of the projection of embedded `means`, `(m, D)`, whose own is `factor @ factor.T`.
 
-    Both matrices are CSR, and the first columns of `factor` belong to those of `weights`. `sizes` are the
-    magnitudes that were added to make each mean, which set its rounding error.
+    Both matrices are CSR. `sizes` are the magnitudes that were added to make each mean, which set its
+    rounding error.
     """
     (count, width), dim = means.shape, manifold.dim
     rounding = _ROUNDING * sizes.ravel()
@@ -114,14 +68,10 @@ def linear_region(
             (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)
         ).tocsr()
         factor, rounding = carry @ factor, 100 * (abs(carry) @ rounding + _ROUNDING)
+        row_terms = partial(mix_terms, carry, row_terms)
     design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
-    covariance = Covariance.of(
-        factor, design, dim, np.repeat(np.broadcast_to(dof_per_row, count), dim), rounding
-    )
-    if points is not None:
-        covariance = _loosen_twins(covariance, weights, points)
-    describe = partial(_describe_points, row_norms(weights) ** -2, outside)
-    return GaussianRegion(manifold, manifold.project(means), covariance, confidence_level, describe)
+    worth = np.repeat(np.broadcast_to(dof_per_row, count), dim)
+    return Covariance.of(factor, design, row_terms, dim, worth, rounding)
 
 
 def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple[Array, Array]:
@@ -154,5 +104,5 @@ def _loosen_twins(covariance: Covariance, weights: Any, points: Array) -> Covari
     return covariance.loosen(shares, places.ravel()) if is_twin.any() else covariance
 
 
-def _describe_points(effective_voters: Array, outside: Callable[[], Array]) -> dict[str, Array]:
-    return {"outside_data": outside(), "effective_voters": effective_voters}
+def _describe_points(voters: Array, index: NeighbourIndex, queries: Array) -> dict[str, Array]:
+    return {"outside_data": outside_data(index.values, queries, index.periods), "effective_voters": voters}

@@ -69,6 +69,17 @@ class NeighbourIndex:
         steps = self.values[rows] - query
         return steps - self.periods * (1.0 * (steps >= self.periods / 2) - (steps < -self.periods / 2))
 
+    def nearest_pairs(self, query: Array, count: int) -> tuple[Array, Array]:
+        """The `count` rows that are nearest in rank to one query, and each one's nearest among them."""
+        tree, turn = self._rank_tree, 2 * len(self.values)
+        rows = np.atleast_1d(tree.query(self.rank(query[None])[0], count)[1])
+        gaps = abs(tree.data[rows, None] - tree.data[rows])
+        distances = (np.where(self.periods > 0, np.minimum(gaps, turn - gaps), gaps) ** 2).sum(axis=2)
+        # Ties go to the next in line, so that the copies of a row do not all choose one partner.
+        distances += (np.arange(count) - np.arange(count)[:, None]) % count / count
+        np.fill_diagonal(distances, np.inf)
+        return rows, rows[distances.argmin(axis=1)]
+
     def voting_share(self, k: int) -> float:
         """The share of the rows that vote at a typical place, judged by leaving out a few rows in turn."""
         rows = self.distinct
@@ -115,6 +126,12 @@ class NeighbourIndex:
             np.ascontiguousarray(np.pad(rows.ranks.T, [(0, 0), (0, LEAF_SIZE)])),
             bool(in_order),
         )
+
+    @cached_property
+    def _rank_tree(self) -> Any:
+        from scipy import spatial
+
+        return spatial.KDTree(self.rank(self.values), boxsize=2.0 * len(self.values) * (self.periods > 0))
 
     @cached_property
     def _sorted(self) -> Array:

@@ -17,6 +17,7 @@ from coverfold.weights.series.terms import Terms
 _TUNING_ROWS = 20_000
 _ROWS_PER_TASK = 16_384
 _STEEPEST_AXES = 6
+_TREND_TERMS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,16 @@ class Series:
         """What smoothing the residuals again would add. It is large where the penalties fight the data."""
         pull = self.whitener.T @ (self.whitener @ (self.penalties[:, None] * self.coefficients))
         return self.terms.sums(coordinates, pull)
+
+    def trend(self, coordinates: Array, residuals: Array) -> Array:
+        """Coefficients, 0 but for the simplest terms, of any trend in another fit's `residuals`."""
+        degrees = self.terms.degrees.sum(axis=1)
+        simplest = np.argsort(degrees, kind="stable")[:_TREND_TERMS]
+        moments = Moments.of(self.terms.subset(simplest).at(coordinates), residuals)
+        fits = (ridge(moments, size - 3 * np.log(degrees[simplest[1:]])) for size in range(-12, 3, 2))
+        coefficients = np.zeros_like(self.coefficients)
+        coefficients[simplest] = max(fits, key=lambda fit: fit.evidence).coefficients
+        return coefficients
 
     def steepness(self, coordinates: Array, values: Array) -> Array:
         """`(rows,)`: how fast the `values` at these coordinates change, leaving jumps aside."""
