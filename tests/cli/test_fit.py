@@ -25,7 +25,8 @@ def test_the_default_is_the_forest(wind_model, winds):
 
 
 def test_an_export_gives_the_bytes_of_its_clean_twin(run, winds, wind_model, wind_options):
-    header, body = winds(300).to_csv(sep=";", decimal=",", index=False, lineterminator=";\r\n").split("\n", 1)
+    lines = winds(300).to_csv(sep=";", decimal=",", index=False, lineterminator="\n")
+    header, body = lines.replace("\n", ";\r\n").split("\n", 1)
     text = f"Station 7\r\n\r\n{header.upper()}\n;h;°C;deg;m/s\r\n{body}Bonn;3;2,5;M;M\r\nBonn;3;2,5;VRB;8\r\n"
     Path("a.txt").write_bytes(text.encode("latin-1"))
     ran = run(f"fit a.txt {wind_options} --jobs 1 --out m --json")
