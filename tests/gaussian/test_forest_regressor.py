@@ -7,6 +7,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 import coverfold as cf
+from coverfold.weights.series.axes import EDGE
 from tests.cases import MANIFOLDS, base_point
 
 MEANS = {
@@ -117,6 +118,18 @@ def test_a_plateau_is_flat_and_its_intervals_are_widest_at_the_rim(rng):
     assert np.median(abs(region.estimate - plateau(points))) < 0.1
     assert np.median(region.standard_errors[rim]) > 3 * np.median(region.standard_errors[~rim])
     assert covers(region.intervals(), plateau(points)).mean() > 0.93
+
+
+def test_a_chequerboards_edges_are_straight_and_a_discs_are_not(rng):
+    def edges(y):
+        axes = fit(X, y + 0.5 * rng.normal(size=len(X))).model_.series.terms.axes
+        return np.sort(axes.centre[axes.kind == EDGE])
+
+    X = rng.random((2000, 2))
+    np.testing.assert_allclose(
+        edges(2 * (np.floor(3 * X).sum(axis=1) % 2)), np.repeat([1 / 3, 2 / 3], 2), atol=0.01
+    )
+    assert not len(edges(plateau(X)))
 
 
 def test_a_flattened_fit_survives_saving_and_ignores_the_batch(rng, tmp_path):

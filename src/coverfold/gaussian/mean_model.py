@@ -11,9 +11,9 @@ from scipy import sparse
 from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
-from coverfold.gaussian.link import Link
 from coverfold.gaussian.local_bias import LocalBias
 from coverfold.weights.forest import Forest
+from coverfold.weights.series.link import Link
 from coverfold.weights.series.smoother import Series
 from coverfold.weights.tree_growing import rank
 
@@ -21,7 +21,6 @@ _GROUPS = 2048
 _BLOCK = 2048
 _SCREENING_ROWS = 20_000
 _LOCAL_FEATURES = 10
-_LEAST_LINKED_ROWS = 200
 _RESOLUTION = 1e-6  # Of the targets. A ridge regression by its Gram matrix cannot tell smaller errors.
 
 
@@ -68,7 +67,7 @@ class MeanModel:
         places = places.copy()
         bias = LocalBias.fit(places, residuals / series.noise, detail / series.noise, rng, n_jobs)
         link, flattened = None, np.zeros_like(series.coefficients)
-        if outputs == 1 and len(features) >= _LEAST_LINKED_ROWS:
+        if outputs == 1:
             corrections = bias.estimate(bias.forest.leaves(places, np.arange(len(places)), n_jobs))
             levels = targets - residuals / _kept_shares(series, coordinates) + series.noise * corrections
             link = Link.fit(levels.clip(places[:, 0].min(), places[:, 0].max())[:, 0], targets[:, 0])

@@ -47,7 +47,7 @@ CLASSES = MODELS | {
     "Kernels": "conformal.learnt.kernels:Kernels",
     "LearntDensity": "conformal.learnt.density:LearntDensity",
     "LearntEllipsoid": "conformal.ellipsoid:LearntEllipsoid",
-    "Link": "gaussian.link:Link",
+    "Link": "weights.series.link:Link",
     "LocalBias": "gaussian.local_bias:LocalBias",
     "MeanModel": "gaussian.mean_model:MeanModel",
     "NeighbourIndex": "weights.neighbours:NeighbourIndex",

@@ -8,6 +8,7 @@ from coverfold.compute.arrays import Array
 from coverfold.weights.series.axes import PLAIN, Axes, correlations, products
 from coverfold.weights.series.edges import find_edges, oblique_direction
 from coverfold.weights.series.evidence import Moments, Ridge, ridge, tune
+from coverfold.weights.series.link import link_gain
 from coverfold.weights.series.terms import Candidates, Terms, candidates
 
 _MOST_FEATURES = 256
@@ -69,9 +70,19 @@ def choose(features: Array, targets: Array, relevance: Array, size: int) -> Choi
             axes = axes.join(edge)
         weights = np.append(weights, np.full(len(edges), weights.max()))
         rival = _refine(_sketch(axes, weights, features, targets, size), targets, size)
-        if rival.fit.evidence > trial.fit.evidence + _EDGE_PRICE * len(edges):
+        if _merit(rival, targets) > _merit(trial, targets) + _EDGE_PRICE * len(edges):
             trial = rival
     return Choice(trial.terms, trial.pool.log_variances(trial.effects)[trial.chosen], trial.moments)
+
+
+def _merit(trial: _Trial, targets: Array) -> float:
+    """The log evidence with a link, if one helps. Without it, straight edges would win at a curved jump."""
+    if targets.shape[1] > 1:
+        return trial.fit.evidence
+    fitted, observed = trial.fit.coefficients[:, 0] @ trial.values, targets[:, 0]
+    kept = np.maximum(1 - ((trial.fit.whitener() @ trial.values) ** 2).sum(axis=0), 1e-12)
+    levels = (observed - (observed - fitted) / kept).clip(fitted.min(), fitted.max())
+    return trial.fit.evidence + link_gain(levels, observed)
 
 
 def _sketch(axes: Axes, relevance: Array, features: Array, targets: Array, size: int) -> _Trial:

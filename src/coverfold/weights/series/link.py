@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.weights.series.evidence import Moments, ridge
+from coverfold.weights.series.evidence import Moments, Ridge, ridge
 
 _PIECES = 24
+_LEAST_ROWS = 200
 _PRICE = 8.0  # In log evidence, over a straight line
 _LOG_VARIANCES = (-4.0, -2.0, 0.0, 2.0, 4.0)  # Of a change in slope, in units of the noise's
-_CARRIED = (
-    0.65  # Of a standard error: much of its allowance for bias is for the ripples that the curve removes.
-)
+# Of a standard error: much of its allowance for bias is for the ripples that the curve removes.
+_CARRIED = 0.8
 _LEAST_SLOPE = 0.3  # The curve may flatten a real feature along with the ripples.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(8)
 
@@ -39,17 +39,8 @@ class Link:
     @classmethod
     def fit(cls, levels: Array, targets: Array) -> Self | None:
         """The curve, if `(rows,)` standardised targets plainly depart from a straight line in the levels."""
-        knots = np.linspace(levels.min(), levels.max(), _PIECES + 1)
-        if knots[1] <= knots[0]:
-            return None
-        terms = _hinges(knots, levels)
-        moments = Moments.of(terms, targets[:, None])
-        line, *curves = (
-            ridge(moments, np.append(np.inf, np.full(_PIECES - 1, bend)))
-            for bend in (-np.inf, *_LOG_VARIANCES)
-        )
-        fit = max(curves, key=lambda curve: curve.evidence)
-        if fit.evidence < line.evidence + _PRICE:
+        knots, terms, fit, gain = _best_curve(levels, targets)
+        if gain <= 0:
             return None
         at_knots, whitener, coefficients = _hinges(knots, knots).T, fit.whitener(), fit.coefficients[:, 0]
         noise = whitener @ (terms * (targets - coefficients @ terms))
@@ -81,6 +72,22 @@ class Link:
 
     def _between(self, table: Array, values: Array) -> Array:
         return np.column_stack([np.interp(values, self.knots, column) for column in table.T])
+
+
+def link_gain(levels: Array, targets: Array) -> float:
+    """The log evidence that `Link.fit` would add."""
+    return max(_best_curve(levels, targets)[-1], 0)
+
+
+def _best_curve(levels: Array, targets: Array) -> tuple[Array, Array, Ridge, float]:
+    """The knots, the terms at the rows, the fit, and its log evidence over a line, less the price."""
+    knots = np.linspace(levels.min(), levels.max(), _PIECES + 1)
+    terms = _hinges(knots, levels)
+    moments = Moments.of(terms, targets[:, None])
+    bends = (np.full(_PIECES - 1, bend) for bend in (-np.inf, *_LOG_VARIANCES))
+    line, *curves = (ridge(moments, np.append(np.inf, bend)) for bend in bends)
+    fit = max(curves, key=lambda curve: curve.evidence)
+    return knots, terms, fit, fit.evidence - line.evidence - _PRICE if len(levels) >= _LEAST_ROWS else 0
 
 
 def _hinges(knots: Array, values: Array) -> Array:
