@@ -50,7 +50,7 @@ def climb(prepare, cap, least, most, *, trace=False):
 def seconds_at(times, n):
     """Measured, or extended from the last two rungs if the cost of a call no longer hides that of rows."""
     most = max(times)
-    if n > most and times[most] > 2 * (before := times.get(most // 10, np.inf)):
+    if n > most and times[most] > 3 * (before := times.get(most // 10, np.inf)):
         return times[most] + (times[most] - before) * (n - most) / (0.9 * most)
     return times.get(n)
 
@@ -80,7 +80,8 @@ def measure(operation, patience):
     row |= {"most rows": most, "their ms": 1e3 * times[most], "peak MB": peaks[most]}
     for what, costs in ("time", times), ("memory", peaks):
         row[f"{what} ×"] = costs[most] / costs[most // 10] if most > least else ""
-    fastest = []
+    growths = [own[most] / own[most // 10] for own in rivals.values() if most in own and most > least]
+    row["peer's time ×"], fastest = max(growths, default=""), []
     for n in SHOWN:
         ours, known = seconds_at(times, n), [(seconds_at(own, n), name) for name, own in rivals.items()]
         theirs, name = min((pair for pair in known if pair[0]), default=(None, None))
@@ -90,13 +91,15 @@ def measure(operation, patience):
 
 
 def start(threads):
-    """New processes: what a newcomer waits for, and what each command costs with its imports."""
+    """New processes: what a newcomer waits for, and what each command costs with its imports.
+
+    Times include the start of the small process that watches memory.
+    """
 
     def run(what, *arguments):
         seconds, peak = command_line.python("-c", command_line.WATCH, sys.executable, *arguments)
-        return {"in a new process": what, "seconds": seconds - idle, "peak MB": float(peak)}
+        return {"in a new process": what, "seconds": seconds, "peak MB": float(peak)}
 
-    idle = command_line.python("-c", "import resource, subprocess")[0]  # The watcher's own time
     yield run("import coverfold (under 0.3)", "-c", "import coverfold")
     distance = "import coverfold as cf; cf.Sphere(2).distance([1, 0, 0], [0, 1, 0])"
     usual = os.environ.copy()
@@ -110,7 +113,7 @@ def start(threads):
     for line in (
         f"fit {file} {command_line.FIT} --out wind.model",
         f"predict wind.model {file} --out sets.csv",
-        f"check wind.model {file} --report page.html",
+        f"check wind.model {command_line.write_winds(1000, seed=1)} --report page.html",
         f"mean {file} {command_line.FIT} --at {command_line.write_winds(20)}",
     ):
         yield run(f"{line.split()[0]}, 1,000 winds", "-m", "coverfold", *line.split(), "--jobs", threads)
@@ -153,7 +156,7 @@ def summarise(rows):
     faults = {"Slower than its peer": [(row, f"{g:.2f}× at {n:,}") for row, n, g in gains(rows) if g < 1]}
     for what, limit in ("time", 15), ("memory", 12):
         faults[f"Over {limit} times the {what} for ten times the rows"] = [
-            (row, f"{row[f'{what} ×']:.1f}× up to {row['most rows']:,}")
+            (row, f"{row[f'{what} ×']:.1f}×{_beside(row, what)} up to {row['most rows']:,}")
             for row in rows
             if (row[f"{what} ×"] or 0) > limit
         ]
@@ -161,6 +164,11 @@ def summarise(rows):
         print(f"\n{title}: {len(found)}")
         for row, words in found:
             print(f"- {row['manifold']} {row['operation']}: {words} rows")
+
+
+def _beside(row, what):
+    theirs = row.get(f"peer's {what} ×")
+    return f" (a peer's {theirs:.1f}×)" if theirs else ""
 
 
 def main():

@@ -186,7 +186,8 @@ def _of_estimators(manifold, threads):
         readings["to_geojson"] = methodcaller("to_geojson")
     for name, read in readings.items():
         work = partial(lambda read, X, _: read(forest.predict_set(X)), read)
-        yield answer(f"ConformalForest: {name}", work, cap=3 if is_wind and name == "to_frame" else 0.15)
+        cap = (4 if is_wind else 0.8) if name in ("volume", "to_frame") else 0.15
+        yield answer(f"ConformalForest: {name}", work, cap=cap)
     yield answer("ConformalForest.log_density", forest.log_density)
     yield answer("ForestRegressor: band", lambda X, _: regressor.confidence_region(X).band(), most=100)
     yield answer("PNNRegressor: band", lambda X, _: neighbours.expectation_region(X).band(), most=100)

@@ -160,3 +160,15 @@ def test_an_island_in_the_chart_of_a_star_is_measured():
 
     found, _ = measured(cf.Euclidean(8), np.outer([0, 3], np.eye(8)[0]), [1, 0.8], guess=0.33, kind=OneChart)
     assert found == pytest.approx(np.logaddexp(log_ball(8, 1), log_ball(8, 0.8)), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "manifold",
+    [cf.Torus(4, 360), cf.Simplex(5), cf.Grassmann(4, 2), cf.Stiefel(4, 2), cf.Sphere(5)],
+    ids=repr,
+)
+def test_rays_respect_seams_and_boundaries(manifold):
+    centre = manifold.mean(manifold.sample_uniform(5, 1))
+    distances = manifold.distance(centre, manifold.sample_uniform(200_000, 0))
+    sets = balls(manifold, [centre] * 3, np.quantile(distances, [0.15, 0.5, 0.95]), guess=0.5)
+    np.testing.assert_allclose(sets.share(), [0.15, 0.5, 0.95], rtol=0.02)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import softmax
 
 from coverfold.compute.arrays import Array
 from coverfold.conformal import spirals
@@ -21,10 +22,11 @@ from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds.sphere import log_area
 
 _SCOUTS = 64
+_MOST_REFITTED = 10  # Dimensions
 _FIRST_ROUND, _LONGEST_ROUND = 512, 2**14
 _BLOCKS = 16  # Parts of a round, whose differences tell its error.
 _STEPS = 24
-_CLOSE = 0.02  # A secant step this short leaves an error far shorter.
+_CLOSE = 0.04  # A secant step this short leaves an error far shorter.
 
 
 def star_log_volume(
@@ -91,7 +93,12 @@ class _Star:
         star = cls(shape, chart.base, mean[0], safe_root(covariance)[0], dim / 2 * math.log(dim))
         if not chart.shares.any() or not star._margin(star.mean[None])[0] > 0:
             return None
-        if (found := star._edge(spirals.directions(dim, _SCOUTS, 0))) is None:
+        found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        # A new ellipsoid is worth fitting if depths differ by more than its own noise would make them.
+        if found and dim <= _MOST_REFITTED and found[0].var() > dim**2 / _FIRST_ROUND:
+            star = star._refitted()
+            found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        if not found:
             return None
         start, far = np.quantile(found[0], [0.5, 0.85])
         return replace(star, start=start, slope=np.median(found[1]), limit=start + 0.5 + 3 * (far - start))
@@ -115,8 +122,7 @@ class _Star:
     def log_cones(self, earlier: Sequence["_Star"], count: int) -> Array:
         """Each of `count` rays' estimates of the log-volume that the star claims; NaN if they fail."""
         manifold, dim = self.shape.manifold, len(self.mean)
-        half = spirals.directions(dim, count // 2, count)
-        rays = np.stack([half, -half], axis=1).reshape(count, dim)
+        rays = _opposed(dim, count, count)
         if (edge := self._edge(rays)) is None:
             return np.full(count, np.nan)
         # One point of each cone, uniform by volume, weighs the manifold's curvature and the earlier claims.
@@ -126,6 +132,16 @@ class _Star:
         scale = log_area(dim) - math.log(dim) + np.log(np.diag(self.root)).sum()
         logs = np.where(density > 0, depths + np.log(density) + scale, np.nan)
         return logs + np.log(_unclaimed(earlier, manifold.exp(self.base, v))) if earlier else logs
+
+    def _refitted(self) -> Self:
+        """In the coordinates that whiten the star itself."""
+        dim = len(self.mean)
+        if not (edge := self._edge(rays := _opposed(dim, _FIRST_ROUND, 1))):
+            return self
+        weights, tips = softmax(edge[0]), self._along(rays, edge[0]) - self.mean
+        shift = weights @ tips * dim / (dim + 1)
+        covariance = (tips.T * weights) @ tips - np.outer(shift, shift) * (dim + 2) / dim
+        return replace(self, mean=self.mean + shift, root=safe_root(covariance))
 
     def _edge(self, rays: Array) -> tuple[Array, Array] | None:
         """The depth at which each ray leaves, and the margin's slope there, by safeguarded secants."""
@@ -156,6 +172,11 @@ class _Star:
 
     def _along(self, rays: Array, depths: Array) -> Array:
         return self.mean + rays * np.exp(depths / len(self.mean))[:, None] @ self.root.T
+
+
+def _opposed(dim: int, count: int, seed: int) -> Array:
+    half = spirals.directions(dim, count // 2, seed)
+    return np.stack([half, -half], axis=1).reshape(count, dim)
 
 
 def _unclaimed(stars: Sequence[_Star], points: Array) -> Array:

@@ -19,8 +19,8 @@ def batch_shape(array: Array, rank: int) -> tuple[int, ...]:
 
 def flatten(array: Array, rank: int) -> Array:
     """The last `rank` axes as one."""
-    split = array.ndim - rank
-    return array.reshape((*array.shape[:split], prod(array.shape[split:])))
+    shape, split = array.shape, array.ndim - rank
+    return array.reshape(*shape[:split], prod(shape[split:]))
 
 
 def norm(vectors: Array) -> Array:

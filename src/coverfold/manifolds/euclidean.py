@@ -50,7 +50,7 @@ class Euclidean(ProjectedMean):
 
     def volume_density(self, base: Any, v: Any) -> Array:
         ones = np.empty(as_floats(v, (self.dim,)).shape[:-1])
-        ones.fill(1.0)
+        ones[...] = 1.0
         return for_each_base(ones, as_floats(base, self.shape), len(self.shape))
 
     def distance(self, a: Any, b: Any) -> Array:
