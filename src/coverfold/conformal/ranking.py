@@ -98,7 +98,8 @@ class Ranking:
         ratios, codes = _read_ratios(likelihood_ratio, count), read_strata(strata, self.labels, count)
         if len(unseen := np.flatnonzero(codes < 0)):
             warn(
-                f"strata, row {unseen[0]}: calibration did not see the label, so its set is the whole manifold"
+                f"strata, row {unseen[0]}: calibration did not see the label, "
+                "so its set is the whole manifold"
             )
         return [
             (code, rows, np.ones(1) if ratios is None else ratios[rows])

@@ -157,7 +157,7 @@ def _descend(
                 found[i, tree], waiting[kept] = node, i
                 nodes[kept] = left[node] + (queries[i, np.uint32(feature[node])] > threshold[node])
                 kept = np.uint32(kept + (left[node] > 0))
-            count = np.int64(kept)
+            count = np.int64(kept)  # type: ignore[assignment]
 
 
 @kernel
