@@ -363,6 +363,63 @@ def test_a_last_line_cut_short_is_refused(save, last):
     assert read(save(whole + "7,12.50"), "x", "y")["y"].iloc[-1] == 12.5
 
 
-def test_a_spreadsheets_day_counts_get_a_warning(save):
-    with pytest.warns(UserWarning, match="'Date' is read as plain numbers"):
-        assert read(save("Date,y\n45296.5,1\n45297,2\n"), "Date")["Date"].tolist() == [45296.5, 45297]
+def test_a_spreadsheets_day_counts_are_dates_where_the_name_says_so(save):
+    days, moments = "\n45296.5,1\n45297.29167,2\n", [datetime(2024, 1, 5, 12), datetime(2024, 1, 6, 7)]
+    assert read(save("obsDate,y" + days), "obsDate")["obsDate"].tolist() == moments
+    assert read(save("valid,y" + days), Column("valid", "date"))["valid"].tolist() == moments
+    for name in ("candidates", "julian_date"):
+        assert read(save(f"{name},y" + days), name)[name].tolist() == [45296.5, 45297.29167]
+    with pytest.warns(UserWarning, match="'Time' is read as plain numbers"):
+        assert read(save("Time,y" + days), "Time")["Time"].tolist() == [45296.5, 45297.29167]
+
+
+def test_a_date_where_the_fit_read_numbers_is_named(save):
+    table = Table(save("t,y\n2024-01-05,1\n"), [Column("t", "number", span=(20230101, 20231231))])
+    with pytest.raises(ValueError, match="is a date, but the fit read plain numbers here, such as 20231231"):
+        list(table.chunks())
+
+
+def test_a_hemispheres_letter_signs_a_coordinate(save):
+    text = "Lat;best_lon\n28.0N;94.8W\n28,125 s;10E\nN 5;W0.5\n28°30'S;7°15′36″E\n-3;200\n"
+    values = read(save(text), "lat", "best_lon")
+    assert values["lat"].tolist() == [28, -28.125, 5, -28.5, -3]
+    assert values["best_lon"].tolist() == pytest.approx([-94.8, 10, -0.5, 7.26, 200])
+    assert read(save("lat\tlon\n16s\t14n\n28N\t5W\n1.5\t2\n"), "lat", "lon")["lon"].tolist() == [-5, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("longwave", "100W"), ("lat", "94.8W"), ("lat", "2830N"), ("lat", "-28S"), ("lon", "E5W")],
+)
+def test_other_letters_beside_a_number_are_refused(save, name, cell):
+    with pytest.raises(ValueError, match="is not a number"):
+        read(save(f"{name},y\n1,1\n{cell},2\n"), name)
+
+
+@pytest.mark.parametrize(
+    ("header", "angles", "period"),
+    [
+        ("x (10s deg)", [3, 20], 36),
+        ("x [rad]", [0.5, 1], 6.28318531),
+        ("x", np.arange(72) % 36 + 1, 36),
+        ("x", np.linspace(0, 6.28, 80).round(2), 6.28318531),
+        ("x", np.linspace(-3.14, 3.14, 80).round(2), 6.28318531),
+    ],
+)
+def test_angles_in_another_unit_are_not_taken_for_degrees(save, header, angles, period):
+    path = save(f"{header},y\n" + "".join(f"{angle},1\n" for angle in angles))
+    with pytest.raises(ValueError, match=f"period (is )?{period}"):
+        read(path, Column("x", "number", 360))
+    assert read(path, Column("x", "number", period))["x"].tolist() == list(angles)
+
+
+def test_small_angles_in_degrees_are_kept(save):
+    rng = np.random.default_rng(0)
+    for angles in (rng.normal(0, 1, 500).clip(-3.1, 3.1), rng.exponential(6, 500).round().clip(0, 36)):
+        assert column_of(save, angles, Column("x", "number", 360)) == angles.tolist()
+
+
+def test_a_loggers_code_is_not_a_value(save):
+    with pytest.raises(ValueError, match="-7999 looks like a code"):
+        column_of(save, [1.5, -7999, 12])
+    assert column_of(save, [7000, 7999, 9000]) == [7000, 7999, 9000]

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import shapely
 
 from coverfold.io.writers import write_table
 
@@ -38,11 +37,12 @@ def test_parquet_chunks_share_one_schema(tmp_path):
 
 
 def test_geojson(tmp_path):
+    point = {"type": "Point", "coordinates": [1, 2]}
     with write_table(tmp_path / "a.geojson") as out:
-        out.write({"v": np.array([np.inf])}, pa.table({"t": [datetime(2024, 1, 2)]}), [shapely.Point(1, 2)])
+        out.write({"v": np.array([np.inf])}, pa.table({"t": [datetime(2024, 1, 2)]}), [point])
         out.write({"v": np.array([0.5])}, pa.table({"t": [None]}), [None])
     first, second = json.loads((tmp_path / "a.geojson").read_text())["features"]
-    assert first["geometry"] == {"type": "Point", "coordinates": [1, 2]}
+    assert first["geometry"] == point
     assert first["properties"] == {"t": "2024-01-02T00:00:00", "v": None}
     assert second == {"type": "Feature", "geometry": None, "properties": {"t": None, "v": 0.5}}
 

@@ -17,11 +17,13 @@ from coverfold.io.writers import CsvWriter, Writer, write_table
 
 
 @contextmanager
-def table_output(out: Path | None, inputs: Sequence[Path]) -> Iterator[Writer]:
+def table_output(out: Path | None, inputs: Sequence[Path], *, json: bool) -> Iterator[Writer]:
     """The writer for `--out`, or CSV on standard output."""
     if out is not None:
         with write_table(out, inputs) as writer:
             yield writer
+    elif json:
+        raise ValueError("--json takes standard output, so the table needs --out")
     else:
         is_for_programs = hasattr(sys.stdout, "buffer") and not sys.stdout.isatty()
         yield CsvWriter(sys.stdout.buffer if is_for_programs else _Shown(), ExitStack())

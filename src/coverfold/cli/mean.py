@@ -66,12 +66,10 @@ def mean(
     from coverfold.gaussian.forest import ForestRegressor
     from coverfold.io.table import Table
 
-    if json and out is None:
-        raise ValueError("--json takes standard output, so the table needs --out")
     response, covariates = variables.response_format(), variables.covariate_columns()
     if not (names := [column.name for column in covariates]):
         raise ValueError("give --covariates, the columns that the mean depends on")
-    with table_output(out, [file, at]) as writer:
+    with table_output(out, [file, at], json=json) as writer:
         if writer.needs_geometry:
             raise ValueError("means have no outline for GeoJSON; write .csv or .parquet")
         table, rows = read_training(file, response, covariates, reading)

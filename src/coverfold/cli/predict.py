@@ -64,8 +64,6 @@ def predict(
     from coverfold.io.table import CHUNK_ROWS, Table
     from coverfold.manifolds import Sphere
 
-    if json and out is None:
-        raise ValueError("--json takes standard output, so the table needs --out")
     fitted = TableModel.load(model, jobs)
     table = Table(file, fitted.columns_named(fitted.inputs), fitted.read_options(reading, fitted.inputs))
     answered, skipped = 0, Counter[str]()
@@ -76,7 +74,7 @@ def predict(
             yield rows, fitted.question(rows)
 
     with (
-        table_output(out, [model, file]) as writer,
+        table_output(out, [model, file], json=json) as writer,
         connect(scheduler) as client,
         progress("Predicting", wanted=out is not None or not sys.stdout.isatty()) as advance,
     ):

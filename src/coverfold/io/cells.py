@@ -38,6 +38,15 @@ _MOMENT = re.compile(
 )
 _PACKED = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d)?:?(\d\d)?z?)?")
 
+SPREADSHEET_DAYS = (18_264, 73_051)  # From 1950 to 2100, as a date that has lost its format is written
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+
+_SIXTIETHS = r"([0-5]?\d(?:\.\d+)?)"
+_COORDINATE = re.compile(
+    rf"([nsew]?) ?(\d+(?:\.\d+)?)(?:[°º ] ?{_SIXTIETHS}(?:['′’ ] ?{_SIXTIETHS})?)?[°º'′’\"″]* ?([nsew]?)",
+    re.A,
+)
+
 
 def numbers_in(text: str) -> dict[str, float]:
     """The cell's value under each decimal mark that fits it: 1.234 has two, and 1.5 one."""
@@ -62,15 +71,27 @@ def turns_in(text: str) -> float | None:
     return _COMPASS.index(short) / len(_COMPASS) if short in _COMPASS else None
 
 
-def dates_in(text: str, *, packed: bool = False) -> dict[str, datetime]:
+def degrees_in(text: str, hemispheres: str) -> float | None:
+    """A coordinate such as 94.8W, N 28.5 or 28°30'S. `hemispheres` is "ns" or "ew", the positive first."""
+    if not (found := _COORDINATE.fullmatch(text.lower().replace(",", "."))):
+        return None
+    before, *parts, after = found.groups("")
+    degrees = sum(float(part or 0) / 60**place for place, part in enumerate(parts))
+    sign = dict(zip(hemispheres, (1, -1), strict=True)).get(before + after)
+    return sign * degrees if sign and degrees <= (90 if hemispheres == "ns" else 360) else None
+
+
+def dates_in(text: str, *, digits: bool = False) -> dict[str, datetime]:
     """The cell's moment in UTC under each order of day, month and year that fits it.
 
-    A spelling that shows its own order, such as 2024-01-02 or 2 Jan 2024, fits all three. With `packed`,
-    2024010215 is a date too.
+    A spelling that shows its own order, such as 2024-01-02 or 2 Jan 2024, fits all three. With `digits`,
+    2024010215 and a spreadsheet's 45293.625 are dates too.
     """
     text = text.lower()
-    if packed and (digits := _PACKED.fullmatch(text)):
-        text = "{}-{}-{} {}:{}:{}".format(*digits.groups("00"))
+    if digits and (moment := _spreadsheet_date(text)):
+        return dict.fromkeys(DATE_ORDERS, moment)
+    if digits and (packed := _PACKED.fullmatch(text)):
+        text = "{}-{}-{} {}:{}:{}".format(*packed.groups("00"))
     if not (found := _MOMENT.fullmatch(text)):
         return {}
     a, mark, b, c, hour, minute, second, half, bare_hour, sign, zone_hours, zone_minutes = found.groups()
@@ -101,13 +122,26 @@ def label_in(text: str) -> str:
 
 
 def is_measure(text: str) -> bool:
-    """Whether the cell is a number, a time or a date."""
-    return bool(numbers_in(text) or hours_in(text) is not None or dates_in(text))
+    """Whether the cell is a number, a time, a date or a coordinate."""
+    return bool(numbers_in(text) or hours_in(text) is not None or dates_in(text) or _is_coordinate(text))
 
 
 def is_nearly_number(text: str) -> bool:
     """Whether the cell is a number, or one with something attached: 5 m/s, 12%, (3.5), 0.02s."""
     return bool(numbers_in(text) or _NEARLY_NUMBER.fullmatch(text)) or text.lower() in TRUTH_WORDS
+
+
+def _is_coordinate(text: str) -> bool:
+    """Without its column's name to go by, 15s is rather a format, and S1 a label."""
+    is_plain = re.search(r"\d[.,°]|\d ?[NSEW]", text)
+    return bool(is_plain) and any(degrees_in(text, letters) is not None for letters in ("ns", "ew"))
+
+
+def _spreadsheet_date(text: str) -> datetime | None:
+    days = float(text.replace(",", ".")) if re.fullmatch(r"\d{5}([.,]\d+)?", text) else 0
+    if not SPREADSHEET_DAYS[0] <= days < SPREADSHEET_DAYS[1]:
+        return None
+    return _SPREADSHEET_EPOCH + timedelta(seconds=round(days * 86_400))
 
 
 def _hours(hour: str, minute: str | None, second: str | None = None, half: str | None = None) -> float:

@@ -10,15 +10,16 @@ from coverfold.io.columns import Column
 
 NO_CODE = "none"  # Among a column's codes: its runs of nines are true values.
 
-_RUNS = np.array([float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 13) for part in range(7)])
-_RUNS = np.unique([*_RUNS, *(single for single in _RUNS.astype(np.float32) if single % 1)])
+_NINES = np.array([float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 13) for part in range(7)])
+_OTHERS = (6999, 7999, 7777, 8888)  # Campbell's loggers write the first two, and NOAA the others.
+_USUAL = np.unique([*_NINES, *(single for single in _NINES.astype(np.float32) if single % 1), *_OTHERS])
 
 
-def is_nines(values: Array) -> Array:
-    """Which values are runs of nines, such as 99, 999.9 or -9999."""
+def is_usual_code(values: Array) -> Array:
+    """Which values are often codes: runs of nines, such as 99, 999.9 or -9999, and a few like -7999."""
     sizes = abs(values)
-    found = sizes >= _RUNS[0]
-    found[found] = _RUNS[np.searchsorted(_RUNS[:-1], sizes[found])] == sizes[found]
+    found = sizes >= _USUAL[0]
+    found[found] = _USUAL[np.searchsorted(_USUAL[:-1], sizes[found])] == sizes[found]
     return found
 
 
@@ -46,9 +47,8 @@ def is_far(code: float, column: Column, values: Array | None = None) -> bool:
     low, high = column.span
     margin = abs(code) / 4
     if values is not None and not (abs(values - code) <= margin).any():
-        low, high = np.quantile(
-            values, [0.01, 0.99], method="nearest"
-        )  # One wild value must not hide a code.
+        # One wild value must not hide a code.
+        low, high = np.quantile(values, [0.01, 0.99], method="nearest")
     gap = max(low - code, code - high)
     outwards = code > high if code > 0 else code < low
     return bool(gap > margin and (outwards or gap > high - low))

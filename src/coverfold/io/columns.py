@@ -101,7 +101,7 @@ def locate(name: str, header: Sequence[str], place: str) -> int:
         raise ValueError(
             f"{place}: {name!r} could be {_listed([header[j] for j in found])}; name one of these"
         )
-    if all(map(numbers_in, header[-2:])):
+    if 2 * sum(bool(numbers_in(text)) for text in header) >= len(header):
         raise ValueError(
             f"{place}: there is no column {name!r}; if the file has no header, give --header NAME..."
         )

@@ -18,6 +18,7 @@ from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.io import cells as cell
 from coverfold.io.codes import is_coded, missing_option
 from coverfold.io.columns import Column
+from coverfold.io.units import hemispheres_of
 
 _MOMENT = pa.timestamp("us")
 
@@ -71,7 +72,7 @@ def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
         text for text in distinct[:: len(distinct) // 1000 + 1].to_pylist() if not _is_missing(text, column)
     ]
     dates = sum(bool(cell.dates_in(text)) for text in texts)
-    numbers = sum(map(cell.is_nearly_number, texts))
+    numbers = sum(cell.is_nearly_number(text) or _coordinate(text, column) is not None for text in texts)
     if dates and 2 * dates >= numbers and 10 * dates >= len(texts):
         return DATE
     return NUMBER if 10 * numbers >= len(texts) else CATEGORY
@@ -181,6 +182,8 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
         return cell.TRUTH_WORDS[word]
     if (hours := cell.hours_in(text)) is not None:
         return hours
+    if (degrees := _coordinate(text, column)) is not None:
+        return degrees
     if column.period:
         if word in cell.NO_DIRECTION:
             return np.nan
@@ -188,7 +191,14 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
             return turns * column.period
     elif word == "calm" or (text in cell.TRACES and _starts_near_zero(column)):
         return 0.0
+    if column.span and cell.dates_in(text):
+        raise CellError(f"is a date, but the fit read plain numbers here, such as {column.span[1]:.15g}")
     raise CellError(f"is not a number; {_fixes(text, column)}")
+
+
+def _coordinate(text: str, column: Column) -> float | None:
+    hemispheres = hemispheres_of(column.name)
+    return cell.degrees_in(text, hemispheres) if hemispheres else None
 
 
 def _starts_near_zero(column: Column) -> bool:
@@ -199,7 +209,7 @@ def _starts_near_zero(column: Column) -> bool:
 def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:
     if _is_missing(text, column):
         return None
-    readings = cell.dates_in(text, packed=True)
+    readings = cell.dates_in(text, digits=True)
     if 0 < len(readings) < len(cell.DATE_ORDERS) or len(set(readings.values())) > 1:
         fitting = {order: moment for order, moment in readings.items() if order in orders()}
         if not fitting:

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 
 from coverfold.io.sources import CELLS_AT_ONCE, Block, Source
 
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+
 
 class ParquetSource(Source):
     """Files come in natural order (part.2 before part.10), and folders named key=value add a column."""
@@ -33,9 +35,8 @@ class ParquetSource(Source):
             raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
         self._parts = [(part.path, ds.get_partition_keys(part.partition_expression)) for part in parts]
         self._starts = np.cumsum([0, *(part.metadata.num_rows for part in parts)])
-        self._schema = pa.schema(
-            field for field in schema if not field.name.startswith("__")
-        )  # pandas' index
+        # pandas stores its index under a name that starts with two underscores.
+        self._schema = pa.schema(field for field in schema if not field.name.startswith("__"))
         self.names = self._schema.names
 
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
@@ -74,6 +75,3 @@ def _parquet_files(folder: Path) -> Iterator[Path]:
 
 def _natural(file: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]
-
-
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")

@@ -11,7 +11,7 @@ import numpy as np
 from coverfold import manifolds as mf
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import NUMBER
-from coverfold.io import column_order, faults
+from coverfold.io import column_order, mechanisms
 from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
 
@@ -113,17 +113,17 @@ class ResponseFormat:
     def read(self, chunk: Chunk) -> Responses:
         """The points of the rows that have a response. An error names the line of a wrong one."""
         values = chunk.values[list(self.names)].to_numpy(float, copy=True)
-        partial = "incomplete response"
+        other_cause = "incomplete response"
         absent = np.isnan(values)
         skipped = Counter({"no response": int(absent.all(axis=1).sum())})
         if self.name == "cylinder":
             calm = values[:, 1] == 0
             values[calm, 0], absent[calm, 0] = 0, False
             skipped["speed but no direction"] = int((absent[:, 0] & ~absent[:, 1]).sum())
-            partial = "direction but no speed"
+            other_cause = "direction but no speed"
             column_order.check_wind_ranges(self.names, values[~absent.any(axis=1)], self.period[0])
         used = ~absent.any(axis=1)
-        skipped[partial] = int((~used).sum()) - skipped.total()
+        skipped[other_cause] = int((~used).sum()) - skipped.total()
         try:
             points = self._points(values[used])
             self.manifold.validate(points)
@@ -143,7 +143,7 @@ class ResponseFormat:
             angles = mf.Sphere.to_lat_lon if self.name == "sphere" else mf.Grassmann.to_plunge_azimuth
             points = np.column_stack(angles(points))
         elif self.name == "mechanism":
-            points = faults.to_strike_dip_rake(points)
+            points = mechanisms.to_strike_dip_rake(points)
         elif self.name == "pose":
             points = np.column_stack([points[:, :3], self._quaternions(points[:, 3:].reshape(-1, 3, 3))])
         elif self._has_quaternion:
@@ -164,7 +164,7 @@ class ResponseFormat:
                 np.column_stack([values[:, :3], matrices.reshape(-1, 9)]) if self.name == "pose" else matrices
             )
         if self.name == "mechanism":
-            return faults.from_strike_dip_rake(values)
+            return mechanisms.from_strike_dip_rake(values)
         if self.name == "spd":
             return mf.SPD.from_upper_triangle(values)
         if self.vectors:

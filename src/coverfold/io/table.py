@@ -1,7 +1,5 @@
 """A user's table as typed columns, whole for fitting or as a stream of chunks."""
 
-import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,10 +14,10 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.io import convert
+from coverfold.io import convert, units
 from coverfold.io.atomic import StrPath
 from coverfold.io.cells import TRACES
-from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_nines, missing_option
+from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_usual_code, missing_option
 from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
 from coverfold.io.convert import CellError
@@ -84,6 +82,7 @@ class Table:
         for name, place in self._places.items():
             if (first := next(other for other in wanted if self._places[other] == place)) != name:
                 raise ValueError(f"{source.place}: {first!r} and {name!r} are one and the same column")
+            units.check_stated_unit(source.names[place[0]], wanted[name].period)
         self._conventions = Conventions(source, options)
         self._common_codes = [entry for entry in options.missing if "=" not in entry]
         named = [entry.rpartition("=") for entry in options.missing if "=" in entry]
@@ -179,18 +178,21 @@ class Table:
             kind = column.kind or convert.infer_kind(self._cells(block, column), column)
             if kind == NUMBER:  # Traces stay out of the range, which decides whether T is one.
                 values = self._convert(block, _with_codes(column, TRACES), kind)
-                column = self._learn_range(values, replace(column, kind=kind))
-                _warn_of_day_counts(column)
-                return column
+                numbers = self._learn_range(values, replace(column, kind=kind))
+                is_dated = column.kind is None and units.holds_day_counts(numbers)
+                return replace(numbers, kind=DATE, span=None) if is_dated else numbers
         return self._with_common_codes(replace(column, kind=kind))
 
     def _learn_range(self, values: Array, column: Column) -> Column:
-        suspect = is_nines(values) | is_coded(values, _with_codes(column, self._common_codes))
+        suspect = is_usual_code(values) | is_coded(values, _with_codes(column, self._common_codes))
         others = values[np.isfinite(values) & ~suspect]
         column = self._with_common_codes(replace(column, span=_span(others)), others)
         values = np.where(is_coded(values, column), np.nan, values)
         _check_numbers(values, column, others)
-        return replace(column, span=_span(values[~np.isnan(values)]))
+        values = values[~np.isnan(values)]
+        column = replace(column, span=_span(values))
+        units.check_degrees(values, column)
+        return column
 
     def _with_common_codes(self, column: Column, others: Array | None = None) -> Column:
         """Add the codes given for all columns, unless one could be a true value of this one."""
@@ -225,27 +227,14 @@ def _with_codes(column: Column, codes: Iterable[str]) -> Column:
     return replace(column, codes=tuple(dict.fromkeys([*column.codes, *codes])))
 
 
-def _warn_of_day_counts(column: Column) -> None:
-    """A spreadsheet writes a date that has lost its format as the days since 1900."""
-    is_recent = (
-        column.span is not None and 18_264 <= column.span[0] <= column.span[1] < 73_051
-    )  # 1950 to 2099
-    if is_recent and re.search("date|time|datum", column.name, re.I):
-        warnings.warn(
-            f"the column {column.name!r} is read as plain numbers; if they are a spreadsheet's days since "
-            "1900, format them as dates, so that the season and the hour count too",
-            stacklevel=1,
-        )
-
-
 def _span(values: Array) -> tuple[float, float] | None:
     return (float(values.min()), float(values.max())) if len(values) else None
 
 
 def _check_numbers(values: Array, column: Column, others: Array | None = None) -> None:
-    """Refuse infinity, a run of nines far outside the column, and an angle beyond two turns."""
-    nines = () if NO_CODE in column.codes else np.unique(values[is_nines(values)])
-    far = np.isin(values, [code for code in nines if is_far(code, column, others)])
+    """Refuse infinity, a usual code far outside the column, and an angle beyond two turns."""
+    suspects = () if NO_CODE in column.codes else np.unique(values[is_usual_code(values)])
+    far = np.isin(values, [code for code in suspects if is_far(code, column, others)])
     wrong = far | np.isinf(values) | (abs(values) > (2 * column.period or np.inf))
     if not wrong.any():
         return

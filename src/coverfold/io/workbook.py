@@ -36,10 +36,8 @@ class WorkbookSource(LaidOutSource):
         }
         if not headers:
             raise ValueError(f"{path} is empty")
-        if (
-            len(full := [name for name in headers if options.header or headers[name][0][0] == len(wanted)])
-            > 1
-        ):
+        full = [name for name, ((found, _), _) in headers.items() if options.header or found == len(wanted)]
+        if len(full) > 1:
             raise ValueError(f"{path}: the sheets {full} all hold these columns; choose one with --sheet")
         sheet = max(headers, key=lambda name: headers[name][0])
         self._title, self._rows = f"{path}, sheet {sheet!r}", sheets[sheet]

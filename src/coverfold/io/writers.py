@@ -35,7 +35,7 @@ class Writer(ABC):
     ) -> None:
         """Write the input's `cells`, if any, and then the `added` columns, in which NaN is an empty cell.
 
-        GeoJSON takes one geometry a row: a mapping, a Shapely shape or `None`. An input column with the name
+        GeoJSON takes one geometry a row: a mapping or `None`. An input column with the name
         of an added one gets `_input` appended.
         """
         columns: dict[str, Any] = {}
@@ -110,7 +110,6 @@ class _GeoJson(Writer):
         if geometries is None:
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
         for row, geometry in zip(table.to_pylist(), geometries, strict=True):
-            geometry = getattr(geometry, "__geo_interface__", geometry)
             feature = {"type": "Feature", "geometry": geometry, "properties": _finite(row)}
             text = json.dumps(feature, ensure_ascii=False, allow_nan=False, default=_jsonable)
             self._file.write((self._before + text).encode())
