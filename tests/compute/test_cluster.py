@@ -112,3 +112,40 @@ def test_an_address_without_a_scheduler_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(ValueError, match=f"no Dask scheduler answers at {address}"), connect(address):
             pass
+
+
+def test_a_malformed_address_is_named():
+    with pytest.raises(ValueError, match="no Dask scheduler answers at"), connect("tcp://127.0.0.1:x"):
+        pass
+
+
+def test_workers_with_another_version_or_none_are_refused(client, monkeypatch):
+    monkeypatch.setattr(cluster_module, "__version__", "0.0")
+    with pytest.raises(ValueError, match=r"but this is 0\.0"), connect(client.scheduler.address):
+        pass
+    monkeypatch.setattr(cluster_module, "_VERSION", "no_coverfold:__version__")
+    with pytest.raises(ValueError, match="install coverfold on the"), connect(client.scheduler.address):
+        pass
+
+
+def test_a_lost_scheduler_is_named(monkeypatch):
+    from distributed import LocalCluster
+
+    def tasks():
+        yield 1
+        doomed.close()
+        yield 2
+
+    monkeypatch.setattr(cluster_module, "_SECONDS_TO_CONNECT", 2)
+    with (
+        LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        ) as doomed,
+        pytest.warns(UserWarning, match="no worker yet"),
+        pytest.raises(ConnectionError, match="was lost"),
+        connect(doomed.scheduler_address) as client,
+    ):
+        list(map_stream(str, tasks(), client))
