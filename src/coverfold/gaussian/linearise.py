@@ -27,5 +27,4 @@ def linearise(region: GaussianRegion, read: Callable[[Array], Array], periods: A
         ((change / (2 * steps)).mT, np.arange(count), np.arange(count + 1)),
         (count * len(periods), count * dim),
     ).tocsr()
-    covariance = region._covariance.combine(jacobians)
-    return GaussianRegion(Euclidean(len(periods)), read(region.estimate), covariance, region.confidence_level)
+    return region.mapped(jacobians, Euclidean(len(periods)), read(region.estimate))

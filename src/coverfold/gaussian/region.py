@@ -113,7 +113,11 @@ class GaussianRegion:
             rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
             errors = self._by_point(self._covariance.standard_errors)
             estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
-        return GaussianRegion(flat, estimate, self._covariance.combine(matrix), self.confidence_level)
+        return self.mapped(matrix, flat, estimate)
+
+    def mapped(self, jacobian: Any, manifold: Manifold, estimate: Array) -> "GaussianRegion":
+        """The region about `estimate` whose errors are a sparse `jacobian` times these `m·dim` errors."""
+        return GaussianRegion(manifold, estimate, self._covariance.combine(jacobian), self.confidence_level)
 
     def diagnostics(self) -> "pd.DataFrame":
         """Has the Gaussian set in? One row a point, for the worst of its coordinates.

@@ -111,9 +111,7 @@ def plot_joint(
 def _outline(region: GaussianRegion, chosen: list[int]) -> Array | None:
     """The edge of two coordinates' own region about the origin, found by its own test. None if unbounded."""
     picks = sparse.csr_array((np.ones(2), ([0, 1], chosen)), (2, len(region) * region.manifold.dim))
-    both = GaussianRegion(
-        Euclidean(), np.zeros(2), region._covariance.combine(picks), region.confidence_level
-    )
+    both = region.mapped(picks, Euclidean(), np.zeros(2))
     if not np.isfinite(errors := both.standard_errors).all():
         return None
     scale = np.where(errors > 0, errors, 1)
