@@ -138,11 +138,11 @@ def log_volumes(shapes: Shapes) -> Array:
     logs, errors = np.zeros((2, len(shapes)))
     if shapes.exact_log_volume() is None and len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
         proper = shapes.take(rows)
-        logs[rows], errors[rows] = _by_rays(proper, proper.cover()).T
-        if len(rows := np.flatnonzero(np.isnan(logs))):
-            proper = shapes.take(rows)
-            integral = _by_points(proper, proper.cover(), np.zeros(len(rows), bool))
-            logs[rows], errors[rows] = integral.log_value, integral.error
+        logs[rows], errors[rows] = _by_rays(proper, cover := proper.cover()).T
+        if len(left := np.flatnonzero(np.isnan(logs[rows]))):
+            cover = [chart.take(left) for chart in cover]
+            integral = _by_points(proper.take(left), cover, np.zeros(len(left), bool))
+            logs[rows[left]], errors[rows[left]] = integral.log_value, integral.error
     return np.c_[settled_log_volumes(shapes, logs), errors]
 
 
