@@ -419,7 +419,20 @@ def test_small_angles_in_degrees_are_kept(save):
         assert column_of(save, angles, Column("x", "number", 360)) == angles.tolist()
 
 
-def test_a_loggers_code_is_not_a_value(save):
-    with pytest.raises(ValueError, match="-7999 looks like a code"):
-        column_of(save, [1.5, -7999, 12])
-    assert column_of(save, [7000, 7999, 9000]) == [7000, 7999, 9000]
+@pytest.mark.parametrize("code", [-7999, -999.25, -32768, 9.96921e36, 9.969209968386869e36])
+def test_other_usual_codes_are_not_values(save, code):
+    with pytest.raises(ValueError, match="looks like a code") as refusal:
+        column_of(save, [1.5, code, 12])
+    advice = str(refusal.value).split("--missing ")[1].split()[0]
+    assert np.isnan(column_of(save, [1.5, code, 12], missing=[advice])[1])
+    assert column_of(save, [0.9 * code, code, 1.1 * code])[1] == code
+
+
+def test_a_degree_sign_may_follow_a_number(save):
+    assert column_of(save, ["120°", "-2,5°", "7"]) == [120, -2.5, 7]
+
+
+@pytest.mark.parametrize("text", ["x,y\n<0.1,<2\n1,3\n2,4\n", "x,y\n1,3\n2,4\n>10,\n"])
+def test_a_row_of_detection_limits_is_neither_units_nor_a_footer(save, text):
+    with pytest.raises(ValueError, match="is not a number"):
+        read(save(text), "x", "y")

@@ -51,7 +51,7 @@ _COORDINATE = re.compile(
 def numbers_in(text: str) -> dict[str, float]:
     """The cell's value under each decimal mark that fits it: 1.234 has two, and 1.5 one."""
     if not text.isascii():
-        text = re.sub(r"\s", " ", text.replace("−", "-"))
+        text = re.sub(r"\s", " ", text.replace("−", "-").removesuffix("°"))
     return {
         mark: float(text.translate(_AS_PYTHON[mark]))
         for mark, form in _NUMBERS.items()

@@ -11,7 +11,13 @@ from coverfold.io.columns import Column
 NO_CODE = "none"  # Among a column's codes: its runs of nines are true values.
 
 _NINES = np.array([float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 13) for part in range(7)])
-_OTHERS = (6999, 7999, 7777, 8888)  # Campbell's loggers write the first two, and NOAA the others.
+_OTHERS = (
+    *(6999, 7999),  # Campbell's loggers
+    *(7777, 8888),  # NOAA
+    999.25,  # Well logs
+    *(32767, 32768),  # The ends of 16-bit integers
+    *(9.96921e36, float(np.float32(9.96921e36))),  # NetCDF
+)
 _USUAL = np.unique([*_NINES, *(single for single in _NINES.astype(np.float32) if single % 1), *_OTHERS])
 
 

@@ -142,7 +142,8 @@ class LaidOutSource(Source):
 
     def _is_word(self, text: str) -> bool:
         known = text in self._neutral or text.lower() in cell.NO_DIRECTION or cell.turns_in(text) is not None
-        return not (known or cell.is_measure(text))
+        is_bound = text.startswith(("<", ">")) and cell.numbers_in(text[1:].lstrip("= "))
+        return not (known or is_bound or cell.is_measure(text))
 
     def _is_units(self, row: Row) -> bool:
         """Dashes, or words and no number but the unit 1, stand where later rows hold numbers."""
