@@ -120,14 +120,14 @@ def test_a_plateau_is_flat_and_its_intervals_are_widest_at_the_rim(rng):
     assert covers(region.intervals(), plateau(points)).mean() > 0.93
 
 
-def test_a_chequerboards_edges_are_straight_and_a_discs_are_not(rng):
+def test_a_squares_edges_are_straight_and_a_discs_are_not(rng):
     def edges(y):
         axes = fit(X, y + 0.5 * rng.normal(size=len(X))).model_.series.terms.axes
         return np.sort(axes.centre[axes.kind == EDGE])
 
     X = rng.random((2000, 2))
     np.testing.assert_allclose(
-        edges(2 * (np.floor(3 * X).sum(axis=1) % 2)), np.repeat([1 / 3, 2 / 3], 2), atol=0.01
+        edges(3 * (abs(X - 0.5) < 0.25).all(axis=1)), [0.25, 0.25, 0.75, 0.75], atol=0.01
     )
     assert not len(edges(plateau(X)))
 

@@ -55,7 +55,7 @@ def test_a_repeated_point_gives_its_interval_on_the_diagonal():
 
 
 def test_a_region_without_limits_says_so():
-    region = region_at([X[0, 0], X[1, 0]], k=1)
+    region = cf.PNNRegressor(1).fit(X[:20], Y[:20, 0]).expectation_region(X[:2])  # Lone voters, few rows
     assert np.isinf(region.standard_errors).all()
     assert (
         "95% region: unbounded"

@@ -18,21 +18,18 @@ def find_edges(axes: Axes, relevance: Array, features: Array, white: Array, resi
     """Places along the relevant axes where a smooth fit's residuals show a jump, the clearest first.
 
     The fit's hat matrix is `white @ white.T`, and its `residuals` have unit variance. A jump's height may
-    vary: it is tried times each gate, which is a constant, a shape along another axis or an earlier edge.
+    vary: it is tried times each gate, which is a constant, another axis or an earlier edge.
     """
     searched = [j for j in np.argsort(-relevance, kind="stable") if axes.degree[j] > 7][:_SEARCHED_AXES]
     positions, coordinates = axes.positions(features), axes.coordinates(features)
     orders = {j: np.argsort(positions[j]) for j in searched}
     gating = [j for j in np.argsort(-relevance, kind="stable")[:4] if relevance[j] > 0.02 * relevance.max()]
-    shapes = [(j, coordinates[j]) for j in gating]
-    # A chequered pattern's jump changes sign along the edge, perhaps more than once.
-    shapes += [(j, np.cos(k * np.pi * (coordinates[j] + 1) / 2)) for j in gating[:2] for k in (2, 3)]
-    shapes = [(j, shape - shape.mean()) for j, shape in shapes if np.ptp(shape) > 1e-6]
+    slopes = {j: coordinates[j] - coordinates[j].mean() for j in gating}
     sides: list[tuple[int, Array]] = []
     edges: list[Axes] = []
     while searched and len(edges) < _MOST_EDGES and len(features) > 2 * _LEAST_SIDE:
         gates = {
-            j: [np.ones(len(features))] + [gate for k, gate in [*shapes, *sides[:3]] if k != j]
+            j: [np.ones(len(features))] + [gate for k, gate in [*slopes.items(), *sides[:3]] if k != j]
             for j in searched
         }
         scores = {j: _scores(positions[j], orders[j], gates[j], white, residuals) for j in searched}
