@@ -136,7 +136,9 @@ def _classify(design: Array, is_target: Array, linear: int) -> tuple[Array, floa
     from sklearn.model_selection import cross_val_score
 
     def model(penalty: float) -> Any:
-        return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-3)
+        plain = LogisticRegression(solver="newton-cholesky", tol=1e-3)
+        # scikit-learn 1.10 replaces C with its inverse.
+        return plain.set_params(alpha=penalty) if hasattr(plain, "alpha") else plain.set_params(C=1 / penalty)
 
     def held_out(choice: tuple[int, float]) -> float:
         columns, penalty = design[:, : choice[0]], choice[1]
