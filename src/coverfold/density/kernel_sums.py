@@ -16,7 +16,7 @@ from coverfold.compute.jit import vector_kernel
 from coverfold.compute.threads import map_workers
 from coverfold.density.kernel_tree import LEAF_ROWS, KernelTree
 
-_HALF_LOG2_E = float(np.log2(np.e) / 2)
+_HALF_LOG2_E = float(0.5 / np.log(2))
 _RUN_ROWS = 8 * LEAF_ROWS  # Rows that are worked on together, and fit the first-level cache
 _REACH = 76.0  # Kernels below 2^−76 cannot change a sum of at least 1, even ten million together
 _SLACK = 1e-9  # Far more than the relative rounding error of a bound
