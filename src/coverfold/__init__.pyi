@@ -6,11 +6,11 @@ from .conformal.bound import ConformalBound as ConformalBound
 from .conformal.forest import ConformalForest as ConformalForest
 from .conformal.online import OnlineConformal as OnlineConformal
 from .conformal.partition import ConformalPartition as ConformalPartition
-from .conformal.predictions import ConformalPredictions as ConformalPredictions
 from .conformal.sets import PredictionSets as PredictionSets
 from .conformal.shift import LikelihoodRatio as LikelihoodRatio
-from .conformal.wrapper import ConformalRegressor as ConformalRegressor
-from .conformal.wrapper import conformalize as conformalize
+from .conformal.wrapping.predictions import ConformalPredictions as ConformalPredictions
+from .conformal.wrapping.wrapper import ConformalRegressor as ConformalRegressor
+from .conformal.wrapping.wrapper import conformalize as conformalize
 from .evaluation import evaluate as evaluate
 from .gaussian.forest import ForestRegressor as ForestRegressor
 from .gaussian.pnn import PNNRegressor as PNNRegressor

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import map_blocks, thread_count
-from coverfold.conformal.forecasts import Clues, if_readable, periods_of
 from coverfold.conformal.forest import ConformalForest
-from coverfold.conformal.predictions import split_to_rank_first
 from coverfold.conformal.ranking import Ranking, Roles
 from coverfold.conformal.reading.cloud import atom_of
 from coverfold.conformal.reading.ranges import values_of
+from coverfold.conformal.wrapping.forecasts import Clues, if_readable, periods_of
+from coverfold.conformal.wrapping.predictions import split_to_rank_first
 from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.inputs.estimator import read_points
 from coverfold.inputs.lazy import by_partition, gathers

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import blocks, map_blocks
+from coverfold.conformal.measuring.volume import integrate
 from coverfold.conformal.ranks import TIE, p_from_counts
-from coverfold.conformal.volume import integrate
 from coverfold.density.cell_cover import cover_cells
 from coverfold.density.kernel_sums import compare_sums, exact_sums, symmetric_sums
 from coverfold.density.kernel_tree import KernelTree, build_tree, tree_order

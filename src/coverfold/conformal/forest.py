@@ -1,7 +1,6 @@
 """The default estimator: level sets of a learnt conditional density, calibrated on held-out rows."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.splits import split_rows
 from coverfold.inputs.checks import check_count, check_level, generator
-from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
@@ -63,6 +62,7 @@ class ConformalForest(ManifoldEstimator):
         self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
 
     @gathers
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
@@ -72,11 +72,6 @@ class ConformalForest(ManifoldEstimator):
         separated, and coverage is for a row of a new group. `likelihood_ratio` is each row's density of
         covariates where the sets will be used, over that here.
         """
-        # A fit that fails leaves the older one whole.
-        self.__dict__.update(copy(self)._fit(X, y, strata, groups, likelihood_ratio).__dict__)
-        return self
-
-    def _fit(self, X: Any, y: Any, strata: Any, groups: Any, likelihood_ratio: Any) -> Self:
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
         roles, rng = Roles.read(len(values), strata, groups, likelihood_ratio), generator(self.random_state)

@@ -10,17 +10,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.conformal.ball import Ball
-from coverfold.conformal.forecasts import as_rows
 from coverfold.conformal.forest import ConformalForest
 from coverfold.conformal.partition import ConformalPartition
 from coverfold.conformal.pending import Pending, key_of, row_keys
-from coverfold.conformal.predictions import ConformalPredictions
 from coverfold.conformal.ranking import sets_above
 from coverfold.conformal.ranks import Calibration, margin_over, rows_needed, significance
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
-from coverfold.conformal.wrapper import ConformalRegressor
+from coverfold.conformal.wrapping.ball import Ball
+from coverfold.conformal.wrapping.forecasts import as_rows
+from coverfold.conformal.wrapping.predictions import ConformalPredictions
+from coverfold.conformal.wrapping.wrapper import ConformalRegressor
 from coverfold.inputs.checks import check_count, check_lengths, check_level
 from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import learn_labels

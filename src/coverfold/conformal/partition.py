@@ -1,7 +1,6 @@
 """Full conformal prediction within the cells of a partition (Cholaquidis, Gamboa and Moreno)."""
 
 from collections.abc import Mapping
-from copy import copy
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -16,7 +15,7 @@ from coverfold.conformal.ranks import rows_needed, warn, warn_too_few
 from coverfold.conformal.sets import PredictionSets
 from coverfold.density.cell_bandwidths import choose_bandwidths
 from coverfold.inputs.checks import check_level, generator
-from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.labels import learn_labels, read_labels
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
@@ -67,13 +66,9 @@ class ConformalPartition(ManifoldEstimator):
         self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
 
     @gathers
+    @all_or_nothing
     def fit(self, X: Any, y: Any, *, strata: Any = None) -> Self:
         """Fit each cell's density. With `strata`, one label a row, coverage holds in each cell of each."""
-        fitted = copy(self)._fit(X, y, strata)  # A fit that fails leaves the older one whole.
-        self.__dict__.update(fitted.__dict__)
-        return self
-
-    def _fit(self, X: Any, y: Any, strata: Any) -> Self:
         bandwidth = self._checked_bandwidth()
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)

@@ -10,6 +10,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
+from coverfold.conformal.measuring.volume import TOLERANCE, log_volumes, round_size, volume_from_log
 from coverfold.conformal.ranks import warn
 from coverfold.conformal.reading import geojson, ranges, sampling, table
 from coverfold.conformal.reading.cloud import holds_atom, survey
@@ -17,7 +18,6 @@ from coverfold.conformal.reading.coordinates import choose
 from coverfold.conformal.reading.pieces import pieces
 from coverfold.conformal.reading.results import Arc, Bounds, Piece, Radii, Radius
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import TOLERANCE, log_volumes, round_size, volume_from_log
 from coverfold.inputs.checks import check_count, check_lengths, generator
 from coverfold.inputs.estimator import read_points
 from coverfold.manifolds import Manifold, Sphere

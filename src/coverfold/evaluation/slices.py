@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.predictions import ConformalPredictions
 from coverfold.conformal.reading.coordinates import coordinates
+from coverfold.conformal.wrapping.predictions import ConformalPredictions
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.tally import Tally
 from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame

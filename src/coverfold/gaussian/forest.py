@@ -15,7 +15,7 @@ from coverfold.gaussian.mean_model import MeanModel
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import tangent_covariance
 from coverfold.inputs.checks import check_level, generator
-from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
@@ -60,6 +60,7 @@ class ForestRegressor(ManifoldEstimator):
         self.n_jobs = n_jobs
 
     @gathers
+    @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the mean of `y` from independent rows."""
         thread_count(self.n_jobs)

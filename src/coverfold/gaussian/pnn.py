@@ -13,7 +13,7 @@ from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_co
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import embedded_means, voters_region
 from coverfold.inputs.checks import check_count, check_level, generator
-from coverfold.inputs.estimator import ManifoldEstimator
+from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers
 from coverfold.manifolds import Manifold
 from coverfold.weights.neighbours import NeighbourIndex, normalise
@@ -74,6 +74,7 @@ class PNNRegressor(ManifoldEstimator):
         self.n_jobs = n_jobs
 
     @gathers
+    @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows. Warns if there are so many columns that nearly every row votes."""
         k, trees = check_count("k", self.k), check_count("n_estimators", self.n_estimators)
@@ -91,7 +92,7 @@ class PNNRegressor(ManifoldEstimator):
             warnings.warn(
                 f"with {values.shape[1]} columns, {share:.0%} of the rows vote at a typical point, so equal "
                 "weights give little more than the overall mean; use fewer columns, or ForestRegressor",
-                stacklevel=3,
+                stacklevel=4,
             )
         return self
 

@@ -1,6 +1,9 @@
 """What every estimator does with its input."""
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from copy import copy
+from functools import wraps
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -12,6 +15,19 @@ from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.lazy import gathers
 from coverfold.manifolds import Euclidean, Manifold
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Fit) -> Fit:
+    """Fit a copy and take over its state, so that a fit that fails leaves the older one whole."""
+
+    @wraps(fit)
+    def on_a_copy(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        vars(self).update(vars(fit(copy(self), *args, **kwargs)))
+        return self
+
+    return cast(Fit, on_a_copy)
 
 
 def read_responses(manifold: Manifold | None, y: Any) -> tuple[Manifold, Array]:

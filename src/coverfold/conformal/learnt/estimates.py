@@ -7,7 +7,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.conformal.learnt.density import LocalDensity
-from coverfold.conformal.volume import Integral, integrate, round_size, weigh
+from coverfold.conformal.measuring.volume import Integral, integrate, round_size, weigh
 
 _TOLERANCE = 0.01
 _PROBABILITY_POINTS = 2**13

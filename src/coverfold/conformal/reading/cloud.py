@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.proposal import wrap
+from coverfold.conformal.measuring.proposal import wrap
+from coverfold.conformal.measuring.volume import landmarks, measure, round_size, settled_log_volumes
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import landmarks, measure, round_size, settled_log_volumes
 from coverfold.manifolds.base import Manifold
 
 

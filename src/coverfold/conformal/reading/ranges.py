@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.proposal import total
+from coverfold.conformal.measuring.proposal import total
 from coverfold.conformal.reading.cloud import Cloud, atom_of, holds_atom
 from coverfold.conformal.reading.coordinates import Coordinate
 from coverfold.conformal.reading.results import Arc, Bounds

@@ -5,10 +5,10 @@ import zlib
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.proposal import Proposal
+from coverfold.conformal.measuring.proposal import Proposal
+from coverfold.conformal.measuring.volume import measure, round_size
 from coverfold.conformal.reading.cloud import holds
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import measure, round_size
 
 _MOST_TRIES = 300  # For each point asked for.
 

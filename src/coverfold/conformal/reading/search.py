@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal import spirals
-from coverfold.conformal.proposal import safe_root
+from coverfold.conformal.measuring import spirals
+from coverfold.conformal.measuring.proposal import safe_root
+from coverfold.conformal.measuring.volume import RowFunction, pilot_size
 from coverfold.conformal.reading.cloud import Cloud, holds, step
-from coverfold.conformal.volume import RowFunction, pilot_size
 from coverfold.manifolds.batches import norm
 
 EXACT = 1e-5

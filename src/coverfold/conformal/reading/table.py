@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.measuring.volume import volume_from_log
 from coverfold.conformal.reading import ranges
 from coverfold.conformal.reading.cloud import atom_of, holds_atom, survey
 from coverfold.conformal.reading.coordinates import Coordinate, coordinates
 from coverfold.conformal.reading.search import EXACT, QUICK
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.volume import volume_from_log
 from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
 
 _MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.

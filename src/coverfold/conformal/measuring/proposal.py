@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal import spirals
+from coverfold.conformal.measuring import spirals
 from coverfold.density.mixture import TangentMixture, standard_draws
 from coverfold.manifolds.base import Manifold
 

@@ -9,20 +9,20 @@ from sklearn.exceptions import NotFittedError
 
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
-from coverfold.conformal.ball import Ball
-from coverfold.conformal.ellipsoid import GivenEllipsoid, LearntEllipsoid
-from coverfold.conformal.forecasts import (
-    Clues,
-    as_rows,
-    read_predictions,
-    read_roots,
-)
-from coverfold.conformal.ranked import ErrorDensity, Ranked, Union
 from coverfold.conformal.ranking import Ranking, Roles, sets_above
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.shapes import Shapes
 from coverfold.conformal.splits import Split, split_rows
+from coverfold.conformal.wrapping.ball import Ball
+from coverfold.conformal.wrapping.ellipsoid import GivenEllipsoid, LearntEllipsoid
+from coverfold.conformal.wrapping.forecasts import (
+    Clues,
+    as_rows,
+    read_predictions,
+    read_roots,
+)
+from coverfold.conformal.wrapping.ranked import ErrorDensity, Ranked, Union
 from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.inputs.estimator import read_points, read_responses
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition

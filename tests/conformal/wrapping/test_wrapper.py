@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import coverfold as cf
-from coverfold.conformal.volume import measure
+from coverfold.conformal.measuring.volume import measure
 from tests.cases import MANIFOLDS, base_point, regression
 
 SHAPES = ["ball", "ellipsoid", "density"]

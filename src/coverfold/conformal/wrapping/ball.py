@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import betainc
 
 from coverfold.compute.arrays import Array, require_array
-from coverfold.conformal.factors import distances, factors, free_coordinates, magnitudes, spans
 from coverfold.conformal.scores import Conformity
+from coverfold.conformal.wrapping.factors import distances, factors, free_coordinates, magnitudes, spans
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds import (
     Circle,
@@ -39,13 +39,15 @@ class Ball:
     links: Array  # (factors, rows − 1): the spans around the rest of the ring, ascending
     errors: Array  # (rows, factors). All three are empty if there is only one factor.
 
-    block_size = 4096
-
     def __post_init__(self) -> None:
         require_array("errors", self.errors, np.float64, None, None)
         count, width = self.errors.shape
         require_array("ends", self.ends, np.float64, 2 * bool(count), *self.manifold.shape)
         require_array("links", self.links, np.float64, width, max(count - 1, 0))
+
+    @property
+    def block_size(self) -> int:
+        return max(256, 2**17 // math.prod(self.manifold.shape))
 
     @classmethod
     def of(cls, manifold: Manifold, predicted: Array, observed: Array) -> Self:

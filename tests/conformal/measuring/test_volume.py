@@ -3,7 +3,7 @@ import pytest
 from scipy.special import betainc, gammaln
 
 import coverfold as cf
-from coverfold.conformal.volume import integrate, log_volumes
+from coverfold.conformal.measuring.volume import integrate, log_volumes
 from coverfold.density.mixture import TangentMixture
 from tests.cases import MANIFOLDS, base_point
 from tests.conformal.shapes import Blobs, Shell, ball, balls, blobs

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from coverfold.compute.arrays import Array, require
-from coverfold.conformal.forecasts import (
-    if_readable,
-    periods_of,
-)
-from coverfold.conformal.predictions import ConformalPredictions
 from coverfold.conformal.ranking import Ranking
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
+from coverfold.conformal.wrapping.forecasts import (
+    if_readable,
+    periods_of,
+)
+from coverfold.conformal.wrapping.predictions import ConformalPredictions
 from coverfold.inputs.estimator import ManifoldEstimator
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold

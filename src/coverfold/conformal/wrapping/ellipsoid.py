@@ -10,9 +10,9 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import map_blocks
-from coverfold.conformal.ball import cover_ellipsoids, flat_log_volume, radii_of
-from coverfold.conformal.factors import free_coordinates
 from coverfold.conformal.scores import Conformity
+from coverfold.conformal.wrapping.ball import cover_ellipsoids, flat_log_volume, radii_of
+from coverfold.conformal.wrapping.factors import free_coordinates
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds import Circle, Euclidean, Manifold
 from coverfold.weights.forest import Forest

@@ -15,8 +15,8 @@ import numpy as np
 from scipy.special import softmax
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal import spirals
-from coverfold.conformal.proposal import Proposal, moments_of, safe_root
+from coverfold.conformal.measuring import spirals
+from coverfold.conformal.measuring.proposal import Proposal, moments_of, safe_root
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds.sphere import log_area

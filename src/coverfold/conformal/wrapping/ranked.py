@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require
-from coverfold.conformal.ball import Ball
-from coverfold.conformal.ellipsoid import GivenEllipsoid
 from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
 from coverfold.conformal.ranking import Ranking, Roles
 from coverfold.conformal.ranks import Calibration
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.shapes import Shapes
+from coverfold.conformal.wrapping.ball import Ball
+from coverfold.conformal.wrapping.ellipsoid import GivenEllipsoid
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds import Manifold
 

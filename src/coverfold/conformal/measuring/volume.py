@@ -13,10 +13,10 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks
-from coverfold.conformal import spirals
-from coverfold.conformal.outline import outlined_areas
-from coverfold.conformal.proposal import Draw, Proposal, safe_root
-from coverfold.conformal.rays import star_log_volume
+from coverfold.conformal.measuring import spirals
+from coverfold.conformal.measuring.outline import outlined_areas
+from coverfold.conformal.measuring.proposal import Draw, Proposal, safe_root
+from coverfold.conformal.measuring.rays import star_log_volume
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold

@@ -1,0 +1,1 @@
+"""The volumes of sets, and other integrals over them."""

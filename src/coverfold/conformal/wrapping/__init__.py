@@ -1,0 +1,1 @@
+"""Sets around predictions that another model made."""
