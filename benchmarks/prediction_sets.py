@@ -47,19 +47,24 @@ def quantile_forest(X, Y, X_new, Y_new, threads):
     return ((bounds[..., 0] <= Y_new) & (Y_new <= bounds[..., 1])).all(axis=1)
 
 
-def timed(job, rows, threads):
-    """Seconds, after a small run has paid for imports and compiling; and peak megabytes."""
+def timed(job, rows, threads, results):
+    """Report seconds, after a small run has paid for imports and compiling; and peak megabytes."""
     job(*winds(600, 0), *winds(60, 1), threads)
     data = *winds(rows, 2), *winds(rows // 10, 3)
-    return best_time(lambda: job(*data, threads), budget=5, most=3), peak_megabytes()
+    results.send("started")
+    results.send((best_time(lambda: job(*data, threads), budget=5, most=3), peak_megabytes()))
 
 
 def in_own_process(job, rows, threads, limit):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        try:
-            return pool.apply_async(timed, (job, rows, threads)).get(limit + 10)
-        except multiprocessing.TimeoutError:
-            return None, None
+    # Not in a pool, whose workers joblib would confine to one thread.
+    results, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("spawn").Process(target=timed, args=(job, rows, threads, sender))
+    process.start()
+    sender.close()
+    results.recv()
+    found = results.recv() if results.poll(limit) else (None, None)
+    process.kill()
+    return found
 
 
 def compare(sizes, threads, limit):
@@ -75,20 +80,14 @@ def compare(sizes, threads, limit):
         yield row
 
 
-def latencies(threads):
+def latency(threads):
     model = cf.ConformalForest(cf.Cylinder(period=360), random_state=0, n_jobs=threads).fit(*winds(10_000, 2))
-    X, Y = winds(500, 3)
-    sets, times = model.predict_set(X), []
-    for row in range(200):
+    times = []
+    for x, y in zip(*winds(200, 3), strict=True):
         start = time.perf_counter()
-        model.predict_set(X[row : row + 1]).contains(Y[row : row + 1])
+        model.predict_set(x[None]).contains(y[None])
         times.append(time.perf_counter() - start)
-    yield {"10,000 training rows": "one new row, median", "ms a row": 1e3 * float(np.median(times))}
-    for read in sets.volume, sets.to_frame:
-        yield {
-            "10,000 training rows": f"{read.__name__}()",
-            "ms a row": 1e3 * best_time(read, budget=9, most=3) / 500,
-        }
+    yield {"training rows": 10_000, "one new row, median ms": 1e3 * float(np.median(times))}
 
 
 if __name__ == "__main__":
@@ -101,4 +100,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print_table(compare(options.rows, options.threads, options.limit))
     print()
-    print_table(latencies(options.threads))
+    print_table(latency(options.threads))

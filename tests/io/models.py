@@ -13,7 +13,7 @@ from tests.cases import MANIFOLDS, regression
 WIND = MANIFOLDS["cylinder"]
 EVERY = cf.Product(*(manifold for name, manifold in MANIFOLDS.items() if name != "custom"))
 NAMES = ["partition", "partition_grid", "conformal_forest", "pnn", "pnn_forest", "forest_regressor"]
-NAMES += ["wrapper", "predictions", "online", "bound", "likelihood_ratio"]
+NAMES += ["wrapper", "predictions", "online", "bound", "likelihood_ratio", "flattened"]
 
 
 def table(rows, seed, manifold=WIND):
@@ -52,6 +52,8 @@ def fitted_models():
     online = cf.OnlineConformal(cf.ConformalRegressor(pnn, shape="ball").conformalize(*later), 0.8)
     online.update(X[:20], y[:20]).predict_set(X[20:25])
     grid = cf.ConformalPartition(WIND, bins=[2, 1, 1, 1], bandwidth=0.5, **common)
+    disc = np.hypot(many[0]["x"], many[0]["angle"] / 180) < 0.6
+    plateau = 5 * disc + np.random.default_rng(0).normal(0, 0.3, len(disc))
     return {
         "partition": partition,
         "partition_grid": grid.fit(X, y, strata=strata),
@@ -59,6 +61,7 @@ def fitted_models():
         "pnn": cf.PNNRegressor(manifold=EVERY, **common).fit(*table(20, 0, EVERY)[:2]),
         "pnn_forest": cf.PNNRegressor(weighting="forest", n_estimators=4, manifold=WIND, **common).fit(X, y),
         "forest_regressor": cf.ForestRegressor(manifold=WIND, **common).fit(X, y),
+        "flattened": cf.ForestRegressor(random_state=0).fit(many[0], plateau),
         "wrapper": cf.ConformalRegressor(pnn, shape="ellipsoid", **common).conformalize(*many),
         "predictions": cf.conformalize(WIND, guess(X), y, X=X, covariance=covariance(X), **common),
         "online": online,
