@@ -62,9 +62,7 @@ def warn_too_few(n: int, level: float, where: str = "the calibration") -> None:
     needed = rows_needed(level)
     cause = f"at least {needed} are needed"
     if n >= needed:
-        cause = (
-            f"they must come from at least {needed} groups, or weigh {needed} times the new row"
-        )
+        cause = f"they must come from at least {needed} groups, or weigh {needed} times the new row"
     warn(f"{where} has {n} ranked rows, and at level {level} {cause}: the set is the whole manifold")
 
 
