@@ -110,6 +110,20 @@ def test_groups_keep_coverage_for_new_groups_where_shuffled_rows_lose_it():
     assert 0.87 < grouped < 0.97
 
 
+def test_new_stretches_of_a_smooth_path_are_covered():
+    rng, coverages = np.random.default_rng(11), []
+    for seed in range(5):
+        waves = np.sin(
+            np.linspace(0, 1, 1200)[:, None, None] * rng.uniform(5, 40, (3, 3)) + rng.random((3, 3))
+        )
+        X, y = waves[:, :2].sum(axis=2), waves[:, 2].sum(axis=1)
+        new = rng.random(60).repeat(20) < 0.25
+        coverages.append(
+            forest(random_state=seed).fit(X[~new], y[~new]).predict_set(X[new]).contains(y[new]).mean()
+        )
+    assert np.mean(coverages) > 0.85
+
+
 def test_the_density_is_near_the_true_one(gaussian):
     model, X, y, mean, sd = gaussian
     assert np.mean(stats.norm.logpdf(y, mean, sd)[:500] - model.log_density(X[:500], y[:500])) < 0.05

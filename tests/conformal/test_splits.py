@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coverfold.conformal.ranking import Ranking, Roles
-from coverfold.conformal.splits import SPLITS, ranked_count, split_rows
+from coverfold.conformal.splits import BLOCKS, SPLITS, count_blocks, ranked_count, split_rows
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -50,6 +50,18 @@ def test_blocks_keep_coverage_on_a_file_sorted_by_its_error(rows):
 def test_blocks_keep_neighbours_together():
     ranked = split_rows(Roles.read(9000), "auto", "blocks", np.random.default_rng(0)).ranked
     assert np.isin(ranked + 1, ranked).mean() > 0.9
+
+
+def test_only_a_path_gets_longer_blocks():
+    rng = np.random.default_rng(0)
+    path = np.sin(np.linspace(0, 1, 3000)[:, None] * [5, 9, 13])
+    assert count_blocks(path, path[:, :1] ** 2) < 40
+    X = np.sort(rng.random((3000, 1)), axis=0)
+    y = 3 * X + 0.1 * rng.normal(size=X.shape)
+    order = np.argsort(y[:, 0])
+    assert count_blocks(y, X) == count_blocks(y[order], X[order]) == BLOCKS
+    for _ in range(200):
+        assert count_blocks(rng.standard_cauchy((300, 1)), rng.poisson(0.01, (300, 1))) == BLOCKS
 
 
 def test_a_group_weighs_as_much_as_one_row():

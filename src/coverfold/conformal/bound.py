@@ -15,6 +15,7 @@ from coverfold.conformal.forest import ConformalForest
 from coverfold.conformal.ranking import Ranking, Roles
 from coverfold.conformal.reading.cloud import atom_of
 from coverfold.conformal.reading.ranges import values_of
+from coverfold.conformal.splits import count_blocks
 from coverfold.conformal.wrapping.forecasts import Clues, if_readable, periods_of
 from coverfold.conformal.wrapping.predictions import split_to_rank_first
 from coverfold.inputs.checks import check_lengths, check_level, generator
@@ -118,7 +119,8 @@ class ConformalBound(BaseEstimator):
 
     def _learn(self, X: Any, values: Array, roles: Roles) -> tuple["_Strays | None", Any]:
         rng, clues = generator(self.random_state), None
-        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng)
+        blocks = count_blocks(values[:, None], self._features(X, None)[:, :1])
+        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng, blocks)
         if not len(learning):
             return None, ranked
         if if_readable(X) is not None:

@@ -12,7 +12,7 @@ from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
 from coverfold.conformal.ranking import Ranking, Roles
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
-from coverfold.conformal.splits import split_rows
+from coverfold.conformal.splits import count_blocks, split_rows
 from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
@@ -75,7 +75,8 @@ class ConformalForest(ManifoldEstimator):
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
         roles, rng = Roles.read(len(values), strata, groups, likelihood_ratio), generator(self.random_state)
-        learning, ranked, units = split_rows(roles, self.calibration_size, self.split, rng)
+        blocks = count_blocks(self.manifold_.embed(points), values)
+        learning, ranked, units = split_rows(roles, self.calibration_size, self.split, rng, blocks)
         if any(self.covariates_.categories):
             self.covariates_ = self.covariates_.recurring(values, learning, roles.groups)
             values = self.covariates_.read(X, allow_missing=True)

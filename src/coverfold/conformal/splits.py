@@ -1,4 +1,4 @@
-"""Which rows learn and which are ranked. The choice never looks at a covariate or a response."""
+"""Which rows learn and which are ranked. The choice reads no value, unless the rows trace a path."""
 
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.conformal.ranking import Roles
 
 SPLITS = ("blocks", "random", "ordered")
-_BLOCKS = 300
+BLOCKS, _FEWEST_BLOCKS = 300, 18
 _FEWEST_RUNS = 45  # On a sorted file, coverage moves in steps of one over their number.
 
 
@@ -19,7 +19,26 @@ class Split(NamedTuple):
     units: Array  # Codes from 0 that tie learning rows together, when some must be held out in turn
 
 
-def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator) -> Split:
+def count_blocks(*tables: Array) -> int:
+    """Fewer and longer blocks if the rows of every table trace a path, as a camera's poses do.
+
+    A path is still moving away after a block's length, so short runs would be told by their neighbours.
+    Exchangeable rows are as far apart at any lag, and a sorted file makes a path of one table only.
+    """
+
+    def moves_on(table: Array, lag: int) -> bool:
+        with np.errstate(all="ignore"):
+            near, far = (np.nansum((table[step:] - table[:-step]) ** 2, axis=0) for step in (lag, 4 * lag))
+            known = np.isfinite(far / near)
+        return bool(known.any() and np.median(far[known] / near[known]) > 3)
+
+    blocks, rows = BLOCKS, len(tables[0])
+    while rows >= BLOCKS and blocks > _FEWEST_BLOCKS and all(moves_on(t, rows // blocks) for t in tables):
+        blocks //= 2
+    return blocks
+
+
+def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator, blocks: int = BLOCKS) -> Split:
     """Hold out `size` rows: a count, a share, or "auto". At least one row is left to learn from.
 
     "blocks" spreads a few hundred short runs of rows evenly over the file, so that a row's neighbours,
@@ -35,8 +54,8 @@ def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator) ->
         ranked = np.zeros(count, bool)
         order = np.argsort(roles.strata, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(roles.strata[order])) + 1):
-            ranked[rows[_hold(len(rows), ranked_count(size, len(rows), count), split, rng)]] = True
-        units = np.arange(count) // (1 if split == "random" else max(1, count // _BLOCKS))
+            ranked[rows[_hold(len(rows), ranked_count(size, len(rows), count), split, rng, blocks)]] = True
+        units = np.arange(count) // (1 if split == "random" else max(1, count // blocks))
     return Split(
         np.flatnonzero(~ranked), np.flatnonzero(ranked), np.unique(units[~ranked], return_inverse=True)[1]
     )
@@ -61,14 +80,14 @@ def ranked_count(size: Any, rows: int, total: int) -> int:
     return min(count, rows - 1)
 
 
-def _hold(rows: int, count: int, split: str, rng: np.random.Generator) -> Array:
+def _hold(rows: int, count: int, split: str, rng: np.random.Generator, blocks: int = BLOCKS) -> Array:
     """The positions of `count` rows."""
     if split == "ordered" or not count:
         return np.arange(rows - count, rows)
     if split == "random":
         return rng.permutation(rows)[:count]
     # One run at a random place in each stretch: a fixed stride could fall in step with the file's own cycle.
-    runs = min(count, max(round(_BLOCKS * count / rows), _FEWEST_RUNS))
+    runs = min(count, max(round(blocks * count / rows), _FEWEST_RUNS * blocks // BLOCKS, 5))
     lengths, spare = (np.diff(np.arange(runs + 1) * part // runs) for part in (count, rows - count))
     stretches = lengths + spare
     run = np.repeat(np.arange(runs), lengths)

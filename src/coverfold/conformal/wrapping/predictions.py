@@ -13,7 +13,7 @@ from coverfold.conformal.ranking import Ranking, Roles, sets_above
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.shapes import Shapes
-from coverfold.conformal.splits import Split, split_rows
+from coverfold.conformal.splits import BLOCKS, Split, count_blocks, split_rows
 from coverfold.conformal.wrapping.ball import Ball
 from coverfold.conformal.wrapping.ellipsoid import GivenEllipsoid, LearntEllipsoid
 from coverfold.conformal.wrapping.forecasts import (
@@ -88,7 +88,10 @@ class ConformalPredictions(BaseEstimator):
         roles, rng = Roles.read(count, strata, groups, likelihood_ratio), generator(self.random_state)
         has_roots = covariance is not None and self.shape != "ball"
         roots = read_roots(covariance, count, manifold.dim) if has_roots else None
-        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng)
+        blocks = (
+            BLOCKS if self.shape == "ball" else count_blocks(manifold.embed(points), manifold.embed(centres))
+        )
+        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng, blocks)
         learns = len(learning) and (self.shape == "density" or (self.shape == "ellipsoid" and not has_roots))
         clues = Clues.learn(X, self.periodic, learning, roles) if learns and X is not None else None
         rows, learnt = _rows(manifold, centres, roots, clues, X, bool(learns)), None
@@ -194,11 +197,15 @@ def _rows(
     return as_rows(centre=centres, root=roots, features=np.concatenate(features, axis=1))
 
 
-def split_to_rank_first(roles: Roles, size: Any, split: str, rng: np.random.Generator) -> Split:
+def split_to_rank_first(
+    roles: Roles, size: Any, split: str, rng: np.random.Generator, blocks: int = BLOCKS
+) -> Split:
     """As `split_rows`, but "auto" ranks more: a model already exists, so less is left to learn."""
     count = len(roles.strata)
     if not isinstance(size, str) or size != "auto":
-        return split_rows(roles, size, split, rng)
+        return split_rows(roles, size, split, rng, blocks)
     # With one less than a multiple of 20, ranks meet the usual levels exactly.
-    parts = split_rows(roles, max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0), split, rng)
+    parts = split_rows(
+        roles, max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0), split, rng, blocks
+    )
     return parts if count >= _FEWEST_TO_LEARN else Split(np.arange(0), np.arange(count), np.arange(0))
