@@ -34,7 +34,9 @@ def outputs_by_definition(weights, ends, inputs):
 def log_likelihoods_by_scipy(weights, ends, lessons):
     outputs = outputs_by_definition(weights.astype(float), ends, lessons.inputs)
     shares = special.log_softmax(outputs[:, : COMPONENTS + 1], axis=1)
-    means, roots = _components(outputs[:, COMPONENTS + 1 :].reshape(ROWS, COMPONENTS, -1), DIM)
+    means, roots = _components(
+        outputs[:, COMPONENTS + 1 :].reshape(ROWS, COMPONENTS, -1), DIM, network.LOG_SCALE_LIMIT
+    )
     gaps, periods = lessons.coordinates[:, lessons.chart_of] - means, lessons.periods[lessons.chart_of]
     gaps -= periods * np.round(gaps / np.where(periods, periods, 1))
     terms = shares[:, :-1] - lessons.log_jacobians[:, lessons.chart_of]

@@ -7,6 +7,8 @@ from scipy import sparse, stats
 
 import coverfold as cf
 from coverfold.gaussian.diagnostics import outside_data
+from coverfold.gaussian.few_voters import Allowances
+from coverfold.gaussian.pnn import PNNRegressor
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import tangent_covariance, voters_region
 from coverfold.weights.neighbours import NeighbourIndex
@@ -26,7 +28,9 @@ def region_of(weights, y, manifold=None, level=0.95):
     y, weights = np.asarray(y, dtype=float), sparse.csr_array(weights, dtype=float)
     manifold = cf.Euclidean(*y.shape[1:]) if manifold is None else manifold
     index, queries = NeighbourIndex(np.zeros((len(y), 1)), np.zeros(1)), weights @ normal(len(y), 1)
-    return voters_region(manifold, weights, manifold.embed(y), level, index, queries)
+    return voters_region(
+        manifold, weights, manifold.embed(y), level, index, queries, Allowances(*PNNRegressor.allowances_)
+    )
 
 
 def known_region(manifold, weights, y, factor):

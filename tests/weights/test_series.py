@@ -26,7 +26,7 @@ def fit(X, y):
 
 def test_waves_are_a_line_a_parabola_and_stretched_chebyshev_polynomials(rng):
     t = rng.uniform(-1, 1, (3, 20))
-    table = waves(t, np.array([1, 0, 9]))
+    table = waves(t, np.array([1, 0, 9]), Terms.stretch)
     stretched = np.sin(0.425 * np.pi * t[2]) / np.sin(0.425 * np.pi)
     expected = [np.ones(20), t[0], t[2], 2 * t[2] ** 2 - 1, *chebyshev.chebvander(stretched, 9).T[3:]]
     np.testing.assert_allclose(table, expected, atol=1e-12)
@@ -37,7 +37,10 @@ def test_terms_their_sums_and_their_scores_equal_plain_products(rng):
     axes = Axes.along(np.eye(3), X)
     at, degrees = axes.coordinates(X), rng.integers(0, 6, (12, 3))
     terms = Terms.standardise(axes, degrees, at)
-    single = [np.vstack([np.ones(50), stats.zscore(waves(t[None], np.array([5]))[1:], axis=1)]) for t in at]
+    single = [
+        np.vstack([np.ones(50), stats.zscore(waves(t[None], np.array([5]), Terms.stretch)[1:], axis=1)])
+        for t in at
+    ]
     expected = np.array([np.prod([single[j][k] for j, k in enumerate(ks)], axis=0) for ks in terms.degrees])
     np.testing.assert_allclose(terms.at(at), expected, atol=1e-12)
     np.testing.assert_allclose(terms.subset([0, 7, 2]).at(at), expected[[0, 7, 2]], atol=1e-12)

@@ -30,6 +30,12 @@ def require_indices(name: str, indices: Array, count: int) -> None:
     require(indices.size == 0 or (indices.min() >= 0 and indices.max() < count), f"{name} below {count}")
 
 
+def require_constants(state: object, *names: str) -> None:
+    """Require these attributes to be positive, and small enough to be the length of an array."""
+    for name in names:
+        require(0 < getattr(state, name) <= 4096, f"{name} above 0 and at most 4,096")
+
+
 def times_rows(matrix: Array, rows: Array) -> Array:
     """`rows @ matrix.T`, a row at a time: one product for a batch would round by the batch's size."""
     return (matrix @ np.ascontiguousarray(rows)[..., None])[..., 0]

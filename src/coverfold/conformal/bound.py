@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.conformal.forest import ConformalForest
 from coverfold.conformal.ranking import Ranking, Roles
@@ -24,10 +24,6 @@ from coverfold.inputs.lazy import by_partition, gathers
 from coverfold.manifolds import Manifold
 from coverfold.weights.forest import Forest
 from coverfold.weights.tree_growing import rank
-
-_ANCHOR = 0.9  # The fitted quantile that calibration moves, in steps of the fitted spread
-_DRAWS = 256
-_NEIGHBOURS = 256
 
 
 class ConformalBound(BaseEstimator):
@@ -51,6 +47,9 @@ class ConformalBound(BaseEstimator):
 
     ranking_: Ranking
     strays_: "_Strays | None"
+    # Calibration moves the middle one of these fitted quantiles, in steps of the gap between the others.
+    quantiles_: tuple[float, float, float] = (0.25, 0.9, 0.97)
+    draws_: int = 256  # From each chart of a density
 
     def __init__(
         self,
@@ -107,6 +106,8 @@ class ConformalBound(BaseEstimator):
     def _check_state(self) -> None:
         require(isinstance(getattr(self.model, "manifold_", None), Manifold), "a model inside the bound")
         require(self.side in ("upper", "lower"), "an upper or a lower side")
+        require(all(0 < share < 1 for share in self.quantiles_), "quantiles between 0 and 1")
+        require_constants(self, "draws_")
         thread_count(self.n_jobs)
 
     @property
@@ -150,20 +151,23 @@ class ConformalBound(BaseEstimator):
         features = self._features(X, strays.clues if strays else None)
         if not strays:
             return np.c_[features[:, 0], np.ones(len(features))]
-        return map_blocks(lambda block: strays.at(features[block]), len(features), 1024, self.n_jobs)
+        return map_blocks(
+            lambda block: strays.at(features[block], self.quantiles_), len(features), 1024, self.n_jobs
+        )
 
     def _under_density(self, rows: Array) -> Array:
         local, manifold = self.model.density_.at(rows), self.model.manifold_
         points, weights, rng = [], [], np.random.default_rng(0)
+        draws = self.draws_
         for chart in local.cover():
             with np.errstate(all="ignore"):  # A Student's tail may leave the range of floats.
-                points.append(manifold.exp(chart.base[:, None], chart.sample(_DRAWS, rng)))
-            weights.append(np.tile((chart.shares.sum(axis=1) * (1 - local.atom) / _DRAWS)[:, None], _DRAWS))
+                points.append(manifold.exp(chart.base[:, None], chart.sample(draws, rng)))
+            weights.append(np.tile((chart.shares.sum(axis=1) * (1 - local.atom) / draws)[:, None], draws))
         if (atom := atom_of(manifold)) is not None:
             points.append(np.full((len(rows), 1, *manifold.shape), atom))
             weights.append(local.atom[:, None])
         values = self._signed(np.concatenate(points, axis=1).reshape(-1, *manifold.shape))
-        return _summary(values.reshape(len(rows), -1), np.concatenate(weights, axis=1))
+        return _summary(values.reshape(len(rows), -1), np.concatenate(weights, axis=1), self.quantiles_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,8 +177,12 @@ class _Strays:
     clues: Clues | None
     forest: Forest
     strays: Array
+    neighbours: int = 256
+    least_spread: float = 0.01  # As a share of the strays' range
+    tail: float = 0.01  # The share that this range leaves out at each end
 
     def __post_init__(self) -> None:
+        require_constants(self, "neighbours", "least_spread", "tail")
         require_array("strays", self.strays, np.float64, self.forest.row_count)
 
     @classmethod
@@ -195,23 +203,22 @@ class _Strays:
         )
         return cls(clues, forest, strays)
 
-    def at(self, features: Array) -> Array:
-        neighbours, weights = self.forest.neighbours(self.forest.leaves(features), _NEIGHBOURS)
-        summary = _summary(self.strays[neighbours], weights)
+    def at(self, features: Array, quantiles: tuple[float, ...]) -> Array:
+        neighbours, weights = self.forest.neighbours(self.forest.leaves(features), self.neighbours)
+        summary = _summary(self.strays[neighbours], weights, quantiles)
         summary[:, 0] += features[:, 0]
-        summary[:, 1] += 0.01 * np.subtract(*np.quantile(self.strays, [0.99, 0.01]))
+        summary[:, 1] += self.least_spread * np.ptp(np.quantile(self.strays, [self.tail, 1 - self.tail]))
         return summary
 
 
-def _summary(values: Array, weights: Array) -> Array:
-    """Each row's weighted quantile at `_ANCHOR`, and a positive spread that follows its upper tail."""
+def _summary(values: Array, weights: Array, quantiles: tuple[float, ...]) -> Array:
+    """Each row's middle one of three weighted quantiles, and a positive spread from the outer two."""
     is_finite = np.isfinite(values)
     values, weights = np.where(is_finite, values, 0), weights * is_finite
     order = np.argsort(values, axis=1)
     values, mass = np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1).cumsum(axis=1)
     low, anchor, high = (
-        values[np.arange(len(values)), (mass < share * mass[:, -1:]).sum(axis=1)]
-        for share in (0.25, _ANCHOR, 0.97)
+        values[np.arange(len(values)), (mass < share * mass[:, -1:]).sum(axis=1)] for share in quantiles
     )
     # A function that is mostly one value, such as a tailwind of 0, still needs steps of some size.
     spreads = [high - low, values[:, -1] - values[:, 0]]

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.conformal.forest import ConformalForest
 from coverfold.conformal.partition import ConformalPartition
 from coverfold.conformal.pending import Pending, key_of, row_keys
@@ -26,8 +26,6 @@ from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import learn_labels
 
 _MODELS = (ConformalForest, ConformalPartition, ConformalPredictions, ConformalRegressor)
-_MISSES_IN_WINDOW = 30
-_ROWS_PER_STEP = 100  # So many misses in a row raise the level by about α.
 _lock = threading.Lock()
 
 
@@ -64,6 +62,8 @@ class OnlineConformal(BaseEstimator):
     n_covered_: int
     recent_: Array
     pending_: Pending
+    misses_in_window_: int = 30
+    rows_per_step_: int = 100  # So many misses in a row raise the level by about α.
 
     def __init__(
         self,
@@ -147,6 +147,7 @@ class OnlineConformal(BaseEstimator):
         check_count("max_pending", self.max_pending)
         require_array("recent scores", self.recent_, np.float64, None)
         require(math.isfinite(self.level_), "a finite level")
+        require_constants(self, "misses_in_window_", "rows_per_step_")
 
     @property
     def _has_scores(self) -> bool:
@@ -157,12 +158,12 @@ class OnlineConformal(BaseEstimator):
     @property
     def _window(self) -> int:
         if self.window == "auto":
-            return _MISSES_IN_WINDOW * (rows_needed(check_level(self.confidence_level)) + 1) - 1
+            return self.misses_in_window_ * (rows_needed(check_level(self.confidence_level)) + 1) - 1
         return check_count("window", self.window, least=0)
 
     def _step(self, rows: int) -> float:
         if self.step_size == "auto":
-            return significance(check_level(self.confidence_level)) / max(rows, _ROWS_PER_STEP)
+            return significance(check_level(self.confidence_level)) / max(rows, self.rows_per_step_)
         if not isinstance(self.step_size, Real) or not 0 <= float(self.step_size) < np.inf:
             raise ValueError(f'step_size must be "auto" or a number from 0; got {self.step_size!r}')
         return float(self.step_size)

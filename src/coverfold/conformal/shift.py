@@ -53,6 +53,7 @@ class LikelihoodRatio(BaseEstimator):
     offset_: float
     max_ratio_: float
     effective_size_: float
+    curve_size_: float = 0.5  # Of the squares and the waves, beside the covariates themselves
 
     def __init__(
         self,
@@ -106,13 +107,13 @@ class LikelihoodRatio(BaseEstimator):
     def _check_state(self) -> None:
         width = len(self.scaling_.source)
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
-        require_array("waves", self.waves_, np.float64, _WAVES, width + 1)
-        require_array("slopes", self.slopes_, np.float64, 2 * width + _WAVES)
+        require_array("waves", self.waves_, np.float64, None, width + 1)
+        require_array("slopes", self.slopes_, np.float64, 2 * width + len(self.waves_))
 
     def _design(self, values: Array) -> Array:
         scaled = self.scaling_.apply(self.features_.expand(values))
         phases = times_rows(self.waves_[:, 1:], scaled) + self.waves_[:, 0]
-        return np.c_[scaled, scaled**2 / 2, np.cos(phases) / 2]
+        return np.c_[scaled, self.curve_size_ * scaled**2, self.curve_size_ * np.cos(phases)]
 
     def _ratios(self, values: Array) -> Array:
         def logs(block: slice) -> Array:

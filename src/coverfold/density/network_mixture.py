@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
 from coverfold.compute.threads import map_workers
 from coverfold.density import network
 from coverfold.density.mixture import TangentMixture
@@ -58,8 +58,11 @@ class NetworkMixture:
     ends: Array
     weights: Array  # (networks, weights)
     has_atom: bool
+    degrees: float = 12.0  # Of freedom
+    log_scale_limit: float = 12.0
 
     def __post_init__(self) -> None:
+        require_constants(self, "degrees", "log_scale_limit")
         dim = self.manifold.dim
         require_array("anchor", self.anchor, np.float64, 1, *self.manifold.shape)
         require_array("bases", self.bases, np.float64, 2, dim, dim)
@@ -67,7 +70,8 @@ class NetworkMixture:
         require_array("layers", self.ends, np.int64, None)
         require(len(self.counts) == 2 and min(self.counts) > 0, "components in two charts")
         require(len(self.ends) > 1 and np.diff(self.ends, prepend=0).min() > 0, "units in every layer")
-        require(self.ends[-1] - self.ends[-2] == _outputs(self.counts, dim), "outputs for every component")
+        outputs = [_outputs(self.counts, dim, slanted=slanted) for slanted in (False, True)]
+        require(self.ends[-1] - self.ends[-2] in outputs, "outputs for every component")
         require_array("gains", self.gains, np.float64, self.ends[0] - 1)
         require_array("weights", self.weights, np.float32, None, int(np.diff(self.ends) @ self.ends[:-1]))
         require(len(self.weights), "at least one network")
@@ -107,7 +111,8 @@ class NetworkMixture:
                 bases[chart] = _basis(v[usual], np.full(dim, 1e-9), diagonal=False)
             coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
         log_jacobians += _log_diagonal(bases)
-        counts = (3, 5) if dim <= _MOST_SLANTED and len(points) > 300 else (1, 1 + (dim <= _MOST_SLANTED))
+        slanted = dim <= _MOST_SLANTED
+        counts = (3, 5) if slanted and len(points) > 300 else (1, 1 + slanted)
         gains = _gains(guess.inputs[usual], coordinates[usual, 0])
         lessons = network.Lessons(
             _with_bias(guess.inputs * gains),
@@ -117,10 +122,11 @@ class NetworkMixture:
             np.repeat(np.arange(2), counts),
             periods.astype(np.float32),
         )
-        ends = network.layer_sizes(lessons.inputs.shape[1], _HIDDEN, _outputs(counts, dim))
+        ends = network.layer_sizes(lessons.inputs.shape[1], _HIDDEN, _outputs(counts, dim, slanted=slanted))
         plans = [Plan(fold, int(rng.integers(2**62))) for fold in folds]
         weights = np.array(map_workers(partial(train, lessons, ends), plans, n_jobs))
-        return cls(manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()))
+        law = network.DEGREES, network.LOG_SCALE_LIMIT
+        return cls(manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()), *law)
 
     def at(self, guess: Guess, only: int | None = None) -> Mixtures:
         """The mixtures of all the networks together, or of `only` one."""
@@ -138,12 +144,12 @@ class NetworkMixture:
             if chart == 0 and guess.roots is not None:
                 basis = (guess.roots @ basis)[:, None]
             means, roots = _components(
-                parameters[:, :, own].reshape(len(inputs), -1, parameters.shape[3]), dim
+                parameters[:, :, own].reshape(len(inputs), -1, parameters.shape[3]), dim, self.log_scale_limit
             )
             share = shares[:, :, own].reshape(len(inputs), -1)
             roots = basis @ roots
             charts.append(
-                TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, network.DEGREES)
+                TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, self.degrees)
             )
         peaks = np.concatenate(
             [self.manifold.exp(chart.base[:, None], chart.means) for chart in charts], axis=1
@@ -180,8 +186,8 @@ class NetworkMixture:
         return self.manifold.tangent_periods
 
 
-def _outputs(counts: tuple[int, ...], dim: int) -> int:
-    slants = dim * (dim - 1) // 2 if dim <= _MOST_SLANTED else 0
+def _outputs(counts: tuple[int, ...], dim: int, *, slanted: bool) -> int:
+    slants = dim * (dim - 1) // 2 if slanted else 0
     return 1 + sum(counts) * (1 + 2 * dim + slants)
 
 
@@ -211,12 +217,12 @@ def _log_diagonal(roots: Array) -> Array:
     return np.log(np.einsum("...ii->...i", roots)).sum(axis=-1)
 
 
-def _components(parameters: Array, dim: int) -> tuple[Array, Array]:
+def _components(parameters: Array, dim: int, limit: float) -> tuple[Array, Array]:
     """Means and Cholesky roots, from the outputs that `network` describes."""
-    scales = np.exp(-parameters[..., dim : 2 * dim].clip(-network.LOG_SCALE_LIMIT, network.LOG_SCALE_LIMIT))
+    scales = np.exp(-parameters[..., dim : 2 * dim].clip(-limit, limit))
     roots = scales[..., None] * np.eye(dim)
     slants = iter(np.moveaxis(parameters[..., 2 * dim :], -1, 0))
-    for i, j in zip(*np.tril_indices(dim if dim <= _MOST_SLANTED else 0, -1), strict=True):
+    for i, j in zip(*np.tril_indices(dim if parameters.shape[-1] > 2 * dim else 0, -1), strict=True):
         roots[..., i, :] -= next(slants)[..., None] * roots[..., j, :]
     return parameters[..., :dim], roots
 

@@ -6,16 +6,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.weights.forest import Forest
 from coverfold.weights.neighbours import joined_ranges
 from coverfold.weights.tree_growing import rank
 
 _TREES = 16
-# The squared bias, as multiples of its signs nearby. They were set on simulated means of many kinds.
-_PER_DETAIL = 5.0
-_PER_UNUSUAL_DETAIL = 12.0
-_PER_PATTERN = 1.5
 _CHANCE = 0.5  # Of the variance of a smallest leaf's mean
 
 
@@ -28,8 +24,13 @@ class LocalBias:
     correction: Array
     detail: Array  # The square of what the smooth fit's penalties hold back
     pattern: Array  # The residuals' variance that other rows predict, beyond what chance gives
+    # The squared bias, as multiples of its signs nearby. They were set on simulated means of many kinds.
+    per_detail: float = 5.0
+    per_unusual_detail: float = 12.0
+    per_pattern: float = 1.5
 
     def __post_init__(self) -> None:
+        require_constants(self, "per_detail", "per_unusual_detail", "per_pattern")
         require(isinstance(self.trust, float) and 0 <= self.trust <= 1, "a trust from 0 to 1")
         require_array("correction", self.correction, np.float64, len(self.forest.left), None)
         require_array("detail", self.detail, np.float64, *self.correction.shape)
@@ -74,7 +75,9 @@ class LocalBias:
         """`(queries, outputs)`: the likely size of the bias that the correction leaves."""
         detail, pattern = (np.maximum(_over_trees(means, leaves), 0) for means in (self.detail, self.pattern))
         unusual = np.maximum(detail - self.detail[self.forest.roots].mean(axis=0), 0)
-        return np.sqrt(_PER_DETAIL * detail + _PER_UNUSUAL_DETAIL * unusual + _PER_PATTERN * pattern)
+        return np.sqrt(
+            self.per_detail * detail + self.per_unusual_detail * unusual + self.per_pattern * pattern
+        )
 
 
 def _node_means(forest: Forest, values: Array) -> Array:

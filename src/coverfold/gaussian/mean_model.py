@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
 from coverfold.gaussian.local_bias import LocalBias
@@ -35,8 +35,10 @@ class MeanModel:
     local_features: Array  # The features that the forest sees
     coordinates: Array  # (axes, rows)
     residuals: Array  # (rows, outputs), about the series
+    own_doubt: float = 0.5  # Points in the same doubt need not err alike: this much of it is each one's own.
 
     def __post_init__(self) -> None:
+        require_constants(self, "own_doubt")
         axes, outputs = self.series.terms.axes, len(self.series.noise)
         require_array("local_features", self.local_features, np.int64, None)
         require_indices("local_features", self.local_features, axes.directions.shape[1])
@@ -130,8 +132,7 @@ class MeanModel:
             noises = np.concatenate([slopes * noises, self.link.errors(values[:, 0])[:, None]], axis=2)
             flattened = series.terms.sums(coordinates, self.flattened) / series.noise
             shrinkage, remainder = slopes * shrinkage, np.hypot(slopes[:, 0] * remainder, flattened)
-        # Points in the same doubt need not err alike.
-        remainder = np.hypot(remainder, np.linalg.norm(doubts / noise, axis=2) / 2)
+        remainder = np.hypot(remainder, np.linalg.norm(doubts / noise, axis=2) * self.own_doubt)
         remainder = np.hypot(remainder, _RESOLUTION / series.noise)
         parts = [
             noises,

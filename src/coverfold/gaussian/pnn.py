@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
+from coverfold.gaussian.few_voters import Allowances
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.smoother import embedded_means, voters_region
 from coverfold.inputs.checks import check_count, check_level, generator
@@ -53,6 +54,7 @@ class PNNRegressor(ManifoldEstimator):
     embedded_: Array
     index_: NeighbourIndex
     forest_: NonAdaptiveForest | None
+    allowances_: tuple[int, float, float] = (30, 1.5, 0.5)  # As `Allowances` names them
 
     def __init__(
         self,
@@ -120,13 +122,14 @@ class PNNRegressor(ManifoldEstimator):
         level, queries = check_level(confidence_level), self._read_queries(X)
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
-        weights = self._all_weights(queries)
-        return voters_region(self.manifold_, weights, self.embedded_, level, self.index_, queries)
+        weights, allowances = self._all_weights(queries), Allowances(*self.allowances_)
+        return voters_region(self.manifold_, weights, self.embedded_, level, self.index_, queries, allowances)
 
     def _check_state(self) -> None:
         super()._check_state()
         index, forest = self.index_, self.forest_
         require(type(self.k_) is int and self.k_ > 0, "a positive k")
+        require_constants(Allowances(*self.allowances_), *Allowances._fields)
         require(tuple(index.periods) == self.covariates_.periods, "an index of the model's covariates")
         require_array("responses", self.embedded_, float, len(index.values), self.manifold_._embedding_size)
         if forest is not None:

@@ -9,7 +9,7 @@ from scipy import sparse
 from coverfold.compute.arrays import Array
 from coverfold.gaussian.covariance import Covariance, RowTerms, mix_terms, row_norms
 from coverfold.gaussian.diagnostics import outside_data
-from coverfold.gaussian.few_voters import borrow_noise
+from coverfold.gaussian.few_voters import Allowances, borrow_noise
 from coverfold.gaussian.region import GaussianRegion
 from coverfold.gaussian.tangent import projection_jacobian
 from coverfold.manifolds import Euclidean, Manifold
@@ -29,20 +29,28 @@ def embedded_means(weights: Any, embedded: Array) -> Array:
 
 
 def voters_region(
-    manifold: Manifold, weights: Any, embedded: Array, level: float, index: NeighbourIndex, queries: Array
+    manifold: Manifold,
+    weights: Any,
+    embedded: Array,
+    level: float,
+    index: NeighbourIndex,
+    queries: Array,
+    allowances: Allowances,
 ) -> GaussianRegion:
     """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed."""
     means = embedded_means(weights, embedded)
     residuals, dof_per_row = _residuals_about_means(weights, embedded, means)
     terms = (weights.data[:, None] * residuals)[..., None]
     own = sparse.bsr_array((terms, weights.indices, weights.indptr), (means.size, len(embedded))).tocsr()
-    borrowed, dof_per_row = borrow_noise(weights, residuals, dof_per_row, embedded, index, queries)
+    borrowed, dof_per_row = borrow_noise(
+        weights, residuals, dof_per_row, embedded, index, queries, allowances
+    )
     factor, sizes = sparse.hstack([own, borrowed], format="csr"), weights @ abs(embedded)
     covariance = tangent_covariance(
         manifold, means, factor, weights, partial(iter, [own]), sizes, dof_per_row
     )
     describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
-    covariance = _loosen_twins(covariance, weights, queries)
+    covariance = _loosen_twins(covariance, weights, queries, allowances.swapped)
     return GaussianRegion(manifold, manifold.project(means), covariance, level, describe)
 
 
@@ -89,7 +97,7 @@ def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple
     return residuals, measured * total(w**4) / np.where(measured, spread, 1)
 
 
-def _loosen_twins(covariance: Covariance, weights: Any, points: Array) -> Covariance:
+def _loosen_twins(covariance: Covariance, weights: Any, points: Array, most: float) -> Covariance:
     """Let different points that happen to have the same weights differ by the swap of one voter.
 
     Another sample would part them, so their expectations differ although their estimates do not.
@@ -100,7 +108,7 @@ def _loosen_twins(covariance: Covariance, weights: Any, points: Array) -> Covari
     kinds = np.array([codes.setdefault(key, len(codes)) for key in keys])
     _, firsts, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
     is_twin = np.bincount(kinds[firsts])[kinds] > 1
-    shares = is_twin * np.minimum(row_norms(weights) ** 2, 0.5)
+    shares = is_twin * np.minimum(row_norms(weights) ** 2, most)
     return covariance.loosen(shares, places.ravel()) if is_twin.any() else covariance
 
 

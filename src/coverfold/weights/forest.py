@@ -6,14 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.weights.tree_growing import Ranks, Tree, grow, pad_targets
 
 _TREES_PER_TASK = 8
 _ROWS_PER_TASK = 1024
-_MOST_LEAF_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +28,10 @@ class Forest:
     stop: Array
     members: Array
     relevance: Array  # Each feature's share of the squared error that splits removed
+    leaf_rows: int = 64  # The most that are read from one leaf
 
     def __post_init__(self) -> None:
+        require_constants(self, "leaf_rows")
         count = len(self.left)
         for name in ("feature", "left", "start", "stop"):
             require_array(name, getattr(self, name), np.int32, count)
@@ -108,14 +109,22 @@ class Forest:
         """
         rows, weights = np.zeros((len(leaves), most), np.int32), np.zeros((len(leaves), most))
         totals = np.zeros(self.row_count, np.float32)
-        _weigh(leaves, self.start, self.stop, self.members, totals, rows, weights)
+        _weigh(leaves, self.start, self.stop, self.members, int(self.leaf_rows), totals, rows, weights)
         return rows, weights
 
     def average(self, leaves: Array, values: Array) -> Array:
         """The weighted means of the training rows' `(rows, outputs)` values; 0 where no tree answers."""
         require_array("values", values, np.float64, self.row_count, None)
         means = np.zeros((len(leaves), values.shape[1]))
-        _average(leaves, self.start, self.stop, self.members, np.ascontiguousarray(values), means)
+        _average(
+            leaves,
+            self.start,
+            self.stop,
+            self.members,
+            int(self.leaf_rows),
+            np.ascontiguousarray(values),
+            means,
+        )
         return means
 
     @cached_property
@@ -161,7 +170,9 @@ def _descend(
 
 
 @kernel
-def _gather(leaves: Array, start: Array, stop: Array, members: Array, rows: Array, shares: Array) -> int:
+def _gather(
+    leaves: Array, start: Array, stop: Array, members: Array, leaf_rows: int, rows: Array, shares: Array
+) -> int:
     """List one query's fellow rows, with their weights. Returns their number.
 
     A huge leaf, as few-valued features give, is sampled evenly, from another offset in each tree.
@@ -172,7 +183,7 @@ def _gather(leaves: Array, start: Array, stop: Array, members: Array, rows: Arra
     for tree in range(len(leaves)):
         if leaves[tree] >= 0:
             first, size = start[leaves[tree]], stop[leaves[tree]] - start[leaves[tree]]
-            taken = min(size, _MOST_LEAF_ROWS)
+            taken = min(size, leaf_rows)
             step, share = size / taken, 1 / (taken * trees)
             for k in range(taken):
                 at = np.uint32(count + k)
@@ -185,13 +196,20 @@ def _gather(leaves: Array, start: Array, stop: Array, members: Array, rows: Arra
 
 @kernel
 def _weigh(
-    leaves: Array, start: Array, stop: Array, members: Array, totals: Array, rows: Array, weights: Array
+    leaves: Array,
+    start: Array,
+    stop: Array,
+    members: Array,
+    leaf_rows: int,
+    totals: Array,
+    rows: Array,
+    weights: Array,
 ) -> None:
-    most, room = rows.shape[1], leaves.shape[1] * _MOST_LEAF_ROWS
+    most, room = rows.shape[1], leaves.shape[1] * leaf_rows
     fellows, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
         count = 0
-        for k in range(_gather(leaves[i], start, stop, members, fellows, shares)):
+        for k in range(_gather(leaves[i], start, stop, members, leaf_rows, fellows, shares)):
             row = fellows[k]
             fellows[np.uint32(count)] = row
             count += totals[row] == 0
@@ -212,11 +230,13 @@ def _weigh(
 
 
 @kernel
-def _average(leaves: Array, start: Array, stop: Array, members: Array, values: Array, means: Array) -> None:
-    room = leaves.shape[1] * _MOST_LEAF_ROWS
+def _average(
+    leaves: Array, start: Array, stop: Array, members: Array, leaf_rows: int, values: Array, means: Array
+) -> None:
+    room = leaves.shape[1] * leaf_rows
     fellows, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
-        count = _gather(leaves[i], start, stop, members, fellows, shares)
+        count = _gather(leaves[i], start, stop, members, leaf_rows, fellows, shares)
         for c in range(values.shape[1]):
             total = 0.0
             for k in range(count):

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from coverfold.compute.arrays import Array, require_array, require_indices
+from coverfold.compute.arrays import Array, require_array, require_constants, require_indices
 
 _NORMAL_SCORES = np.linspace(-3, 3, 25)
 _MOST_ROWS = 20_000
@@ -21,12 +21,14 @@ class Scaling:
     skewed: Array
     quantiles: Array  # (skewed, knots)
     scores: Array
+    knee: float = 3.0  # In spreads: further values are drawn in to their logarithms
 
     def __post_init__(self) -> None:
+        require_constants(self, "knee")
         require_array("middle", self.middle, np.float64, None)
         require_array("spread", self.spread, np.float64, len(self.middle))
         require_array("skewed", self.skewed, np.int64, None)
-        require_array("quantiles", self.quantiles, np.float64, len(self.skewed), len(_NORMAL_SCORES))
+        require_array("quantiles", self.quantiles, np.float64, len(self.skewed), None)
         require_array("scores", self.scores, np.float64, *self.quantiles.shape)
         require_indices("skewed", self.skewed, len(self.middle))
 
@@ -59,7 +61,8 @@ class Scaling:
     def apply(self, features: Array) -> Array:
         """The scaled columns."""
         scaled = np.empty((len(features), len(self.middle) + len(self.skewed)))
-        scaled[:, : len(self.middle)] = 3 * np.arcsinh((features - self.middle) / (3 * self.spread))
+        knees = (features - self.middle) / (self.knee * self.spread)
+        scaled[:, : len(self.middle)] = self.knee * np.arcsinh(knees)
         for k, feature in enumerate(self.skewed):
             scaled[:, len(self.middle) + k] = np.interp(
                 features[:, feature], self.quantiles[k], self.scores[k]

@@ -7,11 +7,15 @@ The folder is named after the version. Those of released versions are never rewr
 import json
 from pathlib import Path
 
+import numpy as np
+
 import coverfold as cf
+from tests.io.large_models import fine_answers, large_models
 from tests.io.models import answers, fitted_models, save, table
 
-if __name__ == "__main__":
-    folder = Path(__file__).parent / cf.__version__
+
+def write_small(folder):
+    """Every class, and every kind of column."""
     folder.mkdir(exist_ok=True)
     X, y, strata = table(6, 1)
     expected = {}
@@ -20,3 +24,17 @@ if __name__ == "__main__":
         expected[name] = {method: found.tolist() for method, found in answers(model, X, y, strata).items()}
     rows = {"X": X.astype({"day": str}).to_dict("list"), "y": y.tolist(), "strata": strata.tolist()}
     (folder / "answers.json").write_text(json.dumps({"rows": rows, "answers": expected}) + "\n")
+
+
+def write_large(folder):
+    """Every constant."""
+    folder.mkdir(exist_ok=True)
+    for name, model, X, y in large_models():
+        save(model, folder / f"{name}.coverfold")
+        np.savez_compressed(folder / f"{name}.npz", X=X, y=y, **fine_answers(model, X, y))
+
+
+if __name__ == "__main__":
+    release = Path(__file__).parent / cf.__version__
+    write_small(release)
+    write_large(release / "large")

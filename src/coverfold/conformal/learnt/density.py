@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import blocks, map_threads
 from coverfold.conformal.learnt.folds import folds
@@ -20,9 +20,7 @@ from coverfold.density.network_mixture import Guess, NetworkMixture
 from coverfold.density.rounding import dither, resolution
 from coverfold.manifolds import Manifold
 
-_ATOM_FAVOUR = 4
 _MOST_KERNEL_DIMS = 10
-_HARD_LIMIT, _EASY_LIMIT = 0.7, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +35,17 @@ class LearntDensity:
     networks: NetworkMixture
     kernels: Kernels | None
     usual_height: float
+    guess_unit: float = 2.0  # In spreads: what the networks' input of the guide's mean is divided by
+    # `LocalDensity` explains the rest.
+    atom_favour: float = 4.0
+    height_share: float = 0.7  # The part of a row's height that its score keeps
+    hard_limit: float = 0.7  # Bounds on that part, in one dimension
+    easy_limit: float = 2.0
+    limit_power: float = 0.3  # Of the dimension, by which they grow
 
     def __post_init__(self) -> None:
+        require_constants(self, "guess_unit", "atom_favour", "height_share", "hard_limit", "easy_limit")
+        require(0 <= self.limit_power <= 1, "a power from 0 to 1")
         require_array("scale", self.scale, np.float64, len(self.guide.slopes))
         require_array("middle", self.middle, np.float64, len(self.scale))
         require(self.networks.manifold == self.manifold, "networks on the density's manifold")
@@ -81,7 +88,7 @@ class LearntDensity:
             views = map_threads(lambda b: guide.view(features[b], rows[b]), blocks(len(rows), 2048), n_jobs)
             view = View(*map(np.concatenate, zip(*views, strict=True)))
             del views
-            guess = _guess(manifold, scale, middle, spread, view, centres, roots)
+            guess = _guess(manifold, scale, middle, cls.guess_unit * spread, view, centres, roots)
             held_out = folds(units, rng)
             networks = NetworkMixture.fit(manifold, guess, points, held_out, rng, n_jobs)
             kernels = None
@@ -99,7 +106,7 @@ class LearntDensity:
     def at(self, rows: Array, centres: Array | None = None, roots: Array | None = None) -> "LocalDensity":
         """The densities at some rows of features."""
         manifold, view = self.manifold, self.guide.view(rows)
-        guess = _guess(manifold, self.scale, self.middle, self.spread, view, centres, roots)
+        guess = _guess(manifold, self.scale, self.middle, self.guess_unit * self.spread, view, centres, roots)
         charts, atom, peaks, height = self.networks.at(guess)
         near = self.kernels.near(self.guide.forest, view) if self.kernels else None
         if centres is None:
@@ -119,8 +126,8 @@ class LocalDensity(Conformity):
     So the score makes up for a row's `height`, but for a bounded part: that part buys small sets, and its
     bound keeps every row's coverage near the level.
 
-    An atom has no density. It scores as that height times four times its probability, so that a set at
-    level 1 − α holds it roughly when its probability exceeds α/4.
+    An atom has no density. It scores as that height times its probability times `atom_favour`, so that a
+    set at level 1 − α holds it roughly when its probability exceeds α over that favour.
     """
 
     model: LearntDensity
@@ -143,7 +150,7 @@ class LocalDensity(Conformity):
         if self.model.networks.has_atom:
             atom = self.atom[:, None].clip(1e-300)
             is_atom = self.model.manifold.is_atom(points)
-            scores = np.where(is_atom, np.log(_ATOM_FAVOUR * atom) + height, scores)
+            scores = np.where(is_atom, np.log(self.model.atom_favour * atom) + height, scores)
         return self._allowing_for_height(scores)
 
     def cover(self, thresholds: Array | None = None) -> Sequence[TangentMixture]:
@@ -174,20 +181,22 @@ class LocalDensity(Conformity):
         return np.fmax(logs, -np.inf), networks
 
     def _allowing_for_height(self, scores: Array) -> Array:
-        hardness = self.model.usual_height - self.height[:, None]
-        limit = np.where(hardness > 0, _HARD_LIMIT, _EASY_LIMIT) * self.model.manifold.dim**0.3
-        return scores + hardness - limit * np.tanh(0.7 * hardness / limit)
+        model = self.model
+        hardness = model.usual_height - self.height[:, None]
+        limit = np.where(hardness > 0, model.hard_limit, model.easy_limit)
+        limit = limit * model.manifold.dim**model.limit_power
+        return scores + hardness - limit * np.tanh(model.height_share * hardness / limit)
 
 
 def _guess(
     manifold: Manifold,
     scale: Array,
     middle: Array,
-    spread: float,
+    unit: float,
     view: View,
     centres: Array | None,
     roots: Array | None,
 ) -> Guess:
     if centres is None:
         centres = manifold.project((view.mean + middle) * scale)
-    return Guess(np.concatenate([view.inputs, view.mean / (2 * spread)], axis=1), centres, roots)
+    return Guess(np.concatenate([view.inputs, view.mean / unit], axis=1), centres, roots)

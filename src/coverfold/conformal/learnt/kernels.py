@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import minimize
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.jit import vector_kernel
 from coverfold.compute.threads import map_blocks
 from coverfold.conformal.learnt.guide import View
@@ -15,11 +15,9 @@ from coverfold.density.kernel_sums import weighted_sums
 from coverfold.manifolds import Manifold
 from coverfold.weights.forest import Forest
 
-NEIGHBOURS = 96
 _SHRINKAGE = 0.12
 _FIRST_RULE = np.array([-1.0, 0, 0, -0.7, 0, 0, 0])
 _PRIOR_ROWS = 2.0
-_LIMIT = 8.0  # Of a logarithm, so that no kernel overflows
 
 
 class Near(NamedTuple):
@@ -52,8 +50,12 @@ class Kernels:
     dim: int
     usual_signs: Array
     rule: Array
+    neighbours: int = 96
+    log_limit: float = 8.0  # On each of the two factors
+    least_square: float = 0.01  # Added to a squared distance
 
     def __post_init__(self) -> None:
+        require_constants(self, "neighbours", "log_limit", "least_square")
         count = len(self.centres)
         require_array("kernel inputs", self.inputs, np.float32, count, None)
         require_array("kernel centres", self.centres, np.float64, count, None)
@@ -115,8 +117,8 @@ class Kernels:
             follow = np.float32(rule[6])
             boost, widen = (rule[:6].reshape(2, 3).astype(np.float32) @ signs).reshape(2, *rows.shape)
             odds, narrow = (
-                weights * np.exp(boost.clip(-_LIMIT, _LIMIT)),
-                np.exp(-2 * widen.clip(-_LIMIT, _LIMIT)),
+                weights * np.exp(boost.clip(-self.log_limit, self.log_limit)),
+                np.exp(-2 * widen.clip(-self.log_limit, self.log_limit)),
             )
             square = (gap - 2 * follow * cross + follow**2 * move) * narrow
             terms = odds * np.exp((peaks - self.dim * widen - square / 2).clip(-30, 30))
@@ -139,7 +141,7 @@ class Kernels:
         rows, weights, signs = self._neighbours(forest, view)
         signs -= self.usual_signs[:, None, None]
         boost, widen = (
-            np.exp((a + b * signs[1] + c * signs[2]).clip(-_LIMIT, _LIMIT))
+            np.exp((a + b * signs[1] + c * signs[2]).clip(-self.log_limit, self.log_limit))
             for a, b, c in self.rule[:6].reshape(2, 3)
         )
         return Near(rows, weights * boost, self.widths[rows] * widen, self.rule[6] * view.mean)
@@ -166,11 +168,11 @@ class Kernels:
         return self.centres - self.rule[6] * self.means
 
     def _neighbours(self, forest: Forest, view: View) -> tuple[Array, Array, Array]:
-        rows, weights = forest.neighbours(view.leaves, NEIGHBOURS)
+        rows, weights = forest.neighbours(view.leaves, self.neighbours)
         signs = np.ones((3, *rows.shape))
         _square_distances(np.ascontiguousarray(view.inputs), self.inputs, rows, signs[2])
         signs[1] = np.log(weights + 1e-9)
-        signs[2] = np.log(signs[2] + 0.01)
+        signs[2] = np.log(signs[2] + self.least_square)
         return rows, weights * (self.stretches[rows] > 0), signs
 
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betainc
 
-from coverfold.compute.arrays import Array, require_array
+from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.conformal.scores import Conformity
 from coverfold.conformal.wrapping.factors import distances, factors, free_coordinates, magnitudes, spans
 from coverfold.density.mixture import TangentMixture
@@ -38,8 +38,10 @@ class Ball:
     ends: Array  # The two predictions that the query stands between
     links: Array  # (factors, rows − 1): the spans around the rest of the ring, ascending
     errors: Array  # (rows, factors). All three are empty if there is only one factor.
+    speed_share: float = 0.5  # What a radian stands against on a cylinder, as in the errors of winds
 
     def __post_init__(self) -> None:
+        require_constants(self, "speed_share")
         require_array("errors", self.errors, np.float64, None, None)
         count, width = self.errors.shape
         require_array("ends", self.ends, np.float64, 2 * bool(count), *self.manifold.shape)
@@ -55,7 +57,7 @@ class Ball:
         if not len(predicted) or len(list(factors(manifold, predicted))) == 1:
             return cls(manifold, np.empty((0, *manifold.shape)), np.empty((1, 0)), np.empty((0, 1)))
         ring = predicted[np.random.default_rng(0).permutation(len(predicted))]
-        links = np.sort(spans(manifold, ring[:-1], ring[1:]).T.copy())
+        links = np.sort(spans(manifold, ring[:-1], ring[1:], cls.speed_share).T.copy())
         return cls(manifold, ring[[0, -1]], links, distances(manifold, predicted, observed))
 
     def at(self, rows: Array) -> "LocalBalls":
@@ -66,7 +68,7 @@ class Ball:
         """`(m, factors)`."""
         if not len(self.errors):
             return np.ones((len(centres), 1))
-        own = np.sort(spans(self.manifold, centres[:, None], self.ends), axis=1)
+        own = np.sort(spans(self.manifold, centres[:, None], self.ends, self.speed_share), axis=1)
         count, sizes = len(self.errors), magnitudes(self.manifold, centres)
         # Predictions that seldom or never vary still tell the unit, unless they are all zero.
         choices = [self._link(own, (count + 1) // 2), self._link(own, count), sizes]

@@ -53,7 +53,8 @@ class LearntEllipsoid(GivenEllipsoid):
     def __post_init__(self) -> None:
         dim, rows = self.manifold.dim, self.forest.row_count if self.forest else 0
         require_array("pooled root", self.pooled, np.float64, dim, dim)
-        require_array("moments", self.moments, np.float64, rows, 1 + len(_pairs(dim)[0]))
+        require_array("moments", self.moments, np.float64, rows, None)
+        require(self.moments.shape[1] - 1 in (dim, dim * (dim + 1) // 2), "variances or covariances")
         require(0 <= self.trust < 1, "a share of trust")
 
     @classmethod
@@ -178,7 +179,8 @@ def _pooled_root(errors: Array, least: Array) -> Array:
 
 def _shapes(products: Array, trust: float, dim: int) -> Array:
     """Roots of local second moments, scaled to the identity's trace and shrunk towards it."""
-    moments, (first, second) = np.zeros((len(products), dim, dim)), _pairs(dim)
+    moments = np.zeros((len(products), dim, dim))
+    first, second = np.tril_indices(dim) if products.shape[1] > dim else np.diag_indices(dim)
     moments[:, first, second] = products
     moments *= (trust * dim / np.maximum(np.einsum("mii->m", moments), 1e-100))[:, None, None]
     return np.linalg.cholesky(moments + (1 - trust) * np.eye(dim))  # It reads the lower triangle alone.

@@ -38,18 +38,18 @@ def distances(manifold: Manifold, a: Array, b: Array) -> Array:
     return np.fmin(np.stack(parts, axis=-1), np.inf)
 
 
-def spans(manifold: Manifold, a: Array, b: Array) -> Array:
+def spans(manifold: Manifold, a: Array, b: Array, speed_share: float) -> Array:
     """`(..., factors)`: a length in each factor's own unit, from two predictions.
 
     It is their distance, but for a cylinder. Directions are predicted all round the compass however small
-    their errors are, so there a radian stands against half the speed, as it does in the errors of winds.
+    their errors are, so there a radian stands against a share of the speed.
     """
     if isinstance(manifold, Product):
-        parts = map(spans, manifold.factors, manifold.split(a), manifold.split(b))
-        return np.concatenate(list(parts), axis=-1)
+        parts = zip(manifold.factors, manifold.split(a), manifold.split(b), strict=True)
+        return np.concatenate([spans(*part, speed_share) for part in parts], axis=-1)
     if isinstance(manifold, Cylinder):
         speeds = (a[..., 1] + b[..., 1]) / 2
-        return np.stack([np.ones_like(speeds), speeds / 2], axis=-1)
+        return np.stack([np.ones_like(speeds), speeds * speed_share], axis=-1)
     return distances(manifold, a, b)
 
 

@@ -3,6 +3,7 @@
 A key is part of the format and never changes. A class that moves or is renamed changes only its value.
 """
 
+from inspect import get_annotations
 from pkgutil import resolve_name
 from typing import Any
 
@@ -78,6 +79,13 @@ def is_model(value: object) -> bool:
 def is_fitted(attribute: str) -> bool:
     """Whether an estimator's attribute is fitted state, by scikit-learn's convention."""
     return attribute.endswith("_") and not attribute.startswith("_")
+
+
+def fitted_defaults(cls: type) -> dict[str, Any]:
+    """The fitted attributes that an estimator's class gives a value, which stands where a file has none."""
+    return {
+        name: getattr(cls, name) for name in get_annotations(cls) if is_fitted(name) and name in vars(cls)
+    }
 
 
 def class_named(name: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require
 from coverfold.io.model.archive import Refusal
-from coverfold.io.model.classes import class_named, is_fitted
+from coverfold.io.model.classes import class_named, fitted_defaults, is_fitted
 from coverfold.io.model.generators import build_source
 from coverfold.io.model.outside import ARGUMENTS
 from coverfold.manifolds import Manifold
@@ -100,7 +100,7 @@ def _build(cls: Any, state: dict[str, Any]) -> Any:
         return cls(**state)  # type: ignore[operator]
     require(all(name in parameters or is_fitted(name) for name in state), f"attributes of {cls.__name__}")
     defaults = {name: part.default for name, part in parameters.items() if part.default is not part.empty}
-    state = defaults | state
+    state = defaults | fitted_defaults(cls) | state
     needed = {*parameters, *filter(is_fitted, get_annotations(cls))}
     require(needed <= state.keys(), f"every attribute of {cls.__name__}")
     estimator = cls.__new__(cls)  # A constructor may set to work on parameters that nothing has checked yet.

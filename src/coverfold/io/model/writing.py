@@ -11,7 +11,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.io.model.archive import is_storable
-from coverfold.io.model.classes import is_fitted, name_of
+from coverfold.io.model.classes import fitted_defaults, is_fitted, name_of
 from coverfold.io.model.generators import SOURCES, describe_source
 from coverfold.io.model.outside import ARGUMENTS, label_of
 from coverfold.manifolds import Manifold
@@ -61,7 +61,7 @@ class Writer:
             state = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
         else:
             fitted = {key: part for key, part in vars(value).items() if is_fitted(key)}
-            state = value.get_params(deep=False) | fitted
+            state = value.get_params(deep=False) | fitted_defaults(type(value)) | fitted
         return {"class": name, "fields": self._each(state)}
 
     def _array(self, value: Any, place: str) -> Any:

@@ -10,8 +10,6 @@ from coverfold.compute.jit import kernel, vector_kernel
 
 PLAIN, SQUEEZED, EDGE = range(3)
 MOST_DEGREE = 128
-# At 0 the waves are Chebyshev polynomials, which crowd at the ends; at π/2 cosines, which are flat there.
-_STRETCH = 0.85 * np.pi / 2
 _FARTHEST = 1e6
 
 
@@ -92,11 +90,11 @@ def _combine(directions: Array, features: Array) -> Array:
     return combined
 
 
-def waves(coordinates: Array, degrees: Array) -> Array:
+def waves(coordinates: Array, degrees: Array, stretch: float) -> Array:
     """A row of ones, then each axis's functions of degree 1 to `degrees`: a line, a parabola, then waves."""
     require(len(degrees) == len(coordinates) and degrees.min(initial=0) >= 0, "a degree for each axis")
     table = np.ones((1 + degrees.sum(), coordinates.shape[1]))
-    cosines = np.sin(_STRETCH * coordinates.clip(-1, 1)) / np.sin(_STRETCH)
+    cosines = np.sin(stretch * coordinates.clip(-1, 1)) / np.sin(stretch)
     _fill_waves(coordinates, cosines, degrees, table)
     return table
 

@@ -5,16 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.weights.series.evidence import Moments, Ridge, ridge
 
 _PIECES = 24
 _LEAST_ROWS = 200
 _PRICE = 8.0  # In log evidence, over a straight line
 _LOG_VARIANCES = (-4.0, -2.0, 0.0, 2.0, 4.0)  # Of a change in slope, in units of the noise's
-# Of a standard error: much of its allowance for bias is for the ripples that the curve removes.
-_CARRIED = 0.8
-_LEAST_SLOPE = 0.3  # The curve may flatten a real feature along with the ripples.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(8)
 
 
@@ -27,8 +24,12 @@ class Link:
     heights: Array  # At the knots
     whitened: Array  # (knots, terms). A row's weight at a value is the inner product of these, interpolated.
     root: Array  # (knots, terms): a root of the heights' covariance
+    # Of a standard error: much of its allowance for bias is for the ripples that the curve removes.
+    carried: float = 0.8
+    least_slope: float = 0.3  # The curve may flatten a real feature along with the ripples.
 
     def __post_init__(self) -> None:
+        require_constants(self, "carried", "least_slope")
         require_array("knots", self.knots, np.float64, None)
         require(len(self.knots) > 1, "two knots or more")
         require_array("levels", self.levels, np.float64, None)
@@ -64,11 +65,12 @@ class Link:
     def slopes(self, values: Array, errors: Array) -> Array:
         """How much of each value's standard error passes through the curve."""
         moves = (
-            self.apply(values[:, None] + _CARRIED * errors[:, None] * _NODES) - self.apply(values)[:, None]
+            self.apply(values[:, None] + self.carried * errors[:, None] * _NODES)
+            - self.apply(values)[:, None]
         )
         spread = np.sqrt(np.average(moves**2, axis=1, weights=_NODE_WEIGHTS))
         lost = values - values.clip(self.knots[0], self.knots[-1])
-        return np.asarray(np.hypot(np.hypot(spread, lost) / np.maximum(errors, 1e-300), _LEAST_SLOPE))
+        return np.asarray(np.hypot(np.hypot(spread, lost) / np.maximum(errors, 1e-300), self.least_slope))
 
     def _between(self, table: Array, values: Array) -> Array:
         return np.column_stack([np.interp(values, self.knots, column) for column in table.T])

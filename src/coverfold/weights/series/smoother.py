@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import blas
 
-from coverfold.compute.arrays import Array, require_array
+from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.compute.threads import blocks, map_threads
 from coverfold.weights.series.axes import EDGE
 from coverfold.weights.series.evidence import Moments, ridge
@@ -16,7 +16,6 @@ from coverfold.weights.series.terms import Terms
 
 _TUNING_ROWS = 20_000
 _ROWS_PER_TASK = 16_384
-_STEEPEST_AXES = 6
 _TREND_TERMS = 32
 
 
@@ -29,8 +28,14 @@ class Series:
     whitener: Array
     coefficients: Array  # (terms, outputs)
     noise: Array  # Each output's standard deviation
+    steep_axes: int = 6  # The most along which steepness is measured
+    least_energy: float = 0.01  # Of such an axis, as a share of the steepest's
+    nudge: float = 0.01  # The step that measures it
+    doubt_beyond: float = 3.0  # Of a curve's size, for each unit past the data
+    edge_power: float = 0.25  # It would be ½ if an edge were as placed, but it may also tilt or bend.
 
     def __post_init__(self) -> None:
+        require_constants(self, "steep_axes", "least_energy", "nudge", "doubt_beyond", "edge_power")
         count = len(self.terms)
         require_array("penalties", self.penalties, np.float64, count)
         require_array("whitener", self.whitener, np.float64, count, count)
@@ -92,7 +97,7 @@ class Series:
         steepness = np.zeros(len(values))
         for axis in self._steepest_axes:
             moved = coordinates.copy()
-            moved[axis] -= np.copysign(0.01, moved[axis])
+            moved[axis] -= np.copysign(self.nudge, moved[axis])
             steepness += (((self.values(moved) - values) / self.noise) ** 2).sum(axis=1)
         return steepness
 
@@ -104,12 +109,11 @@ class Series:
         """`(rows, outputs, axes)` errors from not knowing an edge's side, or a curve's way past the data."""
         axes, curved = self.terms.axes, self.terms.degrees.T > 1
         beyond = np.maximum(abs(coordinates.T) - 1, 0)
-        doubts = 3 * beyond[:, None] * np.sqrt(curved @ self.coefficients**2).T
+        doubts = self.doubt_beyond * beyond[:, None] * np.sqrt(curved @ self.coefficients**2).T
         for axis in np.flatnonzero(axes.kind == EDGE):
             above, below = coordinates.copy(), coordinates.copy()
             above[axis], below[axis] = 1, -1
-            # The power is ½ if the edge is as placed. It is less because an edge may also tilt or bend.
-            spread = np.maximum(1 - coordinates[axis] ** 2, 0) ** 0.25
+            spread = np.maximum(1 - coordinates[axis] ** 2, 0) ** self.edge_power
             doubts[..., axis] = (self.values(above) - self.values(below)) * spread[:, None] / 2
         return np.asarray(doubts)
 
@@ -118,5 +122,5 @@ class Series:
         axes = self.terms.axes
         energy = ((self.coefficients / self.noise) ** 2).sum(axis=1) @ self.terms.degrees**2
         energy[(axes.kind == EDGE) | (axes.degree < 2)] = 0
-        steepest = np.argsort(-energy, kind="stable")[:_STEEPEST_AXES]
-        return steepest[energy[steepest] > 0.01 * energy.max(initial=0)]
+        steepest = np.argsort(-energy, kind="stable")[: self.steep_axes]
+        return steepest[energy[steepest] > self.least_energy * energy.max(initial=0)]

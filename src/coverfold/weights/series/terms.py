@@ -1,6 +1,6 @@
 """The terms that a series may use, and a law for how their sizes fall off."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -24,8 +24,11 @@ class Terms:
     degrees: Array  # (terms, axes)
     centre: Array  # Of each row of the table of waves
     spread: Array
+    # At 0 the waves are Chebyshev polynomials, which crowd at the ends; at π/2 cosines, which are flat there.
+    stretch: float = 0.85 * np.pi / 2
 
     def __post_init__(self) -> None:
+        require(0 < self.stretch <= np.pi / 2, "a stretch of at most π/2")
         require_array("degrees", self.degrees, np.int64, None, len(self.axes))
         require(len(self) and self.degrees.min(initial=0) >= 0, "terms, of degrees from zero")
         require_indices("degrees", self.axes.degree - self.degrees.max(axis=0), 2**62)
@@ -39,7 +42,7 @@ class Terms:
     def standardise(cls, axes: Axes, degrees: Array, coordinates: Array) -> Self:
         """The constant and the terms of `degrees`, with waves scaled on rows at these `coordinates`."""
         degrees = np.vstack([np.zeros(len(axes), np.int64), degrees])
-        table = waves(np.ascontiguousarray(coordinates[:, :512]), degrees.max(axis=0))
+        table = waves(np.ascontiguousarray(coordinates[:, :512]), degrees.max(axis=0), cls.stretch)
         return cls(axes, degrees, table.mean(axis=1), np.maximum(table.std(axis=1), _LEAST_SPREAD))
 
     def subset(self, chosen: Array) -> Self:
@@ -47,7 +50,7 @@ class Terms:
         degrees, highest = self.degrees[chosen], self.degrees.max(axis=0)
         steps = np.arange(highest.sum()) - np.repeat(highest.cumsum() - highest, highest)
         needed = np.append(True, steps < np.repeat(degrees.max(axis=0), highest))
-        return type(self)(self.axes, degrees, self.centre[needed], self.spread[needed])
+        return replace(self, degrees=degrees, centre=self.centre[needed], spread=self.spread[needed])
 
     def at(self, coordinates: Array) -> Array:
         """`(terms, rows)` values at the axes' coordinates."""
@@ -59,7 +62,7 @@ class Terms:
 
     def table(self, coordinates: Array) -> Array:
         """Every standardised wave that a term uses, one a row."""
-        table = waves(np.ascontiguousarray(coordinates), self.degrees.max(axis=0))
+        table = waves(np.ascontiguousarray(coordinates), self.degrees.max(axis=0), self.stretch)
         table -= self.centre[:, None]
         table *= 1 / self.spread[:, None]
         return table
