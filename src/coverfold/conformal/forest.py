@@ -10,6 +10,7 @@ from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.conformal.learnt import estimates
 from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
 from coverfold.conformal.ranking import Ranking, Roles
+from coverfold.conformal.reading.sampling import seeds_of
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.splits import count_blocks, split_rows
@@ -126,11 +127,15 @@ class ConformalForest(ManifoldEstimator):
 
     @gathers
     def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
-        """`(rows, n, *shape)` draws from the fitted density: an estimate, with no guarantee."""
+        """`(rows, n, *shape)` draws from the fitted density: an estimate, with no guarantee.
+
+        All draws are independent, those of identical rows too.
+        """
         values, n = self._read_queries(X), check_count("n", n)
         seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
+        seeds = seeds_of(values, seed)
         return self._estimate(
-            values, lambda local, _: estimates.sample(local, n, seed), n, *self.manifold_.shape
+            values, lambda local, block: estimates.sample(local, n, seeds[block]), n, *self.manifold_.shape
         )
 
     @by_partition

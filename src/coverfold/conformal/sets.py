@@ -153,9 +153,19 @@ class PredictionSets:
         return self._list(lambda shapes: pieces(survey(shapes)))
 
     def sample(self, n: int, random_state: Any = None) -> Array:
-        """`(rows, n, *shape)` points, uniform by volume inside each set. This is not the fitted density."""
+        """`(rows, n, *shape)` independent points, uniform in each set. This is not the fitted density."""
         n, seed = check_count("n", n), int(generator(random_state).integers(2**62))
-        points = self._array(lambda shapes: sampling.sample(shapes, n, seed), n, *self.manifold.shape)
+        keys, firsts, counts = np.unique(self._keys, return_index=True, return_counts=True)
+        seeds = sampling.seeds_of(self[firsts].centre, seed)
+
+        def draw(block: slice) -> Array:
+            return np.concatenate(sampling.sample(self._shapes(keys[block]), n * counts[block], seeds[block]))
+
+        # Rows that share a set are dealt its draws in turn.
+        points = np.empty((len(self), n, *self.manifold.shape))
+        if len(self):
+            dealt = np.concatenate(map_threads(draw, self._blocks(len(keys)), self._n_jobs))
+            points[np.argsort(self._keys, kind="stable")] = dealt.reshape(points.shape)
         if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
             warn(
                 f"{len(bad)} sets, the first in row {bad[0]}, have no volume or an infinite one: "
@@ -197,11 +207,14 @@ class PredictionSets:
     def _distinct(self, read: Callable[[Shapes], Answer], size: int | None) -> tuple[list[Answer], Array]:
         """What `read` says of each block of distinct sets, and each row's position among those sets."""
         keys, positions = np.unique(self._keys, return_inverse=True)
+        tasks = self._blocks(len(keys), size)
+        return map_threads(lambda block: read(self._shapes(keys[block])), tasks, self._n_jobs), positions
+
+    def _blocks(self, count: int, size: int | None = None) -> list[slice]:
         if size is None:  # Leave room for a cloud of points a set, and work for every thread.
             room = _NUMBERS_AT_ONCE // (round_size(self.manifold) * math.prod(self.manifold.shape))
-            size = max(1, min(room, self._block_size, -(-len(keys) // thread_count(self._n_jobs))))
-        tasks = blocks(len(keys), size) if len(keys) else []
-        return map_threads(lambda block: read(self._shapes(keys[block])), tasks, self._n_jobs), positions
+            size = max(1, min(room, self._block_size, -(-count // thread_count(self._n_jobs))))
+        return blocks(count, size) if count else []
 
 
 class PredictionSet:

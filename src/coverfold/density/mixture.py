@@ -127,12 +127,8 @@ class TangentMixture:
                 yield rows, points, terms
 
     def _log_peaks(self) -> Array:
-        dim, half = self.means.shape[2], self.dof / 2
-        constant = -dim / 2 * math.log(2 * math.pi)
-        if half < math.inf:
-            constant += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
         peaks = np.empty(self.shares.shape)
-        _log_peaks(_plain(self.shares), _plain(self.roots), constant, peaks)
+        _log_peaks(_plain(self.shares), _plain(self.roots), _log_peak(self.means.shape[2], self.dof), peaks)
         return peaks
 
     def _log_density_by_powers(self, v: Array, periods: Array | None) -> Array:
@@ -161,6 +157,18 @@ def standard_draws(n: int, dim: int, dof: float, rng: np.random.Generator) -> Ar
     """`(n, dim)` independent draws of a standard Gaussian or Student t."""
     draws = rng.standard_normal((n, dim))
     return draws * np.sqrt(dof / rng.chisquare(dof, (n, 1))) if dof < math.inf else draws
+
+
+def log_standard(squares: Array, dim: int, dof: float) -> Array:
+    """The log-density of such draws, from their squared lengths."""
+    return _log_peak(dim, dof) - ((dof + dim) * np.log1p(squares / dof) if dof < math.inf else squares) / 2
+
+
+def _log_peak(dim: int, dof: float) -> float:
+    peak, half = -dim / 2 * math.log(2 * math.pi), dof / 2
+    if half < math.inf:
+        peak += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
+    return peak
 
 
 def _plain(array: Array, dtype: type = np.float64) -> Array:

@@ -1,6 +1,10 @@
-"""Points drawn uniformly inside a set, by rejection from the proposal that measured it."""
+"""Independent draws by rejection, and with them points that are uniform inside a set."""
 
-import zlib
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from hashlib import blake2b
 
 import numpy as np
 
@@ -9,46 +13,72 @@ from coverfold.conformal.measuring.proposal import Proposal
 from coverfold.conformal.measuring.volume import measure, round_size
 from coverfold.conformal.reading.cloud import holds
 from coverfold.conformal.shapes import Shapes
+from coverfold.manifolds import Manifold
 
-_MOST_TRIES = 300  # For each point asked for.
+Propose = Callable[[int, np.random.Generator], tuple[Array, Array]]
+"""It gives so many random points, in no order, and the logarithms of their importance weights."""
+
+_MOST_TRIES = 300  # For each point that is kept
+_NUMBERS_AT_ONCE = 2**16
+_MOST_MISSES = 8  # Rounds in a row without a point of any weight
 
 
-def sample(shapes: Shapes, n: int, seed: int) -> Array:
-    """`(m, n, *shape)` points: NaN for a set with no volume, or with an infinite one."""
-    manifold = shapes.manifold
-    points = np.full((len(shapes), n, *manifold.shape), np.nan)
-    # Seeded by the set and not by its position, so that rows differ and yet no batch matters.
-    rngs = [
-        np.random.default_rng([seed, zlib.crc32(np.asarray(centre).tobytes())]) for centre in shapes.centre
-    ]
+def seeds_of(rows: Array, seed: int) -> list[int]:
+    """A seed for each row, from what it holds and how many copies of it came before.
+
+    So every row has random numbers of its own, and no other row but a copy can change them.
+    """
+    met, seeds = Counter[bytes](), []
+    for row in rows:
+        content = blake2b(np.asarray(row).tobytes()).digest()
+        seeds.append(int.from_bytes(blake2b(b"%d %d " % (seed, met[content]) + content).digest()[:16]))
+        met[content] += 1
+    return seeds
+
+
+def reject(manifold: Manifold, propose: Propose, n: int, rng: np.random.Generator) -> Array:
+    """The first n of an endless run of draws: NaN if no point has any weight.
+
+    A point is kept with a chance of its weight over the greatest weight met so far.
+    """
+    size, ceiling, kept, count, misses = round_size(manifold), -np.inf, [], 0, 0
+    while count < n and misses < _MOST_MISSES:
+        points, log_weights = propose(size, rng)
+        if (top := log_weights.max()) > -np.inf:
+            ceiling, mean = max(ceiling, top), top + math.log(np.exp(log_weights - top).mean())
+            bar = min(ceiling, mean + math.log(_MOST_TRIES))
+            kept.append(points[log_weights + rng.exponential(size=size) >= bar])
+            count += len(kept[-1])
+        misses = 0 if top > -np.inf else misses + 1
+        size = 2 * size if size * math.prod(manifold.shape) < _NUMBERS_AT_ONCE else size
+    if not count:
+        return np.full((n, *manifold.shape), np.nan)
+    # In a set so thin that its points ran out, they serve more than once.
+    return np.concatenate(kept)[np.arange(n) % count]
+
+
+def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
+    """So many points of each set: NaN for a set with no volume, or with an infinite one."""
+    manifold, proposers = shapes.manifold, dict[int, Propose]()
     if manifold.volume < np.inf:
-        for row in np.flatnonzero(shapes.whole):
-            points[row] = manifold.sample_uniform(n, rngs[row])
+        proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_anywhere, manifold))
     if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
         integral = measure(shapes.take(rows))
-        for k in np.flatnonzero(integral.log_value > -np.inf):
-            one = np.array([k])
-            points[rows[k]] = _reject(shapes.take(rows[one]), integral.proposal.take(one), n, rngs[rows[k]])
-    return points
+        for one in np.argwhere(integral.log_value > -np.inf):
+            proposers[rows[one[0]]] = partial(_inside, shapes.take(rows[one]), integral.proposal.take(one))
+    return [
+        reject(manifold, proposers[row], n, np.random.default_rng(seed))
+        if row in proposers
+        else np.full((n, *manifold.shape), np.nan)
+        for row, (n, seed) in enumerate(zip(counts, seeds, strict=True))
+    ]
 
 
-def _reject(shapes: Shapes, proposal: Proposal, n: int, rng: np.random.Generator) -> Array:
-    """A point of weight w is kept if w/u, for a uniform u, exceeds the greatest weight met so far."""
-    size = int(np.clip(2 * n, round_size(shapes.manifold), 2**15))
-    points, keys, ceiling = np.empty((0, *shapes.manifold.shape)), np.empty(0), -np.inf
-    for _ in range(_MOST_TRIES * n // size + 8):
-        draw = proposal.draw(size, int(rng.integers(2**62)), evenly=False)
-        inside = holds(shapes, draw.points, draw.valid)
-        log_weights = -draw.log_density()[inside]
-        ceiling = max(ceiling, log_weights.max(initial=-np.inf))
-        points = np.concatenate([points, draw.points[inside]])
-        keys = np.r_[keys, log_weights + rng.exponential(size=len(log_weights))]
-        highest = np.argsort(-keys)[:n]
-        points, keys = points[highest], keys[highest]
-        if len(keys) == n and keys[-1] >= ceiling:
-            break
-    if len(keys) < n:  # The set is so thin that its few points must serve more than once.
-        return (
-            points[rng.integers(len(keys), size=n)] if len(keys) else np.full((n, *points.shape[1:]), np.nan)
-        )
-    return points[rng.permutation(n)]
+def _anywhere(manifold: Manifold, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    return manifold.sample_uniform(size, rng), np.zeros(size)
+
+
+def _inside(shape: Shapes, proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    draw, order = proposal.draw(size, int(rng.integers(2**62)), evenly=False), rng.permutation(size)
+    log_weights = np.where(holds(shape, draw.points, draw.valid), -draw.log_density(), -np.inf)
+    return draw.points[0, order], log_weights[0, order]
