@@ -1,5 +1,7 @@
 """Labels that put rows into strata or groups."""
 
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,12 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import as_label
+
+
+def spelling(text: str) -> str:
+    """What is left of a label without its case, spacing and width. True is 1, and 3.0 is 3."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return {"true": "1", "false": "0"}.get(plain) or re.sub(r"^(-?\d+)\.0$", r"\1", plain)
 
 
 def learn_labels(values: Any, rows: int, name: str) -> tuple[tuple[str, ...], Array]:

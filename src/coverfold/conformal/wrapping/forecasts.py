@@ -15,8 +15,6 @@ from coverfold.inputs.estimator import read_points
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
 
-_MOST_COLUMNS = 256  # More are pixels or an embedding, which a calibration's few rows cannot teach.
-
 
 @dataclass(frozen=True, eq=False)
 class Clues:
@@ -60,11 +58,12 @@ class Clues:
 
 
 def if_readable(X: Any) -> Any:
-    """`X` if it is a table of modest width, else `None`: it may be anything that a user's model takes."""
+    """`X` if it is a table, else `None`: it may be anything that a user's model takes."""
     try:
-        return X if len(Covariates.learn(_tabular(X), None)) <= _MOST_COLUMNS else None
+        Covariates.learn(_tabular(X), None)
     except (TypeError, ValueError):
         return None
+    return X
 
 
 def periods_of(model: Any, X: Any) -> Mapping[Any, float] | None:
