@@ -247,3 +247,71 @@ def test_a_torus_with_one_period_is_a_product_of_circles():
     for name, values in (calls | {"project": (np.c_[a, b],), "mean": (a,)}).items():
         assert_allclose(getattr(torus, name)(*values), getattr(product, name)(*values), atol=1e-12)
     assert_allclose(cf.Euclidean(2).log(a[:3, None], b), b - a[:3, None])
+
+
+def balanced_matrices(n, sd, seed):
+    """A centre AAᵀ, and 15 pairs A·exp(±S)·Aᵀ, whose mean it is."""
+    rng = np.random.default_rng(seed)
+    root, steps = rng.normal(size=(n, n)), np.triu(rng.normal(0, sd, (15, n, n)))
+    steps += np.triu(steps, 1).mT
+    return root @ root.T, root @ linalg.expm(np.r_[steps, -steps]) @ root.T, steps
+
+
+@pytest.mark.parametrize(("n", "sd"), [(3, 3), (8, 1.5), (16, 1.5)])
+@pytest.mark.parametrize("seed", [1, 3])
+def test_spd_means_and_distances_of_ill_conditioned_matrices(n, sd, seed):
+    spd, (centre, points, steps) = cf.SPD(n), balanced_matrices(n, sd, seed)
+    assert spd.distance(centre, spd.mean(points)) < 1e-4
+    lengths = 2 * np.linalg.norm(steps, axis=(1, 2))
+    assert_allclose(spd.distance(points[:15], points[15:]), lengths, rtol=1e-4)
+    assert_allclose(np.linalg.norm(spd.log(points[0], points[15])), lengths[0], rtol=1e-4)
+
+
+def test_the_mean_of_one_nearly_singular_matrix_is_that_matrix():
+    matrix = np.array([[1, 1 - 1e-12], [1 - 1e-12, 1]])
+    assert_allclose(cf.SPD(2).mean([matrix] * 3), matrix, rtol=1e-14)
+
+
+def test_matrices_too_large_for_the_arithmetic_are_refused():
+    assert_allclose(cf.SPD(2).mean([1e60 * np.eye(2), 1e-40 * np.eye(2)]) / 1e10, np.eye(2), atol=1e-9)
+    with pytest.raises(ValueError, match=r"row 1: .* another unit"):
+        cf.SPD(2).validate([np.eye(2), 1e200 * np.eye(2)])
+
+
+@pytest.mark.parametrize("manifold", [cf.Sphere(5), cf.Rotations("D2"), cf.Grassmann(4, 2)], ids=repr)
+def test_the_mean_of_uniform_points_converges(manifold):
+    for seed in range(4):
+        points = manifold.sample_uniform(2000, seed)
+        assert_allclose(manifold.log(manifold.mean(points), points).mean(axis=0), 0, atol=1e-9)
+
+
+def test_a_mean_does_not_stop_on_a_saddle():
+    around_the_equator = cf.Sphere.from_lat_lon(0, [0, 120, 240])
+    assert_allclose(abs(cf.Sphere(2).mean(around_the_equator)), [0, 0, 1], atol=1e-8)
+
+
+class PlainSPD(cf.SPD):
+    """A manifold of negative curvature, with the mean that a user's subclass gets."""
+
+    _means = cf.Manifold._means
+
+
+def test_a_subclass_has_a_mean_that_converges_or_raises():
+    centre, points, _ = balanced_matrices(8, 1.5, seed=1)
+    assert cf.SPD(8).distance(centre, PlainSPD(8).mean(points)) < 1e-4
+
+    class Backwards(PlainSPD):
+        def exp(self, base, v):
+            return super().exp(base, -v)
+
+    with pytest.raises(ValueError, match="did not converge"):
+        Backwards(2).mean(balanced_matrices(2, 1, seed=1)[1])
+
+
+@pytest.mark.parametrize("name", ["C6", "D3", "O"])
+def test_the_nearest_rotation_is_found_even_on_a_ridge(name):
+    manifold = cf.Rotations(name)
+    about_an_axis = Rotation.from_rotvec(np.outer(np.arange(48) * pi / 24, [0, 0, 1]))
+    target = manifold.embed(Rotation.random(random_state=0) * about_an_axis).mean(axis=0)
+    rivals = manifold.embed(manifold.sample_uniform(2000, 0))
+    assert manifold.embed(manifold.project(target)) @ target >= (rivals @ target).max()

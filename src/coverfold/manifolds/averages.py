@@ -10,8 +10,10 @@ from coverfold.manifolds.batches import norm
 from coverfold.manifolds.reading import PointError, as_floats, refuse
 
 _BLOCK = 2**18  # Numbers gathered at a time.
-_MOST_STEPS = 200
+_USUAL_STEPS, _MOST_STEPS = 100, 2000
 _WEIGHT_RULE = "weights must be finite and not negative"
+
+Move = Callable[[Array, Array], Array]
 
 
 def weight_vector(weights: Any, count: int) -> Array:
@@ -70,30 +72,47 @@ def weighted_sums(weights: Array, vectors: Array) -> Array:
     return (weights[:, None, :] @ vectors)[:, 0]
 
 
-def descend(
-    exp: Callable[[Array, Array], Array],
-    log: Callable[[Array, Array], Array],
-    start: Array,
-    points: Array,
-    weights: Array,
-) -> Array:
-    """Move each of m centres until the weighted logarithms of its k points cancel."""
+def descend(exp: Move, log: Move, start: Array, points: Array, weights: Array) -> Array:
+    """Move each of m centres until the weighted logarithms of its k points cancel, or else raise."""
+
+    def cost(bases: Array, rows: Array) -> Array:
+        return (weights[rows] * norm(log(bases[rows][:, None], points[rows])) ** 2).sum(axis=1)
+
     centres, active = np.array(start), np.arange(len(start))
     residuals = log(centres[:, None], points)
+    reach = norm(weighted_sums(weights, abs(residuals)))
+    # Points this widely spread can balance a centre on a saddle, so it starts a little to one side.
+    if (wide := reach > 1).any():
+        aside = 1e-3 * np.sin(np.arange(1.0, residuals.shape[-1] + 1) ** 2)
+        centres[wide] = exp(centres[wide], np.tile(aside, (wide.sum(), 1)))
+        residuals[wide] = log(centres[wide][:, None], points[wide])
     pull, step = weighted_sums(weights, residuals), np.ones(len(start))
-    enough = 1e-10 * norm(weighted_sums(weights, abs(residuals))) + 1e-14
-    for _ in range(_MOST_STEPS):
-        if not (moving := norm(pull) > enough).all():
-            active, points, weights = active[moving], points[moving], weights[moving]
-            pull, step, enough = pull[moving], step[moving], enough[moving]
-        if not len(active):
-            break
-        centres[active] = exp(centres[active], step[:, None] * pull)
-        before, pull = pull, weighted_sums(weights, log(centres[active][:, None], points))
+    for count in range(_MOST_STEPS):
+        # Rounding in `log` can keep a centre from settling to the last digits.
+        enough = (1e-10 * reach + 1e-14) if count < _USUAL_STEPS else (1e-7 * reach + 1e-8)
+        if (settled := norm(pull) <= enough).all():
+            return centres
+        if settled.any():
+            left = np.flatnonzero(~settled)
+            active, points, weights = active[left], points[left], weights[left]
+            pull, step, reach = pull[left], step[left], reach[left]
+        here = centres[active]
+        there = exp(here, step[:, None] * pull)
+        after = weighted_sums(weights, log(there[:, None], points))
+        strength = np.vecdot(pull, pull)
+        # A short step that weakens the pull is sound. Any other must not raise the squared distances.
+        sound = (step < 2) & (np.vecdot(after, after) < strength)
         # A secant step: whole steps overshoot under negative curvature, and crawl under positive.
-        removed = 1 - (before * pull).sum(axis=1) / (before * before).sum(axis=1)
-        step = np.clip(step / np.maximum(removed, 1e-3), 1e-2, 1.9)
-    return centres
+        divisor = np.maximum(1 - np.vecdot(pull, after) / strength, 0.25)
+        if not sound.all():
+            rows = np.flatnonzero(~sound)
+            back = rows[~(cost(there, rows) <= cost(here, rows) * (1 + 1e-12))]
+            there[back], after[back], divisor[back] = here[back], pull[back], 4
+        centres[active], pull, step = there, after, (step / divisor).clip(1e-9, 1e3)
+    raise ValueError(
+        f"the mean did not converge in {_MOST_STEPS:,} steps; if the manifold is your own, "
+        "test its exp and log on these points with check_manifold"
+    )
 
 
 def spread(vectors: Array, *, bounded: bool = False) -> float:

@@ -1,5 +1,6 @@
 """Covariance matrices."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt, sqrt
@@ -11,12 +12,14 @@ from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen
+from coverfold.manifolds.averages import descend, weighted_sums
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import flatten, for_each_base, norm, packed
-from coverfold.manifolds.matrices import cholesky, transpose
+from coverfold.manifolds.matrices import cholesky, invert, transpose
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, settle
 
 _LARGEST_EXPONENT = 150  # Keeps the products of entries finite.
+_LEAST_RATIO = 1e-6
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,8 @@ class SPD(Manifold):
         return np.inf
 
     def embed(self, points: Any) -> Array:
-        logarithms = eigen.apply(_log, self._points(points))
-        return flatten(logarithms, 2).take(self._upper, axis=-1) * self._lengths
+        points = self._points(points)
+        return self._logarithms(*_spectra(points, lambda poor: cholesky(points[poor])[0]))
 
     def project(self, embedded: Any) -> Array:
         return eigen.apply(_exp, self._symmetric(embedded))
@@ -72,7 +75,7 @@ class SPD(Manifold):
         return eigen.compose(np.broadcast_to(_exp(values), rows.shape[:-1]), rows)
 
     def log(self, base: Any, point: Any) -> Array:
-        return self.embed(self._whiten(base, point))
+        return self._logarithms(*self._whitened(base, point))
 
     def volume_density(self, base: Any, v: Any) -> Array:
         values = eigen.eigenvalues(self._symmetric(v))
@@ -83,7 +86,7 @@ class SPD(Manifold):
         return for_each_base(density, self._points(base), 2)
 
     def distance(self, a: Any, b: Any) -> Array:
-        return norm(_log(eigen.eigenvalues(self._whiten(a, b))))
+        return norm(_log(self._whitened(a, b, vectors=False)[0]))
 
     @property
     def _embedding_size(self) -> int:
@@ -106,9 +109,33 @@ class SPD(Manifold):
     def _symmetric(self, v: Any) -> Array:
         return (self._tangents(v) / self._lengths).take(self._places, axis=-1)
 
-    def _whiten(self, base: Any, point: Any) -> Array:
-        inverse = cholesky(self._points(base))[1]
-        return inverse @ self._points(point) @ transpose(inverse)
+    def _logarithms(self, values: Array, rows: Array) -> Array:
+        """The coordinates of the logarithms of the matrices with these eigenvalues and eigenvectors."""
+        return flatten(eigen.compose(_log(values), rows), 2).take(self._upper, axis=-1) * self._lengths
+
+    def _whitened(self, base: Any, point: Any, *, vectors: bool = True) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors of L⁻¹PL⁻ᵀ."""
+        inverse, point = cholesky(self._points(base))[1], self._points(point)
+
+        def roots(poor: Array) -> Array:
+            inverses, points = np.broadcast_arrays(inverse, point)
+            return inverses[poor] @ cholesky(points[poor])[0]
+
+        return _spectra(inverse @ point @ transpose(inverse), roots, vectors=vectors)
+
+    def _means(self, points: Array, weights: Array) -> Array:
+        """Descend on the points' roots and the centre's inverse root, which keep twice as many digits."""
+
+        def exp(inverse: Array, v: Array) -> Array:
+            return eigen.apply(_exp, self._symmetric(-v / 2)) @ inverse
+
+        def log(inverse: Array, roots: Array) -> Array:
+            roots = inverse @ roots
+            return self._logarithms(*_spectra(roots @ transpose(roots), roots.__getitem__))
+
+        start = cholesky(weighted_sums(weights, flatten(points, 2)).reshape(-1, *self.shape))[1]
+        roots = invert(descend(exp, log, start, cholesky(points)[0], weights))[0]
+        return eigen.compose(np.ones(roots.shape[:-1]), transpose(roots))
 
     def _snap(self, points: Array) -> Array:
         symmetric, gaps = np.empty(points.shape), np.empty(points.shape[:-2])
@@ -120,7 +147,30 @@ class SPD(Manifold):
         variances = abs(np.einsum("...ii->...i", symmetric)) + 1e-280
         inflation = np.einsum("...ij,...j->...", np.square(inverse, out=inverse), variances)
         refuse(np.logical_not(inflation < 1e13), lambda _: "the matrix is singular or not positive definite")
+        refuse(
+            (abs(np.log(variances)) > _LARGEST_EXPONENT).any(axis=-1),
+            lambda _: "a variance is beyond the range from 1e-65 to 1e65; give the matrices in another unit",
+        )
         return symmetric
+
+
+def _spectra(
+    matrices: Array, roots: Callable[[Array], Array], *, vectors: bool = True
+) -> tuple[Array, Array]:
+    """As `eigen.eigh`. Rounding swamps eigenvalues far below the largest, so those come from the roots.
+
+    `roots` takes a mask, and gives an R for each chosen matrix RRᵀ.
+    """
+    values, rows = eigen.eigh(matrices, vectors=vectors)
+    if values.size and not values.min() >= _LEAST_RATIO * values.max():
+        poor = np.array(values.min(axis=-1) < _LEAST_RATIO * values.max(axis=-1))
+        chosen = roots(poor)
+        poor[poor] = usable = np.isfinite(chosen).all(axis=(1, 2))
+        columns, sizes, _ = np.linalg.svd(chosen[usable])
+        values[poor] = np.minimum(sizes, 1e150) ** 2
+        if vectors:
+            rows[poor] = columns.mT
+    return values, rows
 
 
 def _log(values: Array) -> Array:
