@@ -15,6 +15,7 @@ from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.lazy import gathers
 from coverfold.manifolds import Euclidean, Manifold
+from coverfold.manifolds.reading import as_rows
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -45,7 +46,7 @@ def read_responses(manifold: Manifold | None, y: Any) -> tuple[Manifold, Array]:
 
 def read_points(manifold: Manifold, y: Any, name: str = "y") -> Array:
     """Checked points, one a row."""
-    points = manifold.validate(y)
+    points = manifold.validate(as_rows(y, manifold.shape))
     if points.ndim != len(manifold.shape) + 1:
         raise ValueError(
             f"{name} has shape {points.shape}, but needs one point of shape {manifold.shape} a row"

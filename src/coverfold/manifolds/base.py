@@ -10,7 +10,7 @@ from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import dense_groups, descend, weight_matrix, weight_vector, weighted_sums
 from coverfold.manifolds.batches import batch_shape, norm
-from coverfold.manifolds.reading import as_floats, refuse_far, refuse_non_finite
+from coverfold.manifolds.reading import as_floats, as_rows, refuse_far, refuse_non_finite
 
 
 class Manifold(ABC):
@@ -68,7 +68,7 @@ class Manifold(ABC):
 
     def mean(self, points: Any, weights: Any = None) -> Array:
         """The Fréchet mean of n points; for `(m, n)` weights, dense or sparse, m means."""
-        points = self.validate(points)
+        points = self.validate(as_rows(points, self.shape))
         if points.ndim != len(self.shape) + 1 or not len(points):
             raise ValueError(f"a mean needs one or more rows of shape {self.shape}; got shape {points.shape}")
         if np.ndim(weights) == 2:
@@ -125,7 +125,9 @@ class Manifold(ABC):
         return as_floats(embedded, (self._embedding_size,))
 
     def _rows(self, points: Any) -> Array:
-        """Users' data, in which a single column stands for plain numbers."""
+        """Users' data, in which a single column stands for plain numbers, and the other way round."""
+        if self.shape and prod(self.shape) == 1 and (values := as_floats(points, ())).size != 1:
+            points = as_rows(values, self.shape)
         values = self._points(points)
         return values[:, 0] if self.shape == () and values.shape[1:] == (1,) else values
 

@@ -80,11 +80,6 @@ class Euclidean(ProjectedMean):
     def _shaped(self, vectors: Array) -> Array:
         return vectors if self.n else vectors[..., 0][()]
 
-    def _rows(self, points: Any) -> Array:
-        if self.n == 1 and (values := as_floats(points, ())).ndim == 1 and len(values) != 1:
-            return values[:, None]
-        return super()._rows(points)
-
     def _snap(self, points: Array) -> Array:
         return points.copy()
 

@@ -183,7 +183,7 @@ class Product(Factored):
         return np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
 
     def _listed(self, points: Any) -> Array:
-        return self._points(points).reshape(-1, *self.shape)
+        return self._rows(points).reshape(-1, *self.shape)
 
     def _sparse_means(self, points: Array, weights: Any) -> Array:
         return self.join(factor._sparse_means(part, weights) for factor, part in self._parts(points))

@@ -63,6 +63,19 @@ def as_floats(values: Any, shape: Index) -> Array:
     raise ValueError(f"expected rows of shape {shape}, but got an array of shape {array.shape}")
 
 
+def as_rows(values: Any, shape: Index) -> Any:
+    """Values whose first axis is known to count points, in a form that says so whatever their number.
+
+    Otherwise one number would pass for a whole point of shape `(1,)`, and an empty list for no shape.
+    """
+    if isinstance(values, list | tuple) and not values:
+        return np.empty((0, *shape))
+    if not shape or prod(shape) > 1:
+        return values
+    array = as_floats(values, ())
+    return array.reshape(-1, *shape) if array.ndim and array.size == len(array) else array
+
+
 def settle(manifold: object, **fields: Any) -> None:
     """Put the fields of a frozen manifold in their plain form, so that equal manifolds compare equal."""
     vars(manifold).update(fields)

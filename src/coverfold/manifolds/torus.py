@@ -62,7 +62,7 @@ class Torus(Factored):
 
     def adapt(self, points: Any) -> Self:
         """A column's answers are centred on zero if any of its angles is negative."""
-        columns = zip(self.factors, self.split(points), strict=True)
+        columns = zip(self.factors, self.split(self._rows(points)), strict=True)
         return replace(self, centred=tuple(circle.adapt(angles).centred for circle, angles in columns))
 
     @cached_property
