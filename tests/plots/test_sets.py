@@ -238,11 +238,12 @@ def test_ranges_show_each_interval_and_cut_an_arc_at_the_wrap():
     assert depths(ax, np.array([10, 40, 300, 340]) / 360, np.zeros(4)).tolist() == [1, 0, 0, 1]
 
 
-@pytest.mark.parametrize("symmetry", [None, "O"])
-def test_cones_of_a_ball_have_its_radius_and_hold_its_members(symmetry):
-    manifold = cf.Rotations(symmetry)
+@pytest.mark.parametrize(("symmetry", "side"), [(None, "right"), ("O", "right"), ("O", "left")])
+def test_cones_of_a_ball_have_its_radius_and_hold_its_members(symmetry, side):
+    manifold = cf.Rotations(symmetry, side=side)
     region = union(manifold, [base_point(manifold)], [np.radians(12)])
-    members = region.sample(200, 0) @ np.array(manifold.symmetry or [np.eye(3)])[-1]
+    members, turn = region.sample(200, 0), np.array(manifold.symmetry or [np.eye(3)])[-1]
+    members = members @ turn if side == "right" else turn @ members
     ax = plots.plot_cones(region, plain_axes(), members)
     assert {f"{name}\nwithin 12°" for name in "xyz"} <= set(texts(ax))
     tips = next(line for line in ax.lines if line.get_label() == "observed").get_xydata()

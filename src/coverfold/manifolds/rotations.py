@@ -1,6 +1,6 @@
 """Orientations of a rigid body."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from math import pi
 from typing import Any, Literal
@@ -9,7 +9,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.manifolds import rotation_kernels
+from coverfold.manifolds import euler, rotation_kernels
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.eigen import apply
@@ -22,15 +22,29 @@ Order = Literal["xyzw", "wxyz"]
 
 @dataclass(frozen=True, repr=False)
 class Rotations(Manifold):
-    """`(3, 3)` rotation matrices, or SciPy rotations. The tangent coordinates of R at C are log(CᵀR).
+    """`(3, 3)` rotation matrices, or SciPy rotations.
 
-    With a `symmetry`, R and RG are one point for each G of that finite group: a name such as "O" or "D2",
-    a SciPy `Rotation`, or matrices. C is then the base's equivalent that is nearest to the identity.
+    Parameters
+    ----------
+    symmetry
+        The finite group of turns G that leave the body looking the same: a name such as "O" or "D2",
+        a SciPy `Rotation`, or matrices.
+    side
+        The side of a matrix R on which the body's axes stand. On the "right", R takes them into space, as in
+        SciPy, ROS and MTEX: R and RG are one point, and R's tangent coordinates at C are log(CᵀR).
+        On the "left", R takes space into them, as in orix and Bunge's g: R and GR are one point, and
+        the coordinates are log(RCᵀ). C is the base's equivalent that is nearest to the identity.
     """
 
     symmetry: Any = None
+    _: KW_ONLY
+    side: Literal["right", "left"] = "right"
 
     def __post_init__(self) -> None:
+        if self.side not in ("right", "left"):
+            raise ValueError(
+                f'side must be "right" (R and RG are one) or "left" (R and GR); got {self.side!r}'
+            )
         if self.symmetry is not None:
             listed = named_group(self.symmetry) if isinstance(self.symmetry, str) else self.symmetry
             matrices = self._points(listed).reshape(-1, 3, 3)
@@ -43,7 +57,9 @@ class Rotations(Manifold):
             self._tensors  # noqa: B018  (a group with too many folds is refused now, not on first use)
 
     def __repr__(self) -> str:
-        return f"Rotations(symmetry=<{len(self.symmetry)} rotations>)" if self.symmetry else "Rotations()"
+        fields = [f"symmetry=<{len(self.symmetry)} rotations>"] if self.symmetry else []
+        fields += ["side='left'"] if self.side == "left" else []
+        return f"Rotations({', '.join(fields)})"
 
     @staticmethod
     def from_quaternions(quaternions: Any, *, order: Order) -> Array:
@@ -64,6 +80,23 @@ class Rotations(Manifold):
         rotations = Rotation.from_matrix(matrices.reshape(-1, 3, 3))
         return rotations.as_quat(canonical=True, scalar_first=scalar_first).reshape((*matrices.shape[:-2], 4))
 
+    def from_euler(self, angles: Any, *, convention: str, period: float) -> Array:
+        """Points from a body's Euler angles `(..., 3)`, laid out for this manifold's `side`.
+
+        `convention` is "bunge", or the axes in the order of the angles: "intrinsic-zyx" turns about the
+        body's own axes, and "extrinsic-xyz" about fixed ones. `period` is 360 for degrees, or 2π.
+        """
+        return np.ascontiguousarray(self.body_axes(euler.to_matrices(angles, convention, period)))
+
+    def to_euler(self, points: Any, *, convention: str, period: float) -> Array:
+        """The Euler angles `(..., 3)` that `from_euler` turns into these points."""
+        return euler.from_matrices(self.body_axes(self.validate(points)), convention, period)
+
+    def body_axes(self, points: Any) -> Array:
+        """The matrices whose columns are the body's axes in space. It is its own inverse."""
+        points = self._points(points)
+        return points if self.side == "right" else points.mT
+
     @property
     def dim(self) -> int:
         return 3
@@ -78,9 +111,8 @@ class Rotations(Manifold):
 
     def embed(self, points: Any) -> Array:
         if not self.symmetry:
-            return self._flat(points).copy()
-        points = self._points(points)
-        return np.concatenate([tensor.at(points) for tensor in self._tensors], axis=-1)
+            return flatten(self._points(points), 2).copy()
+        return self._invariants(self.body_axes(points))
 
     def project(self, embedded: Any) -> Array:
         vectors = self._vectors(embedded)
@@ -88,13 +120,16 @@ class Rotations(Manifold):
             return _nearest(vectors)
         rows = vectors.reshape(-1, vectors.shape[-1])
         nearest = map_blocks(lambda block: self._climb(rows[block]), len(rows), 2**15 // rows.shape[1], None)
-        return nearest.reshape(vectors.shape[:-1] + self.shape)
+        return self.exp(self.body_axes(nearest.reshape(vectors.shape[:-1] + self.shape)), np.zeros(3))
 
     def exp(self, base: Any, v: Any) -> Array:
-        return over_pairs(rotation_kernels.exp, self._flat(base), self._tangents(v), self.shape, self._group)
+        axes = over_pairs(rotation_kernels.exp, self._flat(base), self._own(v), self.shape, self._group)
+        return np.ascontiguousarray(self.body_axes(axes))
 
     def log(self, base: Any, point: Any) -> Array:
-        return over_pairs(rotation_kernels.log, self._flat(base), self._flat(point), (3,), self._group)
+        return self._own(
+            over_pairs(rotation_kernels.log, self._flat(base), self._flat(point), (3,), self._group)
+        )
 
     def volume_density(self, base: Any, v: Any) -> Array:
         density = over_rows(rotation_kernels.density, self._tangents(v), (), self._group, EDGE)
@@ -127,10 +162,17 @@ class Rotations(Manifold):
     def _starts(self) -> tuple[Array, Array]:
         """Rotations spread over the manifold, and their embeddings."""
         rotations = Rotations().sample_uniform(256, random_state=0)
-        return rotations, self.embed(rotations)
+        return rotations, self._invariants(rotations)
 
     def _flat(self, points: Any) -> Array:
-        return flatten(self._points(points), 2)
+        return flatten(self.body_axes(points), 2)
+
+    def _own(self, v: Any) -> Array:
+        """Tangent coordinates as the body's own turns, or back. Transposing a rotation reverses it."""
+        return self._tangents(v) if self.side == "right" else -self._tangents(v)
+
+    def _invariants(self, axes: Array) -> Array:
+        return np.concatenate([tensor.at(axes) for tensor in self._tensors], axis=-1)
 
     def _climb(self, targets: Array) -> Array:
         """Maximise the product of the embedding with each target, by Newton's method from the best start."""
@@ -140,16 +182,19 @@ class Rotations(Manifold):
         slopes = (self._derivatives @ targets.T).T.reshape(len(targets), 12, targets.shape[1]).copy()
         active, plain = np.arange(len(targets)), Rotations()
         longest = 1 / max(tensor.order for tensor in self._tensors)
-        for _ in range(60):
-            rates = slopes[active] @ self.embed(points[active])[..., None]
+        for count in range(300):
+            longest *= 0.9 if count >= 60 else 1  # Steps that keep their length could go round in a cycle.
+            rates = slopes[active] @ self._invariants(points[active])[..., None]
             inverse = apply(lambda bends: 1 / (abs(bends) + 1e-9), rates[:, 3:].reshape(-1, 3, 3))
             turns = -(inverse @ rates[:, :3])[..., 0]
             lengths = norm(turns)
+            # Where the maximum is a ridge, rounding keeps a point moving along it.
+            climbing = (lengths > 1e-8) & (norm(rates[:, :3, 0]) > 1e-12)
             turns *= (longest / np.maximum(lengths, longest))[:, None]
             points[active] = plain.exp(np.eye(3), turns) @ points[active]
-            if not len(active := active[lengths > 1e-8]):
-                break
-        return self.exp(points, np.zeros(3))
+            if not len(active := active[climbing]):
+                return points
+        raise ValueError("the search for the nearest rotation did not converge")
 
     def _snap(self, points: Array) -> Array:
         nearest = _nearest(flatten(np.clip(points, -2, 2), 2))

@@ -22,7 +22,7 @@ def is_frame(manifold: Manifold) -> bool:
 
 
 def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """For each piece of the set, the convex cone that each column of its matrices stays within.
+    """For each piece of the set, the convex cone that each of the body's axes stays within.
 
     Beside each axis is the furthest that it strays from the prediction. With a symmetry, the equivalent
     nearest to the prediction is drawn. A frame whose axes are each in their cone need not be in the set.
@@ -30,7 +30,8 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     scene = Scene(sets, observed, is_frame, "Rotations, or frames in three dimensions", **options)
     count = scene.manifold.shape[1]
     names, ax = scene.names(list("xyz") if count == 3 else ["first", "second"][:count]), style.own_axes(ax)
-    view = _view(scene.centre)
+    centre = _axes(scene.manifold, scene.centre)
+    view = _view(centre)
     ax.add_patch(Disc((0, 0), 1, fill=False, edgecolor="0.5", linewidth=0.8))
     strays = np.zeros(count)
     for layer in scene.layers:
@@ -39,8 +40,8 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
             ax.add_patch(Disc((0, 0), 1, facecolor=layer.tint, linewidth=0))
             strays[:] = np.pi
             continue
-        for mode, frames in _pieces(layer, scene.centre):
-            strays = np.maximum(strays, _SPHERE.distance(scene.centre.T, frames.mT).max(axis=0))
+        for mode, frames in _pieces(layer, centre):
+            strays = np.maximum(strays, _SPHERE.distance(centre.T, frames.mT).max(axis=0))
             for column in range(count):
                 cap = _cap(mode[:, column], frames[..., column])
                 body = shapely.multipoints(np.r_[cap.reshape(-1, 3) @ view.T, [[0, 0]]]).convex_hull
@@ -48,9 +49,9 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
                 near = np.where(cap[-1] @ np.cross(*view) >= 0, 1, np.nan)  # The far side is hidden.
                 ax.plot(*near * (view @ cap[-1].T), color=scene.color, linewidth=1)
     if len(scene.background):
-        tips = _nearest_equivalent(scene.manifold, scene.centre, scene.background).mT.reshape(-1, 3) @ view.T
+        tips = _nearest_axes(scene.manifold, centre, scene.background).mT.reshape(-1, 3) @ view.T
         ax.plot(*tips.T, **style.background(len(tips)))
-    tips = scene.centre.T @ view.T
+    tips = centre.T @ view.T
     ax.add_collection(LineCollection([[(0, 0), tip] for tip in tips], color="black", lw=1, zorder=3))
     ax.plot(*tips.T, label="predicted", **style.PREDICTED)
     for name, tip, stray in zip(names, tips, np.degrees(strays), strict=True):
@@ -59,7 +60,7 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
         side = "center" if abs(x) < 0.3 else "left" if x > 0 else "right"
         ax.text(x, y, name + within, ha=side, va="bottom" if y > 0 else "top", ma="center", size="small")
     if len(scene.observed):
-        tips = _nearest_equivalent(scene.manifold, scene.centre, scene.observed).mT.reshape(-1, 3) @ view.T
+        tips = _nearest_axes(scene.manifold, centre, scene.observed).mT.reshape(-1, 3) @ view.T
         ax.plot(*tips.T, label="observed", **style.observed(len(scene.observed)))
     ax.set(xlim=(-1.45, 1.45), ylim=(-1.05, 1.4), aspect="equal")
     ax.set_axis_off()
@@ -84,10 +85,8 @@ def _pieces(layer: Layer, centre: Array) -> list[tuple[Array, Array]]:
     nearest = (manifold.distance(modes[:, None], layer.members) / widths).argmin(axis=0)
     found = []
     for k in np.unique(nearest):
-        mode = _nearest_equivalent(manifold, centre, modes[k, None])[0]
-        found.append(
-            (mode, _nearest_equivalent(manifold, mode, layer.rim(mode, layer.members[nearest == k])))
-        )
+        mode = _nearest_axes(manifold, centre, modes[k, None])[0]
+        found.append((mode, _nearest_axes(manifold, mode, layer.rim(modes[k], layer.members[nearest == k]))))
     return found
 
 
@@ -98,7 +97,13 @@ def _cap(axis: Array, tips: Array) -> Array:
     return _SPHERE.exp(axis, np.linspace(0, 1, 24)[:, None, None] * outline)
 
 
-def _nearest_equivalent(manifold: Manifold, reference: Array, frames: Array) -> Array:
+def _axes(manifold: Manifold, points: Array) -> Array:
+    return manifold.body_axes(points) if isinstance(manifold, Rotations) else points
+
+
+def _nearest_axes(manifold: Manifold, reference: Array, points: Array) -> Array:
+    """The axes of each point's equivalent that is nearest to the reference's axes."""
+    frames = _axes(manifold, points)
     if not isinstance(manifold, Rotations) or not manifold.symmetry:
         return frames
     group = np.array(manifold.symmetry)
