@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Names, Reading, Scheduler
+from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Names, Reading, Scheduler, Zero
 from coverfold.cli.terminal import progress, say_left_out, show, show_json
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def check(
     report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
     by: Names = (),
     groups: Name = None,
+    zero: Zero = None,
     volume_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=1))] = None,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
@@ -60,6 +62,8 @@ def check(
         Also give the coverage for each label, or each range, of these columns.
     groups
         Rows that belong together, which widens the error bars. By default, the column given to fit.
+    zero
+        What a direction of 0 is, in a response that also has 360. By default, as given to fit.
     volume_rows
         How many rows' sets to measure: 500, or 20 past three dimensions. Coverage counts every row.
     jobs
@@ -75,11 +79,15 @@ def check(
     if report:
         check_output(report, [model, file])
     fitted = TableModel.load(model, jobs)
+    if zero:
+        fitted = replace(fitted, response=replace(fitted.response, zero=zero))
     table, by, groups = _open(file, fitted, by, groups, reading)
 
     def tasks() -> Iterator[tuple[Rows, tuple[Any, ...]]]:
         start = 0
         for rows in map(Rows, table.chunks()):
+            if not start:
+                fitted.response.check_zeros(rows.chunk)
             rows.need_points(fitted.response)
             fitted.screen(rows)
             rows.need_cells(groups)

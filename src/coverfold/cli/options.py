@@ -37,6 +37,7 @@ Name = Annotated[str | None, Parameter(metavar="COLUMN")]
 Level = Annotated[float, Parameter(validator=_check_level, metavar="SHARE")]
 Jobs = Annotated[int, Parameter(validator=_check_jobs, metavar="N")]
 Seed = Annotated[int, Parameter(validator=_check_seed, metavar="N")]
+Zero = Literal["calm", "north"] | None
 Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS")]
 
 
@@ -48,21 +49,27 @@ class Variables:
     Parameters
     ----------
     manifold
-        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers).
+        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers).
     response
         The columns of the response.
     covariates
         The columns to predict it from: numbers, dates or labels.
     period
         A full turn of the response's angles: 360 for degrees, 24 for hours.
+    zero
+        What a direction of 0 is, in a response that also has 360.
     periodic
         Covariates that are angles, such as hour=24.
     categorical
         Covariates that hold labels, though they look like numbers.
     quaternion_order
         Where the quaternion's scalar, w, stands.
+    euler
+        The convention of Euler angles: bunge, or their axes in order, such as intrinsic-zyx (the body's own axes) or extrinsic-xyz (fixed ones).
     symmetry
         A rotating body's symmetry: T, O, I, or such as C6 and D2.
+    symmetry_side
+        Where the symmetry multiplies a quaternion or a matrix: right for SciPy, ROS and MTEX, left for orix and Bunge's matrix.
     vectors
         The number of vectors in a row, for stiefel and grassmann.
     """  # noqa: E501  (Help keeps line breaks.)
@@ -71,23 +78,29 @@ class Variables:
     response: Names
     covariates: Names = ()
     period: Annotated[tuple[float, ...], several("PERIOD")] = ()
+    zero: Zero = None
     periodic: Annotated[tuple[str, ...], several("COLUMN=PERIOD")] = ()
     categorical: Names = ()
     quaternion_order: Literal["xyzw", "wxyz"] | None = None
+    euler: Annotated[str | None, Parameter(metavar="CONVENTION")] = None
     symmetry: Annotated[str | None, Parameter(metavar="GROUP")] = None
+    symmetry_side: Literal["left", "right"] | None = None
     vectors: Annotated[int | None, Parameter(metavar="N")] = None
 
     def response_format(self) -> "ResponseFormat":
         """How the response's columns make points."""
-        from coverfold.io.response import ResponseFormat
+        from coverfold.io.stated_format import StatedFormat
 
-        return ResponseFormat(
+        return StatedFormat(
             self.manifold.lower(),
             self.response,
             self.period,
             self.quaternion_order,
             self.symmetry,
             self.vectors,
+            self.euler,
+            self.symmetry_side,
+            self.zero,
         )
 
     def covariate_columns(self) -> "tuple[Column, ...]":

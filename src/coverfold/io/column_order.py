@@ -1,75 +1,98 @@
-"""Response columns in an order that would give valid but wrong points."""
+"""The order of the response's columns, as far as their names show it. The values have the last word."""
 
 import re
 from collections.abc import Sequence
 from itertools import combinations_with_replacement, product
+from typing import NamedTuple
 
 from coverfold.compute.arrays import Array
 
-# What the first and the second column are, each with the names that give it away.
+# What the first and the second column are, each with the names that give it away. A declination is a
+# latitude in the sky and a longitude in a rock.
 _PAIRS = {
-    "sphere": (("the latitude", r"lat(?!e)|breite|\bdec"), ("the longitude", r"lon|lng|l(ä|ae)nge|\bra\b")),
-    "axis": (("the plunge", r"plunge|pl\b|dip\b|incl"), ("the azimuth", r"az|trend|decl|dir|bearing")),
+    "sphere": (
+        ("the latitude", r"lat(itude)?\b|breite|\b(inc|incl|inclination|dec|decl|declination)\b"),
+        ("the longitude", r"(lon|long|lng|longitude)\b|l(ä|ae)nge|\b(ra|dec|decl|declination)\b"),
+    ),
+    "axis": (
+        ("the plunge", r"plunge|pl\b|dip\b|\binc"),
+        ("the azimuth", r"az\b|azim|trend|\bdec|dir\b|direction|bearing"),
+    ),
     "cylinder": (
-        ("the direction", r"dir|drct|richt|riktning|deg|\b(wd|dd?)\b"),
-        ("the speed", r"speed|spd|sknt|wdsp|wspm|vel|geschw|hastighet|\b(ws|f[fh]?)\b"),
+        ("the direction", r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b"),
+        ("the speed", r"speed|spd|sknt|wdsp|wspm|\bvel|geschw|hastighet|\b(ws|f[fh]?)\b"),
     ),
 }
 
 
-def check_pair(manifold: str, names: Sequence[str]) -> None:
-    """Refuse longitude before latitude, azimuth before plunge, and speed before direction."""
+class Guess(NamedTuple):
+    """An order of the columns, the rule that asks for it, and whether every name points to it."""
+
+    names: Sequence[str]
+    rule: str
+    is_sure: bool = True
+
+
+def of_pair(manifold: str, names: Sequence[str], values: Array, period: float) -> Guess | None:
+    """Latitude before longitude, plunge before azimuth, and direction before speed."""
     (first, first_form), (second, second_form) = _PAIRS[manifold]
-    a, b = map(_words, names)
-    wrong = bool(re.search(second_form, a)) + bool(re.search(first_form, b))
-    if wrong > bool(re.search(first_form, a)) + bool(re.search(second_form, b)):
-        raise ValueError(f"--manifold {manifold} takes {first} and then {second}: {_response(names[::-1])}")
+
+    def signs(a: str, b: str) -> int:
+        return bool(re.search(first_form, _words(a))) + bool(re.search(second_form, _words(b)))
+
+    rule = f"--manifold {manifold} takes {first} and then {second}"
+    given, swapped = signs(*names), signs(*names[::-1])
+    if not given and manifold == "cylinder" and period == 360 and len(values) >= 20:
+        turn, speed = abs(values).max(axis=0)
+        if turn < 60 and 300 < speed <= 360:
+            return Guess(
+                names[::-1], f"{names[0]!r} stays below 60 and {names[1]!r} reaches {speed:g}, but {rule}"
+            )
+    return Guess(names[::-1], rule, swapped == 2) if swapped > given else None
 
 
-def check_wind_ranges(names: Sequence[str], winds: Array, period: float) -> None:
-    """Refuse speeds that fill the compass beside directions that stay small."""
-    if period == 360 and len(winds) >= 20 and abs(winds[:, 0]).max() < 60 and 300 < winds[:, 1].max() <= 360:
-        raise ValueError(
-            f"{names[0]!r} stays below 60 and {names[1]!r} reaches {winds[:, 1].max():g}, but --manifold "
-            f"cylinder takes the direction and then the speed: {_response(names[::-1])}"
-        )
+def of_mechanism(names: Sequence[str]) -> Guess | None:
+    """Strike, dip and rake."""
+    found = [
+        name for word in (r"strike|\bstr\b", "dip", "rak") for name in names if re.search(word, _words(name))
+    ]
+    rule = "--manifold mechanism takes strike, dip and then rake"
+    return Guess(found, rule) if sorted(found) == sorted(names) else None
 
 
-def check_mechanism(names: Sequence[str]) -> None:
-    """Refuse names that show another order than strike, dip, rake."""
-    found = [name for word in ("str", "dip", "rak") for name in names if word in _words(name)]
-    if sorted(found) == sorted(names) and found != list(names):
-        raise ValueError(f"--manifold mechanism takes strike, dip and then rake: {_response(found)}")
+def of_quaternion(names: Sequence[str], order: str) -> Guess | None:
+    """A pose's position, and then the quaternion's entries in the stated order."""
+    letters = [_words(name)[-1:] for name in names]
+    if set(letters[:4]) == set("wxyz") and letters[4:] == list("xyz"):
+        return Guess([*names[4:], *names[:4]], "a pose's position comes first")
+    if set(letters[-4:]) != set("wxyz"):
+        return None
+    entries = dict(zip(letters[-4:], names[-4:], strict=True))
+    rule = f"--quaternion-order is {order}, but the columns are {' '.join(names[-4:])}"
+    return Guess([*names[:-4], *(entries[letter] for letter in order)], rule)
 
 
-def check_quaternion(names: Sequence[str], order: str) -> None:
-    """Refuse names that contradict the stated order, or that put a pose's quaternion before its position."""
-    letters = "".join(_words(name)[-1:] for name in names)
-    turned = all(re.match("q|ori|rot", _words(name)) for name in names[:3])
-    if letters == "wxyzxyz" or (letters == "xyzwxyz" and turned):
-        raise ValueError(f"a pose's position comes first: {_response([*names[4:], *names[:4]])}")
-    if set(letters[-4:]) == set("wxyz") and letters[-4:] != order:
-        raise ValueError(f"--quaternion-order is {order}, but the columns are {' '.join(names[-4:])}")
-
-
-def check_matrix(names: Sequence[str], *, triangle: bool) -> None:
-    """Refuse entries whose names, such as r12 or Sxy, show that they do not go row by row."""
-    places = [tuple(re.sub(r"\W", "", _words(name))[-2:]) for name in names]
-    axes = sorted({axis for place in places for axis in place})
-    if not re.fullmatch(r"xyz?|\d+", "".join(axes)):
-        return
+def of_matrix(names: Sequence[str], *, triangle: bool) -> Guess | None:
+    """Entries such as r12 or Sxy, row by row, with the axes in the order in which they first come."""
+    places = [tuple(re.sub(r"\W", "", _plain(name))[-2:]) for name in names]
+    axes = list(dict.fromkeys(axis for place in places for axis in place))
+    if not re.fullmatch(r"[xyz]+|\d+", "".join(axes)):
+        return None
     if triangle:
-        places = [tuple(sorted(place)) for place in places]
+        places = [tuple(sorted(place, key=axes.index)) for place in places]
     expected = list(combinations_with_replacement(axes, 2) if triangle else product(axes, repeat=2))
-    if sorted(places) == expected != places:
-        in_order = [names[places.index(place)] for place in expected]
-        raise ValueError(f"a matrix's entries go row by row: {_response(in_order)}")
+    if sorted(places) != sorted(expected):
+        return None
+    in_order = [names[places.index(place)] for place in expected]
+    # Xy may as well be the y entry of the axis X, which is a column.
+    return Guess(in_order, "a matrix's entries go row by row", triangle or axes[0].isdigit())
 
 
-def _words(name: str) -> str:
+def _plain(name: str) -> str:
     """A name in lower case, without its unit, and with spaces between its parts."""
     return re.sub(r"\s+[\[(].*", "", name).replace("_", " ").lower().strip()
 
 
-def _response(names: Sequence[str]) -> str:
-    return f"give --response {' '.join(names)}"
+def _words(name: str) -> str:
+    """The same, with its words apart and without its digits."""
+    return _plain(re.sub(r"(?<=[a-z])(?=[A-Z])|\d", " ", name))

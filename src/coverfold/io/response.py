@@ -11,9 +11,10 @@ import numpy as np
 from coverfold import manifolds as mf
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import NUMBER
-from coverfold.io import column_order, mechanisms
+from coverfold.io import mechanisms, zeros
 from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
+from coverfold.manifolds.euler import sequence_of
 
 # What each manifold takes as its columns.
 MANIFOLDS = {
@@ -22,15 +23,16 @@ MANIFOLDS = {
     "cylinder": "a direction and a speed",
     "sphere": "latitude and longitude, or the 3 or more entries of a unit vector",
     "axis": "plunge and azimuth, or the 3 or more entries of a unit vector",
-    "rotations": "a quaternion, or the 9 entries of a matrix, row by row",
+    "rotations": "a quaternion, 3 angles with --euler, or the 9 entries of a matrix, row by row",
     "mechanism": "the strike, dip and rake of a fault, in degrees",
-    "pose": "a position x, y, z and then a quaternion",
+    "pose": "a position x, y, z and then a quaternion, or 3 angles with --euler",
     "stiefel": "the entries of --vectors orthonormal vectors, one vector after another",
     "grassmann": "the entries of --vectors orthonormal vectors, one vector after another",
     "spd": "the upper triangle of a matrix, row by row: 1, 3, 6, 10, … columns",
     "simplex": "two or more shares",
     "euclidean": "one or more numbers",
 }
+_PERIODIC = ("circle", "torus", "cylinder")
 
 
 @dataclass(frozen=True)
@@ -52,25 +54,29 @@ class ResponseFormat:
     quaternion_order: Any = None  # "xyzw" or "wxyz"
     symmetry: str | None = None
     vectors: int | None = None
+    euler: str | None = None  # The convention of Euler angles
+    symmetry_side: Any = None  # "left", or else right
+    zero: str | None = None  # "calm" or "north": what an observed direction of 0 is
+    observed: tuple[str, ...] = ()  # The response's names, which a copy for predictions keeps
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", tuple(self.names))
         object.__setattr__(self, "period", tuple(self.period))
+        object.__setattr__(self, "observed", tuple(self.observed or self.names))
         if self.name not in MANIFOLDS:
             raise ValueError(f"--manifold must be one of {', '.join(MANIFOLDS)}; got {self.name!r}")
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"--response names a column twice: {' '.join(self.names)}")
-        if self.name == "rotations" and len(self.names) == 3:
+        if self.name == "rotations" and len(self.names) == 3 and not self.euler:
             raise ValueError(
-                f"--manifold rotations takes {MANIFOLDS[self.name]}; "
+                "three angles of a rotation need their convention, such as --euler bunge or intrinsic-zyx; "
                 "for strike, dip and rake give --manifold mechanism"
             )
-        self._check_options()
         if not self._count_fits():
             raise ValueError(
                 f"--manifold {self.name} takes {MANIFOLDS[self.name]}, but --response names {len(self.names)}"
             )
-        self._check_names()
+        self._check_options()
         self.manifold  # noqa: B018  (It checks the period and the symmetry.)
 
     @cached_property
@@ -92,11 +98,11 @@ class ResponseFormat:
             case "stiefel":
                 return mf.Stiefel(size // vectors, vectors)
             case "rotations":
-                return mf.Rotations(self.symmetry)
+                return self._rotations
             case "mechanism":
                 return mf.Rotations("D2")
             case "pose":
-                return mf.Product(mf.Euclidean(3), mf.Rotations(self.symmetry))
+                return mf.Product(mf.Euclidean(3), self._rotations)
             case "spd":
                 return mf.SPD(isqrt(2 * count))
             case "simplex":
@@ -116,12 +122,15 @@ class ResponseFormat:
         other_cause = "incomplete response"
         absent = np.isnan(values)
         skipped = Counter({"no response": int(absent.all(axis=1).sum())})
+        zero_is_calm = self.zero == "calm" and self.names == self.observed
         if self.name == "cylinder":
-            calm = values[:, 1] == 0
-            values[calm, 0], absent[calm, 0] = 0, False
+            calm = (values[:, 1] == 0) | (zero_is_calm & (values[:, 0] == 0) & ~(values[:, 1] < 0))
+            values[calm], absent[calm] = 0, False
             skipped["speed but no direction"] = int((absent[:, 0] & ~absent[:, 1]).sum())
             other_cause = "direction but no speed"
-            column_order.check_wind_ranges(self.names, values[~absent.any(axis=1)], self.period[0])
+        elif zero_is_calm:
+            absent |= values == 0
+            skipped["calm"] = int((values == 0).any(axis=1).sum())
         used = ~absent.any(axis=1)
         skipped[other_cause] = int((~used).sum()) - skipped.total()
         try:
@@ -136,6 +145,15 @@ class ResponseFormat:
             raise ValueError(f"{chunk.where(row)} ({cells}): {error.cause}; {expected}") from None
         return Responses(points, used, +skipped)
 
+    def check_zeros(self, chunk: Chunk) -> None:
+        """Refuse directions whose zeros may be calms, unless `zero` or a speed of 0 settles it."""
+        if self.zero or self.name not in _PERIODIC:
+            return
+        blowing = chunk.values[self.names[1]] > 0 if self.name == "cylinder" else slice(None)
+        for column in self.columns:
+            if column.period:
+                zeros.check_zeros(chunk.values[column.name][blowing].to_numpy(), column.period, column.name)
+
     def readable(self, points: Array) -> dict[str, Array]:
         """Points, one a row, as the user's own columns."""
         points = np.asarray(points, float)
@@ -145,9 +163,9 @@ class ResponseFormat:
         elif self.name == "mechanism":
             points = mechanisms.to_strike_dip_rake(points)
         elif self.name == "pose":
-            points = np.column_stack([points[:, :3], self._quaternions(points[:, 3:].reshape(-1, 3, 3))])
-        elif self._has_quaternion:
-            points = self._quaternions(points)
+            points = np.column_stack([points[:, :3], self._turns(points[:, 3:].reshape(-1, 3, 3))])
+        elif self._has_quaternion or self.euler:
+            points = self._turns(points)
         elif self.name == "spd":
             points = mf.SPD.to_upper_triangle(points)
         elif self.vectors:
@@ -158,8 +176,8 @@ class ResponseFormat:
         if self._is_angle_pair:
             vectors = mf.Sphere.from_lat_lon if self.name == "sphere" else mf.Grassmann.from_plunge_azimuth
             return vectors(*values.T)
-        if self._has_quaternion:
-            matrices = mf.Rotations.from_quaternions(values[:, -4:], order=self.quaternion_order)
+        if self._has_quaternion or self.euler:
+            matrices = self._matrices(values[:, 3:] if self.name == "pose" else values)
             return (
                 np.column_stack([values[:, :3], matrices.reshape(-1, 9)]) if self.name == "pose" else matrices
             )
@@ -171,8 +189,19 @@ class ResponseFormat:
             return values.reshape(len(values), *self.manifold.shape[::-1]).swapaxes(1, 2)
         return values.reshape(len(values), *self.manifold.shape)
 
-    def _quaternions(self, matrices: Array) -> Array:
+    def _matrices(self, turns: Array) -> Array:
+        if self.euler:
+            return self._rotations.from_euler(turns, convention=self.euler, period=self.period[0])
+        return mf.Rotations.from_quaternions(turns, order=self.quaternion_order)
+
+    def _turns(self, matrices: Array) -> Array:
+        if self.euler:
+            return self._rotations.to_euler(matrices, convention=self.euler, period=self.period[0])
         return mf.Rotations.to_quaternions(matrices, order=self.quaternion_order)
+
+    @cached_property
+    def _rotations(self) -> mf.Rotations:
+        return mf.Rotations(self.symmetry, side=self.symmetry_side or "right")
 
     @property
     def _is_angle_pair(self) -> bool:
@@ -180,7 +209,7 @@ class ResponseFormat:
 
     @property
     def _has_quaternion(self) -> bool:
-        return self.name == "pose" or (self.name == "rotations" and len(self.names) == 4)
+        return not self.euler and (self.name, len(self.names)) in (("rotations", 4), ("pose", 7))
 
     @property
     def _periods(self) -> tuple[float, ...]:
@@ -191,24 +220,37 @@ class ResponseFormat:
             return (360.0, 0.0, 360.0)
         if self.name == "cylinder":
             return (self.period[0], 0.0)
+        if self.euler:
+            return (0.0,) * (len(self.names) - 3) + self.period * 3
         return self.period if len(self.period) > 1 else (self.period or (0.0,)) * len(self.names)
 
     def _count_fits(self) -> bool:
         count = len(self.names)
-        if self.vectors:
+        if self.vectors and self.name in ("stiefel", "grassmann"):
             return count % self.vectors == 0 and count > self.vectors**2
+        if self.euler and self.name in ("rotations", "pose"):
+            return count == (6 if self.name == "pose" else 3)
         if self.name == "spd":
             return count > 0 and isqrt(2 * count) * (isqrt(2 * count) + 1) == 2 * count
         exact = {"circle": (1,), "cylinder": (2,), "rotations": (4, 9), "mechanism": (3,), "pose": (7,)}
         return count in exact[self.name] if self.name in exact else count >= 1 + (self.name != "euclidean")
 
     def _check_options(self) -> None:
-        periodic = self.name in ("circle", "torus", "cylinder")
+        turned = self.name in ("rotations", "pose")
+        periodic = self.name in _PERIODIC or (turned and bool(self.euler))
         in_degrees = self._is_angle_pair or self.name == "mechanism"
         framed = self.name in ("stiefel", "grassmann")
+        if self.euler:
+            sequence_of(self.euler)
         if periodic and len(self.period) not in (1, len(self.names) if self.name == "torus" else 1):
+            other = "6.283185307 for radians" if turned else "24 for hours"
+            each = ", or one for each angle" if self.name == "torus" else ""
             raise ValueError(
-                f"--manifold {self.name} needs --period, such as 360 for degrees or 24 for hours"
+                f"--manifold {self.name} needs --period: one number, such as 360 for degrees or {other}{each}"
+            )
+        if in_degrees and self.period not in ((), (360,)):
+            raise ValueError(
+                f"--period does not apply to --manifold {self.name}: convert its angles to degrees"
             )
         if self._has_quaternion and self.quaternion_order not in ("xyzw", "wxyz"):
             raise ValueError(
@@ -216,21 +258,15 @@ class ResponseFormat:
             )
         if framed and (self.vectors or 0) < 1:
             raise ValueError(f"--manifold {self.name} needs --vectors, the number of vectors in a row")
+        if self.symmetry_side and (self.euler or not self.symmetry):
+            raise ValueError("--symmetry-side applies only to the --symmetry of a quaternion or a matrix")
         for option, given, applies in (
-            ("--period", self.period, periodic or (in_degrees and self.period == (360,))),
+            ("--period", self.period, periodic or in_degrees),
+            ("--zero", self.zero, self.name in _PERIODIC),
             ("--quaternion-order", self.quaternion_order, self._has_quaternion),
-            ("--symmetry", self.symmetry, self.name in ("rotations", "pose")),
+            ("--euler", self.euler, turned),
+            ("--symmetry", self.symmetry, turned),
             ("--vectors", self.vectors, framed),
         ):
             if given and not applies:
                 raise ValueError(f"{option} does not apply to --manifold {self.name} with these columns")
-
-    def _check_names(self) -> None:
-        if self._is_angle_pair or self.name == "cylinder":
-            column_order.check_pair(self.name, self.names)
-        elif self.name == "mechanism":
-            column_order.check_mechanism(self.names)
-        elif self._has_quaternion:
-            column_order.check_quaternion(self.names, self.quaternion_order)
-        elif self.name in ("rotations", "spd"):
-            column_order.check_matrix(self.names, triangle=self.name == "spd")
