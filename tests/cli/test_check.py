@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import coverfold as cf
@@ -75,3 +76,13 @@ def test_the_fits_own_rows_get_a_warning(run, winds, wind_model):
     for seed in (0, 1):
         winds(300, seed)[:30].to_parquet("a.parquet")
         assert ("was fitted on" in run(f"check {wind_model} a.parquet --volume-rows 1").err) == (seed == 0)
+
+
+def test_a_true_model_is_not_blamed_by_its_response(run):
+    rng = np.random.default_rng(0)
+    for name in "ab":
+        pd.DataFrame({"p": 0, "y": rng.normal(size=2000)}).sort_values("y").to_csv(f"{name}.csv", index=False)
+    run("fit a.csv --manifold euclidean --response y --predicted p --shape ball --out m")
+    found = run("check m b.csv --by Y --json --volume-rows 1").json
+    assert min(group["coverage"] for group in found["by_group"]) < 0.8
+    assert found["status"] == "holds"

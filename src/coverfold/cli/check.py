@@ -151,7 +151,9 @@ def _summarise(model: "TableModel", tally: "Tally", volume_rows: int | None) -> 
     from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 
     volume_rows = volume_rows or (_COSTLY_VOLUME_ROWS if model.has_costly_sets else VOLUME_ROWS)
-    outcome = attempt(partial(summarise, model.estimator, tally, volume_rows=volume_rows))
+    outcome = attempt(
+        partial(summarise, model.estimator, tally, volume_rows=volume_rows, readable=model.response.readable)
+    )
     # These messages count the rows of a sample, which would mean nothing to the user.
     return outcome.unpack(partial(re.sub, r"\brow \d+", "a row"))
 

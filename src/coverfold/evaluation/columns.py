@@ -46,6 +46,10 @@ class Column:
         check_label_count(len(distinct), name)
         return cls(CATEGORY, np.array([*map(as_label, distinct), np.nan], dtype=object)[codes])
 
+    def equals(self, other: "Column") -> bool:
+        """Whether both hold the same values."""
+        return bool(pd.Series(self.values).equals(pd.Series(other.values)))
+
     def groups(self) -> tuple[list[Any], Array] | None:
         """The distinct values, with `None` for a missing one, and each row's; `None` if they need bins."""
         if needs_bins(self.kind, len(pd.unique(self.values[:1000]))):  # This spares hashing every number.

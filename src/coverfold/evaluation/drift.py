@@ -26,7 +26,10 @@ _KINDS = ((step_shares, 0.7), (stretch_shares, 0.3))
 
 @dataclass(frozen=True)
 class Drift:
-    """The test for a change. The rows at positions [`start`, `stop`) are the likeliest to differ."""
+    """The test for a change. The rows at positions [`start`, `stop`) are the likeliest to differ.
+
+    Rows that are sorted by their response are not tested: `p_value` is NaN, and `blocks` is 0.
+    """
 
     p_value: float
     detected: bool
@@ -35,6 +38,9 @@ class Drift:
     stop: int
     coverage_within: float
     coverage_elsewhere: float
+
+
+UNTESTED = Drift(np.nan, False, 0, 0, 0, np.nan, np.nan)
 
 
 def find_drift(rows: Array, covered: Array, p_sums: Array, dependence: Dependence) -> Drift:

@@ -48,6 +48,11 @@ class Design:
     dependence: Dependence
     drift: Drift
 
+    @property
+    def _is_sorted(self) -> bool:
+        """Sorting by the response leaves no trace of how rows depend, so they count as independent."""
+        return not self.drift.blocks
+
     def overall(self) -> Precision:
         """The precision of the coverage of all rows."""
         rows, covered = self._whole
@@ -68,7 +73,7 @@ class Design:
     def calibration_effect(self, ranked: float) -> float:
         """The design effect of `ranked` calibration rows, if they depend on each other as these rows do."""
         tally = self.tally
-        if tally.by_unit is not None or tally.rows <= ranked * self.dependence.blocks:
+        if tally.by_unit is not None or self._is_sorted or tally.rows <= ranked * self.dependence.blocks:
             return self._usual_effect
         # So few rows cannot have wandered as far as a whole block of these.
         blocks = pool(tally.along[:2], tally.along[0], int(tally.rows / ranked))
@@ -88,6 +93,8 @@ class Design:
     def _own_effect(self, units: Array) -> float:
         if self.tally.by_unit is not None:
             return _effect(*units)
+        if self._is_sorted:
+            return 1.0
         # A drift that was detected is a finding, and must not widen the intervals as noise would.
         effect = self._neighbours_effect(units, self._whole[0]) if self.drift.detected else _effect(*units)
         return effect * self.dependence.inflation

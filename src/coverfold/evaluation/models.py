@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.conformal.bound import ConformalBound
 from coverfold.conformal.online import OnlineConformal
 from coverfold.conformal.partition import ConformalPartition
 from coverfold.conformal.ranks import Calibration, significance
 from coverfold.conformal.sets import PredictionSets
-from coverfold.inputs.checks import check_level
+from coverfold.inputs.checks import check_lengths, check_level
+from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import read_strata
+from coverfold.manifolds import Manifold
 
 
 @dataclass(frozen=True)
@@ -50,18 +53,41 @@ class Subject:
             if level not in (None, own):
                 raise ValueError(f"this online model aims at {own}, so it cannot be evaluated at {level}")
             return OnlineSubject(model.model, own, model)
+        if isinstance(model, ConformalBound):
+            return BoundSubject(model, level or 0.9)
         if not (hasattr(model, "p_value") and hasattr(model, "predict_set")):
             name = type(model).__name__
-            raise ValueError(f"{name} gives no prediction sets to evaluate; wrap it in ConformalRegressor")
+            raise ValueError(
+                f"{name} gives no prediction sets to evaluate; to make some around a model's predictions, "
+                "call ConformalRegressor(model).conformalize(X, y) on rows that it has not seen"
+            )
         return Subject(model, level or 0.9)
+
+    @property
+    def predictor(self) -> Any:
+        """The model that reads the covariates and the responses."""
+        return self.model
+
+    @property
+    def manifold(self) -> Manifold:
+        """Where the responses lie."""
+        return self.predictor.manifold_
+
+    def readable(self, points: Array) -> dict[str, Array]:
+        """The functions of the response that the model is about, if any."""
+        return {}
+
+    def points(self, y: Any) -> Array:
+        """The responses, as the model reads them."""
+        return read_points(self.manifold, y)
 
     def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
         """Each row's p-value, and whether its set holds it."""
         p = self.model.p_value(arguments["X"], y, **_keywords(arguments))
         return p, p > significance(self.level)
 
-    def sets(self, arguments: dict[str, Any]) -> PredictionSets:
-        """One set a row."""
+    def sets(self, arguments: dict[str, Any]) -> PredictionSets | None:
+        """One set a row, if the model gives sets."""
         return self.model.predict_set(arguments["X"], self.level, **_keywords(arguments))
 
     def ranked(self, arguments: dict[str, Any], count: int) -> Ranked:
@@ -94,6 +120,31 @@ class OnlineSubject(Subject):
         if not len(self.online.recent_):
             return super().ranked(arguments, count)
         return Ranked(np.zeros(count, int), np.array([len(self.online.recent_)]), np.ones(1))
+
+
+@dataclass(frozen=True)
+class BoundSubject(Subject):
+    """A bound covers a row whose function stays on its side. It has no sets to measure or draw."""
+
+    @property
+    def predictor(self) -> Any:
+        return self.model.model
+
+    def readable(self, points: Array) -> dict[str, Array]:
+        return {"f(y)": self.model._signed(points)}
+
+    def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
+        bound, X, keywords = self.model, arguments["X"], _keywords(arguments)
+        limits = bound._sign * bound.predict_bound(X, self.level, **keywords)
+        values = bound._signed(self.points(y))
+        check_lengths(X=len(limits), y=len(values))
+        if np.isnan(values).any():
+            raise ValueError(f"y, row {np.isnan(values).argmax()}: f is not a number there")
+        anchors, spreads = bound._fitted(X, bound.strays_).T
+        return bound.ranking_.p_value((anchors - values) / spreads, **keywords), values <= limits
+
+    def sets(self, arguments: dict[str, Any]) -> None:
+        return None
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,8 @@ class Evaluation:
         What was taken as independent: "groups" or "blocks".
     is_online
         Whether the model is an online one, which is judged as it stands, without updates.
+    is_bound
+        Whether it is a `ConformalBound`, which has no volumes and no rows to draw.
     volume, volume_error, median_volume, nearly_whole, volume_rows
         The sets' mean volume with its standard error, their median, and the share that fill nine tenths of
         the manifold, all measured on `volume_rows` rows.
@@ -66,6 +68,7 @@ class Evaluation:
     effective_ranked: float
     units: str
     is_online: bool
+    is_bound: bool
     volume: float
     volume_error: float
     median_volume: float
@@ -78,8 +81,8 @@ class Evaluation:
     drift: Drift
     calibration: pd.DataFrame
     timeline: pd.DataFrame
-    typical: Examples
-    missed: Examples
+    typical: Examples | None
+    missed: Examples | None
 
     @property
     def status(self) -> str:
@@ -93,8 +96,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the examples, ready for strict JSON: what is not finite becomes `None`."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept = {name: value for name, value in values.items() if not isinstance(value, Examples)}
+        kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("typical", "missed")}
         return _plain({"status": self.status, "verdict": self.verdict, **kept})
 
     def __repr__(self) -> str:

@@ -30,7 +30,7 @@ class Sample:
         """The sample of one chunk. It shares no memory with the caller's arrays."""
         numbers = positions if scored.row_numbers is None else scored.row_numbers
         facts = {"position": positions, "number": numbers, "p": scored.p, "covered": scored.covered}
-        facts["y"] = _as_array(scored.y)
+        facts["y"] = scored.y
         if scored.group_keys is not None:
             facts["group_key"] = scored.group_keys
         by = {name: column.values for name, column in scored.by.items()}

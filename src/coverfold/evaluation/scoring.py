@@ -24,7 +24,7 @@ class Scored:
     by: dict[str, Column]
     group_keys: Array | None  # A hash of each row's group, the same in every chunk and process
     arguments: dict[str, Any]  # What the model needs to give these rows' sets, one entry a row each
-    y: Any
+    y: Array
     row_numbers: Array | None
 
     def __len__(self) -> int:
@@ -68,7 +68,8 @@ def score_rows(
     if row_numbers is not None:
         row_numbers = np.asarray(row_numbers, dtype=np.int64)
         check_lengths(X=len(p), row_numbers=len(row_numbers))
-    return Scored(subject.level, p, covered, columns, _keys(groups, len(p)), arguments, y, row_numbers)
+    keys, points = _keys(groups, len(p)), subject.points(y)
+    return Scored(subject.level, p, covered, columns, keys, arguments, points, row_numbers)
 
 
 def _keys(groups: Any, rows: int) -> Array | None:

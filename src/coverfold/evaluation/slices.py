@@ -11,6 +11,7 @@ from coverfold.compute.arrays import Array
 from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.conformal.wrapping.predictions import ConformalPredictions
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
+from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally
 from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
 from coverfold.manifolds import Manifold
@@ -39,11 +40,14 @@ class Candidate(NamedTuple):
     members: Array
 
 
-def halves(tally: Tally) -> tuple[Array, Array]:
+def halves(tally: Tally, *, is_sorted: bool = False) -> tuple[Array, Array]:
     """Masks of the sampled rows that search and that measure: whole groups, or stretches kept apart."""
     if tally.by_unit is not None:
         occupied = np.flatnonzero(tally.by_unit[0])
         searching = np.isin(tally.sampled_units(), occupied[::2])
+        return searching, ~searching
+    if is_sorted:  # A stretch would hold one range of the response.
+        searching = np.arange(len(tally.sample)) % 2 == 0
         return searching, ~searching
     phase = tally.sample.facts["position"] * _STRETCHES / tally.rows % 1
     return (phase >= _GUARD) & (phase < 0.5 - _GUARD), phase >= 0.5
@@ -71,9 +75,9 @@ def find_worst(
     return None if worst is None else Candidate(worst[0], worst[1], np.isin(worst[2], worst[3]))
 
 
-def searchable(model: Any, manifold: Manifold, tally: Tally) -> tuple[dict[str, Column], set[str]]:
-    """The sampled rows' covariates and `by` columns, and the names of those that are angles."""
-    sample, columns, periodic = tally.sample, {}, set()
+def searchable(model: Any, manifold: Manifold, sample: Sample) -> tuple[dict[str, Column], set[str]]:
+    """What was known of the rows beforehand, and the names of the columns that are angles."""
+    columns, periodic = {}, set()
     X = sample.arguments["X"]
     if isinstance(model, ConformalPredictions):
         points, X = model.predict(X), sample.arguments.get("covariates")
@@ -92,7 +96,7 @@ def searchable(model: Any, manifold: Manifold, tally: Tally) -> tuple[dict[str, 
             periodic.add(name)
     if "strata" in sample.arguments:
         columns["strata"] = Column(CATEGORY, sample.arguments["strata"])
-    return columns | {name: Column(b.kind, sample.by[name]) for name, b in tally.breakdowns.items()}, periodic
+    return columns, periodic
 
 
 def _split(X: Any, names: tuple[str, ...] | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ import pandas as pd
 
 from coverfold.compute.arrays import Array
 from coverfold.evaluation import slices
-from coverfold.evaluation.columns import MISSING, cut_points, show, show_range
+from coverfold.evaluation.columns import MISSING, Column, cut_points, show, show_range
 from coverfold.evaluation.dependence import measure_dependence, pool
-from coverfold.evaluation.drift import FALSE_ALARMS, find_drift
+from coverfold.evaluation.drift import FALSE_ALARMS, UNTESTED, find_drift
 from coverfold.evaluation.intervals import Design, Precision
 from coverfold.evaluation.models import OnlineSubject, Subject
+from coverfold.evaluation.outcomes import Outcomes, Readable
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, count
 from coverfold.inputs.checks import check_count
@@ -24,6 +25,7 @@ VOLUME_ROWS = 500
 _BINS = 5
 _NEARLY_WHOLE = 0.9
 _EXAMPLES = 4
+_GLANCE = 500  # Rows enough to see that a file is not sorted
 _GROUP_COLUMNS = {
     "column": object,
     "group": object,
@@ -33,6 +35,7 @@ _GROUP_COLUMNS = {
     "low": float,
     "high": float,
     "too_low": bool,
+    "is_outcome": bool,
     "volume": float,
     "volume_error": float,
     "nearly_whole": float,
@@ -48,25 +51,33 @@ class Group(NamedTuple):
     is_bin: bool
 
 
-def summarise(model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS) -> Evaluation:
-    """The evaluation of all the rows in a tally, by the model that scored them."""
+def summarise(
+    model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS, readable: Readable | None = None
+) -> Evaluation:
+    """The evaluation of all the rows in a tally, by the model that scored them.
+
+    `readable` turns points into the response's own columns, by name, if they were read from a table.
+    """
     tally.check_complete()
     volume_rows = check_count("volume_rows", volume_rows, least=0)
     with warnings.catch_warnings():
         # These would name rows of the sample. Scoring named the true ones; the verdict tells the rest.
         warnings.filterwarnings("ignore", r".*\brow \d", UserWarning)
-        return _Summary(Subject.of(model, tally.level), tally, volume_rows).result()
+        return _Summary(Subject.of(model, tally.level), tally, volume_rows, readable).result()
 
 
 class _Summary:
-    def __init__(self, subject: Subject, tally: Tally, volume_rows: int) -> None:
+    def __init__(self, subject: Subject, tally: Tally, volume_rows: int, readable: Readable | None) -> None:
         self.subject, self.tally, self.facts = subject, tally, tally.sample.facts
-        self.volume_rows, self.units = min(volume_rows, len(tally.sample)), tally.sampled_units()
+        self.readable, self.units = readable or subject.readable, tally.sampled_units()
         self.sets = subject.sets(tally.sample.arguments)
+        self.volume_rows = 0 if self.sets is None else min(volume_rows, len(tally.sample))
         self.ranked = subject.ranked(tally.sample.arguments, len(tally.sample))
         self.slots = tally.along[0], tally.along[1], tally.along[2] / P_UNIT
         self.dependence = measure_dependence(self.slots[0], self.slots[2])
-        self.design = Design(tally, self.dependence, find_drift(*self.slots, self.dependence))
+        self.is_sorted = self._is_sorted(_GLANCE) and self._is_sorted(len(tally.sample))
+        drift = UNTESTED if self.is_sorted else find_drift(*self.slots, self.dependence)
+        self.design = Design(tally, self.dependence, drift)
         self.effect = self.design.calibration_effect(self.ranked.effective())
 
     def result(self) -> Evaluation:
@@ -84,12 +95,13 @@ class _Summary:
             effective_ranked=max(ranked - 2, 0.0),
             units="blocks" if tally.by_unit is None else "groups",
             is_online=isinstance(self.subject, OnlineSubject),
+            is_bound=self.sets is None,
             volume=volume,
             volume_error=volume_error,
             median_volume=float(np.median(self.volumes[measured])) if len(measured) else np.nan,
             nearly_whole=nearly_whole,
             volume_rows=self.volume_rows,
-            manifold_volume=float(self.sets.manifold.volume),
+            manifold_volume=float(self.subject.manifold.volume),
             sampled_rows=len(tally.sample),
             by_group=self._by_group(),
             worst_slice=self._worst_slice(),
@@ -105,12 +117,34 @@ class _Summary:
         return [group for name in self.tally.breakdowns for group in self._groups_of(name)]
 
     @cached_property
+    def columns(self) -> dict[str, Column]:
+        return {name: Column(b.kind, self.tally.sample.by[name]) for name, b in self.tally.breakdowns.items()}
+
+    @cached_property
+    def outcomes(self) -> set[str]:
+        """The columns of `by` that follow from the response."""
+        if not self.columns:
+            return set()
+        outcomes = self._outcomes(len(self.tally.sample))
+        return {name for name, column in self.columns.items() if outcomes.decide(name, column)}
+
+    def _is_sorted(self, rows: int) -> bool:
+        return self._outcomes(rows).order(self.facts["position"][:rows])
+
+    def _outcomes(self, rows: int) -> Outcomes:
+        subject, sample = self.subject, self.tally.sample.take(np.arange(min(rows, len(self.tally.sample))))
+        known = slices.searchable(subject.predictor, subject.manifold, sample)[0]
+        predict = partial(subject.predictor.predict, sample.arguments["X"])
+        return Outcomes(subject.manifold, sample.facts["y"], predict, list(known.values()), self.readable)
+
+    @cached_property
     def volumes(self) -> Array:
         """By sampled row, or NaN where it was not measured: as many again are shared out among the groups."""
-        wanted, volumes = np.arange(len(self.sets)) < self.volume_rows, np.full(len(self.sets), np.nan)
+        wanted, volumes = np.arange(len(self.units)) < self.volume_rows, np.full(len(self.units), np.nan)
         for group in self.groups:
             wanted[self._measured(group)] = True
-        volumes[wanted] = self.sets[wanted].volume()
+        if self.sets is not None:
+            volumes[wanted] = self.sets[wanted].volume()
         return volumes
 
     def _measured(self, group: Group) -> Array:
@@ -125,7 +159,7 @@ class _Summary:
         if 1 < len(rows) < among and 0 < volumes.max() < np.inf:
             spread = (volumes / volumes.max()).std(ddof=1) * volumes.max()  # Squares could overflow.
             error = spread * np.sqrt(1 / len(rows) - 1 / among)
-        nearly_whole = volumes >= _NEARLY_WHOLE * self.sets.manifold.volume
+        nearly_whole = volumes >= _NEARLY_WHOLE * self.subject.manifold.volume
         return float(volumes.mean()), float(error), float(nearly_whole.mean())
 
     def _count(self, rows: Array) -> Array:
@@ -153,20 +187,24 @@ class _Summary:
             yield Group(name, labels[code], self._count(members), members, True)
 
     def _by_group(self) -> pd.DataFrame:
-        records, thinning = [], self.tally.rows / len(self.sets)
+        records, thinning = [], self.tally.rows / len(self.tally.sample)
         for group in self.groups:
             rows, measured = int(group.counts[0].sum()), self._measured(group)
             precision = self._precision(group.counts, group.members)
             # Among many groups some look low by chance, so each is held to a stricter test.
             too_low = precision.interval(FALSE_ALARMS / len(self.groups))[1] < self.tally.level
+            marks = (False, True) if group.column in self.outcomes else (too_low, False)
             size = self._size(measured, rows * thinning if group.is_bin else rows)
             named = group.column, group.label, rows, group.is_bin and thinning > 1
-            records.append((*named, precision.coverage, *precision.interval(), too_low, *size, len(measured)))
+            records.append((*named, precision.coverage, *precision.interval(), *marks, *size, len(measured)))
         return pd.DataFrame(records, columns=list(_GROUP_COLUMNS)).astype(_GROUP_COLUMNS)
 
     def _worst_slice(self) -> slices.Slice | None:
-        searching, measuring = slices.halves(self.tally)
-        columns, periodic = slices.searchable(self.subject.model, self.sets.manifold, self.tally)
+        searching, measuring = slices.halves(self.tally, is_sorted=self.is_sorted)
+        columns, periodic = slices.searchable(
+            self.subject.predictor, self.subject.manifold, self.tally.sample
+        )
+        columns |= {name: column for name, column in self.columns.items() if name not in self.outcomes}
         worst = slices.find_worst(columns, periodic, self.facts["covered"], searching)
         if worst is None or not len(rows := np.flatnonzero(worst.members & measuring)):
             return None
@@ -191,13 +229,16 @@ class _Summary:
             {"start": rows.cumsum() - rows, "rows": rows, "coverage": covered / rows, "mean_p": p_sums / rows}
         )
 
-    def _examples(self, covered: bool) -> Examples:
+    def _examples(self, covered: bool) -> Examples | None:
         """Covered rows from small sets to large, or missed ones from the worst miss to the narrowest."""
+        if self.sets is None:
+            return None
         rows = np.flatnonzero(self.facts["covered"] == covered)
         if covered and (rows < self.volume_rows).sum() >= _EXAMPLES:
             rows = rows[rows < self.volume_rows]
         rows = rows[np.argsort(self.volumes[rows] if covered else self.facts["p"][rows], kind="stable")]
         if len(rows) > _EXAMPLES:
             rows = rows[((np.arange(_EXAMPLES) + 0.5) * len(rows) / _EXAMPLES).astype(int)]
-        observed = self.sets.manifold.validate(self.facts["y"][rows]) if len(rows) else self.facts["y"][:0]
-        return Examples(self.facts["number"][rows], self.sets[rows], observed, self.facts["p"][rows])
+        return Examples(
+            self.facts["number"][rows], self.sets[rows], self.facts["y"][rows], self.facts["p"][rows]
+        )

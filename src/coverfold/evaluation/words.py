@@ -10,6 +10,8 @@ import pandas as pd
 if TYPE_CHECKING:
     from coverfold.evaluation.result import Evaluation
 
+OUTCOME_NOTE = "This column follows from the response, so even a true model covers its groups unevenly."
+
 _WIDEST_TELLING_INTERVAL = 0.25
 _MOST_NEARLY_WHOLE = 0.1
 _NOTABLE = 1.1  # Misses for each one that the level allows; every calibration is a little off.
@@ -60,12 +62,15 @@ def headline(result: "Evaluation") -> str:
     """The overall coverage against the level."""
     low, high = result.interval
     rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
-    found = f"{level(result)} sets held {percent(result.coverage)} of {rows}"
+    found = (
+        f"{level(result)} {'bounds' if result.is_bound else 'sets'} held {percent(result.coverage)} of {rows}"
+    )
     found += ", with no online updates" * result.is_online
     if high < result.confidence_level:
         return f"Coverage is too low: {found}, fewer than chance explains."
     if low > result.confidence_level:
-        return f"Coverage is above its level: {found}, so they may be larger than they need be."
+        excess = "looser" if result.is_bound else "larger"
+        return f"Coverage is above its level: {found}, so they may be {excess} than they need be."
     if high - low > _WIDEST_TELLING_INTERVAL:
         return f"Coverage is uncertain: {found}."
     return f"Coverage agrees with its level: {found}."
@@ -126,6 +131,8 @@ def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
             f"p = {result.drift.p_value:.2g}, from {result.drift.blocks} blocks",
         ),
     }
+    if not result.drift.blocks:
+        lines["Drift"] = ("not tested", "the rows are sorted by their response")
     if not result.volume_rows:
         del lines["Mean volume"], lines["Nearly whole"]
     if (worst := result.worst_slice) is not None:
@@ -152,6 +159,8 @@ def describe(result: "Evaluation") -> str:
         ]
         if len(shown) < len(table):
             lines.append(f"and {len(table) - len(shown):,} groups that are covered better: see by_group")
+        if table["is_outcome"].any():
+            lines.append(OUTCOME_NOTE)
         if table["sampled"].any():
             lines.append(f"Bins count a sample of {result.sampled_rows:,} rows.")
     return "\n".join(lines)

@@ -23,7 +23,8 @@ def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> Fig
     axes = figure.subplot_mosaic("gc;gd" if len(result.by_group) > 10 else "gc;dd")
     plot_groups(result, axes["g"]).set_title("Coverage by group", loc="left")
     plot_calibration(result, axes["c"]).set_title("Calibration", loc="left")
-    plot_drift(result, axes["d"]).set_title(f"Drift (p = {result.drift.p_value:.2g})", loc="left")
+    test = f"p = {result.drift.p_value:.2g}" if result.drift.blocks else "sorted by the response: not tested"
+    plot_drift(result, axes["d"]).set_title(f"Drift ({test})", loc="left")
     figure.suptitle(words.headline(result))
     return figure
 

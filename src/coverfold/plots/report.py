@@ -48,6 +48,7 @@ def report_page(
             level=words.level(result),
             headline=words.headline(result),
             findings=words.findings(result),
+            outcome_note=words.OUTCOME_NOTE,
             figures=words.figures(result),
             tables=[
                 (column, words.worst_groups(table, _MOST_GROUPS), len(table))
@@ -61,8 +62,10 @@ def report_page(
         )
 
 
-def _gallery(examples: Examples, names: Sequence[str] | None) -> list[tuple[int, float, str]]:
+def _gallery(examples: Examples | None, names: Sequence[str] | None) -> list[tuple[int, float, str]]:
     """Each example's row, p-value and picture."""
+    if examples is None:
+        return []
     manifold = examples.sets.manifold
     axes = coordinates(manifold)
     labels = None
