@@ -26,9 +26,9 @@ def test_ratios_restore_the_coverage_that_a_shift_breaks():
     assert np.mean([coverage(*run, None) for run in runs]) < 0.78
     assert np.mean([coverage(*run, true_ratio) for run in runs]) == pytest.approx(0.904, abs=0.01)
     estimated = [
-        coverage(*run, cf.LikelihoodRatio(random_state=0).fit(run[0], run[2]).predict) for run in runs[:4]
+        coverage(*run, cf.LikelihoodRatio(random_state=0).fit(run[0], run[2]).predict) for run in runs[:20]
     ]
-    assert np.mean(estimated) == pytest.approx(0.9, abs=0.03)
+    assert np.mean(estimated) == pytest.approx(0.904, abs=0.015)
 
 
 def test_it_finds_a_shift_in_a_category_and_in_a_correlation(tmp_path):
@@ -48,8 +48,10 @@ def test_it_finds_a_shift_in_a_category_and_in_a_correlation(tmp_path):
 
 
 def test_it_invents_no_shift():
-    source, target = np.random.default_rng(0).normal(size=(2, 300, 20))
-    assert cf.LikelihoodRatio(random_state=0).fit(source, target).effective_size_ > 270
+    """About one pair of samples in twenty does differ by chance, so one fit says little."""
+    pairs = np.random.default_rng(0).normal(size=(20, 2, 300, 20))
+    sizes = [cf.LikelihoodRatio(random_state=0).fit(*pair).effective_size_ for pair in pairs]
+    assert np.mean(sizes) > 290
 
 
 def test_a_far_target_is_clipped_and_warned_of():

@@ -16,6 +16,7 @@ from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
 from coverfold.manifolds.euler import sequence_of
 
+_FRAME = "the entries of --vectors orthonormal vectors, one after another, each longer than their number"
 # What each manifold takes as its columns.
 MANIFOLDS = {
     "circle": "one angle",
@@ -26,8 +27,8 @@ MANIFOLDS = {
     "rotations": "a quaternion, 3 angles with --euler, or the 9 entries of a matrix, row by row",
     "mechanism": "the strike, dip and rake of a fault, in degrees",
     "pose": "a position x, y, z and then a quaternion, or 3 angles with --euler",
-    "stiefel": "the entries of --vectors orthonormal vectors, one vector after another",
-    "grassmann": "the entries of --vectors orthonormal vectors, one vector after another",
+    "stiefel": _FRAME,
+    "grassmann": _FRAME,
     "spd": "the upper triangle of a matrix, row by row: 1, 3, 6, 10, … columns",
     "simplex": "two or more shares",
     "euclidean": "one or more numbers",
@@ -124,7 +125,8 @@ class ResponseFormat:
         skipped = Counter({"no response": int(absent.all(axis=1).sum())})
         zero_is_calm = self.zero == "calm" and self.names == self.observed
         if self.name == "cylinder":
-            calm = (values[:, 1] == 0) | (zero_is_calm & (values[:, 0] == 0) & ~(values[:, 1] < 0))
+            directions, speeds = values.T  # A negative speed stays, to be refused.
+            calm = (speeds == 0) | (zero_is_calm & (directions == 0) & ~(speeds < 0))
             values[calm], absent[calm] = 0, False
             skipped["speed but no direction"] = int((absent[:, 0] & ~absent[:, 1]).sum())
             other_cause = "direction but no speed"

@@ -31,7 +31,7 @@ class Frames(Manifold):
         if self.p >= self.n:
             raise ValueError(
                 f"p must be less than n; got n={self.n}, p={self.p}. "
-                "For a full frame, leave out the last column, or use Rotations"
+                "Leave out a full frame's last column, or use Rotations() if it has three"
             )
 
     @cached_property

@@ -5,6 +5,7 @@ from math import ceil, pi
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import gammaln
 from scipy.stats import chi2
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -212,10 +213,17 @@ def test_every_manifold_has_a_smaller_ellipsoid_than_ball(name):
 def test_many_dimensions(manifold, shape):
     rng = np.random.default_rng(0)
     predicted = np.repeat(base_point(manifold)[None], 300, axis=0)
-    observed = manifold.exp(predicted, rng.normal(0, 0.03, (300, manifold.dim)))
-    sets = conformalize(manifold, predicted[:100], observed[:100], shape=shape).predict_set(predicted[100:])
-    assert 0.75 < sets.contains(observed[100:]).mean() < 1
-    assert shape == "density" or sets[0].log_volume() < -manifold.dim
+    dim, coverages, sizes = manifold.dim, [], []
+    for _ in range(4):
+        observed = manifold.exp(predicted, rng.normal(0, 0.03, (300, dim)))
+        model = conformalize(manifold, predicted[:100], observed[:100], shape=shape)
+        sets = model.predict_set(predicted[100:])
+        coverages.append(sets.contains(observed[100:]).mean())
+        sizes.append(sets[0].log_volume())
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.06)
+    # The true set is a ball that is nearly flat, and this is within 5% of its radius.
+    best = dim / 2 * np.log(pi * 0.03**2 * chi2.ppf(0.9, dim)) - gammaln(dim / 2 + 1)
+    assert np.mean(sizes) == pytest.approx(best, abs=0.05 * dim)
 
 
 def test_an_ellipsoid_turns_with_the_covariates():
