@@ -1,5 +1,10 @@
 """An output is whole or unchanged, and never an input."""
 
+import errno
+import signal
+import subprocess
+import sys
+
 import pytest
 
 from coverfold.io.atomic import atomic_write
@@ -42,3 +47,43 @@ def test_nothing_is_added_to_an_input_folder(tmp_path):
         atomic_write(tmp_path / "new", [tmp_path]),
     ):
         pass
+
+
+WRITER = """
+import signal, sys
+from coverfold.io.atomic import atomic_write
+signal.signal(signal.SIGHUP, getattr(signal, sys.argv[2]))
+with atomic_write(sys.argv[1]) as file:
+    file.write(b"new")
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+@pytest.mark.parametrize(
+    ("name", "hangup"), [("SIGTERM", "SIG_DFL"), ("SIGHUP", "SIG_DFL"), ("SIGHUP", "SIG_IGN")]
+)
+def test_a_signal_leaves_no_draft_and_nohup_is_obeyed(tmp_path, name, hangup):
+    (path := tmp_path / "out").write_text("old")
+    command, ending = [sys.executable, "-c", WRITER, path, hangup], getattr(signal, name)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert len(list(tmp_path.iterdir())) == 2
+        process.send_signal(ending)
+    assert (process.returncode, path.read_text()) == ((0, "new") if hangup == "SIG_IGN" else (-ending, "old"))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_full_disk_names_the_output(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with (
+        pytest.raises(OSError, match=r"cannot write .*out: no space") as error,
+        atomic_write(tmp_path / "out"),
+    ):
+        pass
+    assert error.value.errno == errno.ENOSPC
+    assert not list(tmp_path.iterdir())

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from inspect import cleandoc
@@ -12,6 +13,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from coverfold import __version__
 from coverfold.cli import check, demo, fit, mean, predict
 from coverfold.cli.terminal import say, warning_lines
+from coverfold.io.atomic import writing
 
 _MISTAKE, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
@@ -29,22 +31,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(10_000, 10, 1000)
         atexit.register(gc.freeze)
     try:
-        with warning_lines():
+        with warning_lines(), writing("standard output"):
             _app()(sys.argv[1:] if arguments is None else list(arguments))
-        sys.stdout.flush()
+            sys.stdout.flush()
     except BrokenPipeError:
-        # Python would complain at exit of what is still in the buffer.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _empty_output()
         return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _INTERRUPTED
     except (CycloptsError, ValueError, OSError) as error:
-        say(f"error: {error}")
+        say("error: " + re.sub(r"^\[Errno \d+\] ", "", str(error)))
+        _empty_output()
         return _MISTAKE
     except MemoryError:
         say("error: there is not enough memory")
         return 1
     return 0
+
+
+def _empty_output() -> None:
+    """Python would complain at exit of what is still in the buffer and cannot be written."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _app() -> App:

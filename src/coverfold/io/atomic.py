@@ -1,14 +1,21 @@
 """Outputs that appear whole or not at all, and never replace an input."""
 
+import errno
 import os
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_drafts: set[Path] = set()
 
 
 def check_output(path: StrPath, inputs: Iterable[StrPath] = ()) -> None:
@@ -35,12 +42,12 @@ def atomic_write(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[Bina
     """A binary file that takes the place of `path` only if the block ends without an error."""
     check_output(path, inputs)
     if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must not be replaced.
-        with Path(path).open("wb") as file:
+        with writing(path), Path(path).open("wb") as file:
             yield file
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
+    with writing(path), _removed_at_end(draft):
         with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
@@ -48,5 +55,40 @@ def atomic_write(path: StrPath, inputs: Iterable[StrPath] = ()) -> Iterator[Bina
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+
+
+@contextmanager
+def writing(what: StrPath) -> Iterator[None]:
+    """Name the output when there is no room for it, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM or error.__cause__:
+            raise
+        raise OSError(error.errno, f"cannot write {what}: {os.strerror(error.errno).lower()}") from error
+
+
+@contextmanager
+def _removed_at_end(draft: Path) -> Iterator[None]:
+    """Also if a signal ends the process, which runs no `finally`. A program's own handlers stay."""
+    is_main = threading.current_thread() is threading.main_thread()
+    caught = [ending for ending in _ENDINGS if is_main and signal.getsignal(ending) == signal.SIG_DFL]
+    owner = os.getpid()
+
+    def end(ending: int, _: object) -> None:
+        for path in list(_drafts) if os.getpid() == owner else ():  # A forked worker inherits this handler.
+            path.unlink(missing_ok=True)
+        signal.signal(ending, signal.SIG_DFL)
+        signal.raise_signal(ending)
+        raise SystemExit(128 + ending)  # The first process of a container outlives that.
+
+    _drafts.add(draft)
+    for ending in caught:
+        signal.signal(ending, end)
+    try:
+        yield
     finally:
         draft.unlink(missing_ok=True)
+        _drafts.discard(draft)
+        for ending in caught:
+            signal.signal(ending, signal.SIG_DFL)
