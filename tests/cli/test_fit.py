@@ -30,8 +30,8 @@ def test_an_export_gives_the_bytes_of_its_clean_twin(run, winds, wind_model, win
     text = f"Station 7\r\n\r\n{header.upper()}\n;h;°C;deg;m/s\r\n{body}Bonn;3;2,5;M;M\r\nBonn;3;2,5;VRB;8\r\n"
     Path("a.txt").write_bytes(text.encode("latin-1"))
     ran = run(f"fit a.txt {wind_options} --jobs 1 --out m --json")
-    causes = {"no response": 1, "speed but no direction": 1}
-    assert ran.json == {"rows": 300, "skipped": 2, "skipped_by_cause": causes}
+    causes = {"no response": 1, "speed but no direction": 1, "units": 1}
+    assert ran.json == {"rows": 300, "skipped": 3, "skipped_by_cause": causes}
     assert "units: 1" in ran.err
     assert Path("m").read_bytes() == wind_model.read_bytes()
 

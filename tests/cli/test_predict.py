@@ -48,6 +48,7 @@ def test_the_forest_answers_gaps_and_warns_once(run, wind_model, monkeypatch):
     assert [line.partition(";")[0] for line in ran.err.splitlines()] == [
         "warning: a.csv, line 3: missing temp",
         "warning: a.csv, line 5: new label in site",
+        "Passed over 1 line (empty: 1) that held no data.",
     ]
 
 
@@ -57,10 +58,10 @@ def test_a_row_without_a_set_stays(run, winds, wind_options, monkeypatch, out):
     winds(80).to_csv("train.csv", index=False)
     run(f"fit train.csv {wind_options} --method partition --out m")
     Path("a.csv").write_text(GAPS)
-    causes = {"missing temp": 2, "new label in site": 1}
+    causes = {"missing temp": 2, "new label in site": 1, "empty": 1}
     assert run(f"predict m a.csv --out {out} --json").json == {
         "rows": 1,
-        "skipped": 3,
+        "skipped": 4,
         "skipped_by_cause": causes,
     }
     sets = (pd.read_csv if out.endswith("csv") else pd.read_parquet)(out)

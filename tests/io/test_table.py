@@ -1,10 +1,12 @@
 """Files as people save them give the values of a clean one, or an error that names the cause."""
 
 import bz2
+import csv
 import dataclasses
 import gzip
+import io
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import openpyxl
@@ -75,6 +77,11 @@ SAME = {
     "aligned": "The site has temp and dir\n#site  temp dir\n#-  degC deg\n"
     " Köln   1.5 120 \nBonn\t-2.25 360\nKöln 3 10\nEnd of file\n",
     "aligned in quotes": '"site" "temp" "dir"\n"Köln" 1.5 120\n"Bonn"  -2.25 360\n"Köln" 3 10\n',
+    "byte-order mark before a quote": CLEAN.replace("Bonn", '\ufeff"Bonn"'),
+    "line breaks in the header": CLEAN.replace(
+        "site,temp,dir", '"site\n",  "temp\n(°C, dry)","dir\r\n[deg]"'
+    ),
+    "line breaks below a title": "Title\n" + CLEAN.replace("temp", '"temp\n\n(°C)"').replace(",", ";"),
     "compass": CLEAN.replace("360", "north").replace("dir\n", "dir\n# a comment\n"),
 }
 
@@ -125,10 +132,50 @@ def test_rows_keep_their_cells_and_lines(save):
     assert chunks[0].typed_cells()["x"].to_pylist() == [1.5, None, None, 2]
 
 
+@pytest.mark.parametrize("filling", ["x", 'a,"b"\n', " "])
+def test_a_long_cell_is_read(save, filling):
+    note = "<" + filling * (200_000 // len(filling)) + ">"
+    path = save(pd.DataFrame({"note": ["a", note, "b"], "x": [1, 2, 3]}).to_csv(index=False) + "c\n")
+    np.testing.assert_array_equal(read(path, "x")["x"], [1, 2, 3, NAN])
+    assert Table(path, [Column("x", "number")]).whole(9).cells["note"].to_pylist() == ["a", note, "b", "c"]
+
+
+def test_a_cell_past_the_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr("coverfold.io.text._LONGEST_CELL", 1000)
+    with pytest.raises(ValueError, match="line 3: a quotation mark is never closed within 1,000 characters"):
+        read(save('x,y\n1,a\n2,"b\n' + "3,c\n" * 5000), "x")
+
+
+def test_cells_and_lines_are_those_of_the_csv_module(save):
+    rng, text = np.random.default_rng(0), io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["x", "a", "b", "c"])
+    for i in range(300):
+        notes = ("<" + "".join(rng.choice(list('a ,"\né'), rng.integers(6))) + ">" for _ in range(3))
+        writer.writerow([i, *notes][: rng.integers(1, 5)])
+    reader = csv.reader(io.StringIO(text.getvalue()))
+    ends, rows = zip(*((reader.line_num, [*row, "", "", ""][:4]) for row in reader), strict=True)
+    for size in (1, 7, 1000):
+        chunks = list(Table(save(text.getvalue()), [Column("x", "number", span=(0, 299))]).chunks(size))
+        assert [list(row.values()) for chunk in chunks for row in chunk.cells.to_pylist()] == list(rows[1:])
+        assert [line - 1 for chunk in chunks for line in chunk.lines] == list(ends[:-1])
+
+
+def test_a_binary_file_is_called_one(save):
+    rng, array, sheet = np.random.default_rng(0), io.BytesIO(), io.BytesIO()
+    np.save(array, rng.normal(size=500))
+    openpyxl.Workbook().save(sheet)
+    for content in (rng.bytes(300), rng.bytes(400_000), bytes(999), array.getvalue(), sheet.getvalue()):
+        with pytest.raises(ValueError, match=r"data\.csv is a binary file"):
+            read(save(content), "temp")
+    assert_clean(read(save(CLEAN.replace(",", "\x01")), *WANTED, separator="\x01"))
+    assert_clean(read(save(CLEAN + "\0" * 999), *WANTED))
+
+
 def test_lines_that_are_not_data_are_counted(save):
-    table = Table(save("a,b\nm,s\n1,2\n# note\na,b\n3,4\nMean,3\n"), ["b"])
+    table = Table(save("a,b\nm,s\n1,2\n# note\n,\na,b\n3,4\n\nMean,3\n\n"), ["b"])
     assert len(table.learn()) == 2
-    assert table.passed_over == {"units": 1, "comment": 1, "repeated header": 1, "footer": 1}
+    assert table.passed_over == {"units": 1, "comment": 1, "repeated header": 1, "empty": 2, "footer": 1}
 
 
 @pytest.mark.parametrize("legend", ["name;unit\ndir;degrees\n", "# dir : direction\n", "dir\n"])
@@ -220,19 +267,35 @@ def test_angles_and_categories(save):
 @pytest.mark.parametrize(
     "spelling",
     [
-        *("2024-01-31 15:00", "2024-01-31T15:00:00Z", "2024-01-31T16:30+01:30", "2024/1/31 15:00"),
-        *(
-            "31/01/2024 15:00",
-            "1/31/24 3:00 PM",
-            "31.01.2024 15:00",
-            "31-jan-2024 15:00",
-            "2024-01-31 15 UTC",
-        ),
-        *("January 31, 2024 15:00", "Wed, 31 Jan 2024 10:00:00 -0500"),
+        *("2024-01-31 15:00", "2024/1/31 15:00", "31/01/2024 15:00", "1/31/24 3:00 PM"),
+        *("31.01.2024 15:00", "31-jan-2024 15:00", "January 31, 2024 15:00"),
     ],
 )
 def test_dates(save, spelling):
     assert column_of(save, [spelling, "NA"]) == [datetime(2024, 1, 31, 15), pd.NaT]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-01-31T15:00:00Z",
+        "2024-01-31T16:30+01:30",
+        "2024-01-31 15 UTC",
+        "Wed, 31 Jan 2024 10:00:00 -0500",
+    ],
+)
+def test_dates_with_a_zone(save, spelling):
+    moment = datetime(2024, 1, 31, 15, tzinfo=UTC)
+    assert column_of(save, [spelling, "NA", "2024-01-31 17:00+02:00"]) == [moment, pd.NaT, moment]
+    with pytest.raises(ValueError, match=r"line 3, .*has no zone"):
+        column_of(save, [spelling, "2024-01-31 15:00"])
+    with pytest.raises(ValueError, match=r"line 3, .*has the zone"):
+        column_of(save, ["2024-01-31 15:00", spelling])
+
+
+def test_a_period_is_its_first_day(save):
+    days = [datetime(2020, 2, 1), datetime(2020, 7, 1), datetime(2020, 1, 6)]
+    assert column_of(save, ["2020-02", "2020Q3", "2020-01-06/2020-01-12"]) == days
 
 
 def test_an_ambiguous_date_is_not_guessed(save):
@@ -253,7 +316,7 @@ def test_an_ambiguous_date_is_not_guessed(save):
         ([1.5, 20, 99.0], "99"),
         ([0, 20000, -999], "-999"),
         ([1010, 1020, 9999.9], "9999.9"),
-        ([999, 999, 999, 280], "999"),
+        ([999, 999, 999, 280, 290], "999"),
         ([*range(30)] * 5 + [911, 99], "99"),
     ],
 )
@@ -344,7 +407,7 @@ def test_parquet_folder(tmp_path):
         read(tmp_path, "X")
     values = read(tmp_path, "X", "t", "s", "year", missing=["99.9"])
     np.testing.assert_array_equal(values[["X", "year"]], [[1, 2], [2, 2], [3.5, 10], [NAN, 10]])
-    assert set(values["t"]) == {datetime(2024, 1, 1)}
+    assert set(values["t"]) == {datetime(2024, 1, 1, tzinfo=UTC)}
     assert values["s"].tolist() == ["a", NAN] * 2
 
 
@@ -417,15 +480,6 @@ def test_small_angles_in_degrees_are_kept(save):
     rng = np.random.default_rng(0)
     for angles in (rng.normal(0, 1, 500).clip(-3.1, 3.1), rng.exponential(6, 500).round().clip(0, 36)):
         assert column_of(save, angles, Column("x", "number", 360)) == angles.tolist()
-
-
-@pytest.mark.parametrize("code", [-7999, -999.25, -32768, 9.96921e36, 9.969209968386869e36])
-def test_other_usual_codes_are_not_values(save, code):
-    with pytest.raises(ValueError, match="looks like a code") as refusal:
-        column_of(save, [1.5, code, 12])
-    advice = str(refusal.value).split("--missing ")[1].split()[0]
-    assert np.isnan(column_of(save, [1.5, code, 12], missing=[advice])[1])
-    assert column_of(save, [0.9 * code, code, 1.1 * code])[1] == code
 
 
 def test_a_degree_sign_may_follow_a_number(save):

@@ -119,7 +119,7 @@ def check(
 
     say_left_out(skipped, table.passed_over)
     if json:
-        show_json(used, skipped, evaluation.to_dict())
+        show_json(used, skipped + table.passed_over, evaluation.to_dict())
     else:
         show(repr(evaluation))
 

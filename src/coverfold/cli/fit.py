@@ -60,6 +60,6 @@ def fit(
 
     say_left_out(rows.skipped, table.passed_over)
     if json:
-        show_json(len(rows), rows.skipped)
+        show_json(len(rows), rows.skipped + table.passed_over)
     else:
         show(f"Fitted on {counted(len(rows), 'row')}, and saved to {out}.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Seed, Variables
-from coverfold.cli.terminal import by_cause, counted, progress, say, say_left_out, show, show_json
+from coverfold.cli.terminal import by_cause, counted, progress, row_counts, say, say_left_out, show, show_json
 
 if TYPE_CHECKING:
     from coverfold.gaussian.region import GaussianRegion
@@ -51,7 +51,7 @@ def mean(
     out
         A .csv, .tsv or .parquet file. Without it, CSV goes to standard output.
     json
-        Print the counts of FILE's rows used and skipped as JSON. It needs --out.
+        Print the counts of rows used and skipped as JSON. It needs --out.
     seed
         The same file and seed give the same estimates.
     jobs
@@ -78,13 +78,15 @@ def mean(
         require_rows(len(rows), rows.skipped, file)
 
         # The codes that --missing gave are in the columns by now; a header and a sheet are FILE's own.
-        options = replace(reading, missing=(), header=(), sheet=None).options()
-        columns = [column for column in table.columns if column.name in names]
-        points = Rows(Table(at, columns, options).whole(_MOST_POINTS))
+        options = replace(reading, missing=(), header=(), sheet=None).options(reading.options().to_remember())
+        asked = Table(
+            at, [column for column in rows.learnt(table.columns, names) if column.name in names], options
+        )
+        points = Rows(asked.whole(_MOST_POINTS))
         for name in names:
             points.need_cells(name)
-        for name, labels in rows.labels(names).items():
-            points.drop(points.has_other_label(name, labels), f"new label in {name}")
+        for column in asked.columns:
+            points.drop(points.has_new_label(column), f"new label in {column.name}")
         require_rows(len(points), points.skipped, at)
 
         model = ForestRegressor(
@@ -99,10 +101,13 @@ def mean(
         write_answers(writer, points, frame)
 
     say_left_out(rows.skipped, table.passed_over)
+    if asked.passed_over:
+        say(f"Passed over {by_cause(asked.passed_over, 'line')} of {at} that held no data.")
     if points.skipped:
         say(f"Wrote {by_cause(points.skipped)} without an estimate.")
     if json:
-        show_json(len(rows), rows.skipped)
+        at_counts = row_counts(len(points), points.skipped + asked.passed_over)
+        show_json(len(rows), rows.skipped + table.passed_over, {"at": at_counts})
     elif out:
         show(f"Estimated {counted(len(points), 'mean')} from {counted(len(rows), 'row')}, and wrote {out}.")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Group, Parameter
 
 if TYPE_CHECKING:
-    from coverfold.io.columns import Column, ReadOptions
+    from coverfold.io.columns import Column, Earlier, ReadOptions
     from coverfold.io.response import ResponseFormat
 
 
@@ -186,7 +186,7 @@ class Reading:
     Parameters
     ----------
     missing
-        Codes for no value: -999 in every column, or MWD=999 in one. COLUMN=none says that its nines are true.
+        Codes for no value: -999 in every column, or MWD=999 in one. COLUMN=none says that it has no other.
     decimal
         The decimal mark: a point or a comma.
     date_order
@@ -209,11 +209,11 @@ class Reading:
     sheet: Annotated[str | None, Parameter(metavar="NAME")] = None
     header: Annotated[tuple[str, ...], several("NAME")] = ()
 
-    def options(self) -> "ReadOptions":
+    def options(self, earlier: "Earlier | None" = None) -> "ReadOptions":
         """The same, for a `Table`."""
-        from coverfold.io.columns import ReadOptions
+        from coverfold.io.columns import Earlier, ReadOptions
 
-        return ReadOptions(**asdict(self))
+        return ReadOptions(**asdict(self), earlier=earlier or Earlier())
 
 
 FOREST, AS_FOUND = Method(), Reading()

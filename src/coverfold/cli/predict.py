@@ -93,7 +93,7 @@ def predict(
     if skipped:
         say(f"Wrote {by_cause(skipped)} without a set.")
     if json:
-        show_json(answered, skipped)
+        show_json(answered, skipped + table.passed_over)
     elif out:
         show(f"Wrote {counted(answered + skipped.total(), 'row')} to {out}.")
 

@@ -4,7 +4,8 @@ import re
 import warnings
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,10 @@ from coverfold.cli.terminal import by_cause
 from coverfold.compute.arrays import Array
 from coverfold.compute.cluster import map_stream
 from coverfold.compute.outcomes import Outcome, attempt
+from coverfold.inputs.covariates import CATEGORY
+from coverfold.io.columns import Column
 from coverfold.io.response import ResponseFormat
-from coverfold.io.table import Chunk
+from coverfold.io.table import Chunk, with_labels
 
 _FINGERPRINTED_ROWS = 20
 
@@ -61,20 +64,29 @@ class Rows:
         if name:
             self.drop(self.chunk.values[name].isna(), f"missing {name}")
 
-    def labels(self, names: Iterable[str]) -> dict[str, list[str]]:
-        """The labels that the kept rows have, in each of these columns that holds labels."""
-        categories = (name for name in names if self.chunk.values[name].dtype == "category")
-        return {name: sorted(self.values(name).dropna().unique()) for name in categories}
+    def learnt(self, columns: Iterable[Column], labelled: Collection[str | None]) -> tuple[Column, ...]:
+        """The columns as a model knows them: with the kept rows' labels if they are `labelled`, else none."""
+        return tuple(
+            with_labels(column, self.values(column.name))
+            if column.name in labelled
+            else replace(column, labels=())
+            for column in columns
+        )
 
-    def has_other_label(self, name: str, labels: list[str]) -> Any:
-        """Which rows of the chunk have a label that is not one of these."""
-        return self.chunk.values[name].notna() & ~self.chunk.values[name].isin(labels)
+    def has_new_label(self, column: Column) -> Any:
+        """Which rows of the chunk have a label that the column does not know."""
+        values = self.chunk.values[column.name]
+        return (
+            values.notna() & ~values.isin(column.labels)
+            if column.kind == CATEGORY
+            else np.zeros(len(values), bool)
+        )
 
     def sort_by(self, name: str) -> None:
         """Put the kept rows in the order of a column. Ties keep the file's order."""
         if self.chunk.values[name].dtype == "category":
             raise ValueError(f"--time needs dates or numbers, but {name!r} holds labels")
-        self.kept = self.kept[np.argsort(self.values(name).to_numpy(), kind="stable")]
+        self.kept = self.kept[self.values(name).array.argsort(kind="stable")]
 
     def points(self, form: ResponseFormat) -> Array:
         """The kept rows' points, after `need_points`."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
 from coverfold.conformal.partition import ConformalPartition
-from coverfold.io.columns import Column, ReadOptions, spelt_as
+from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
 from coverfold.io.model_file import load_described, save
 from coverfold.io.response import ResponseFormat
 
@@ -17,18 +17,18 @@ Question = tuple[Any, dict[str, Any]]  # The first argument of `predict_set`, an
 
 @dataclass(frozen=True)
 class TableModel:
-    """`columns` holds every column that `fit` read, with its kind, codes and range."""
+    """`columns` holds every column that `fit` read, with its kind, codes, range and labels."""
 
     estimator: Any
     response: ResponseFormat
     columns: tuple[Column, ...]
     covariates: tuple[str, ...]
     gapped: tuple[str, ...]  # The covariates that were sometimes missing in the fit.
-    labels: dict[str, list[str]]  # Those that the fit saw in each covariate that holds labels.
     predicted: tuple[str, ...]  # Someone else's predictions, if the model calibrates those.
     strata: str | None
     groups: str | None
     fingerprint: str  # Of the rows that it was fitted on
+    options: Earlier  # How its file was read
 
     def save(self, path: Path, inputs: Iterable[Path]) -> None:
         """Write one file, which `coverfold.load` opens too."""
@@ -47,20 +47,24 @@ class TableModel:
                 f"{path} was saved from Python, and names no columns; make it with coverfold fit"
             )
         try:
+            labels = dict(description.get("labels", {}))  # Release 0.1.0 kept them apart from their columns.
             model = cls(
                 estimator,
                 ResponseFormat(**description["response"]),
-                tuple(Column(**column) for column in description["columns"]),
+                tuple(
+                    Column(**{"labels": labels.get(each["name"], ())} | each)
+                    for each in description["columns"]
+                ),
                 tuple(description["covariates"]),
                 tuple(description["gapped"]),
-                {name: list(labels) for name, labels in dict(description["labels"]).items()},
                 tuple(description["predicted"]),
                 description["strata"],
                 description["groups"],
                 description["fingerprint"],
+                ReadOptions(**description.get("options", {})).to_remember(),
             )
-            model.columns_named([*model.response.names, *model.inputs, *model.labels])
-        except (KeyError, TypeError, ValueError):
+            model.columns_named([*model.response.names, *model.inputs])
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise ValueError(f"{path} does not describe its columns as coverfold fit does") from None
         estimator.n_jobs = jobs
         return model
@@ -85,7 +89,7 @@ class TableModel:
         known = [column.name for column in self.columns]
         unread = set(known) - set(names)
         missing = [code for code in reading.missing if spelt_as(code.rpartition("=")[0], known) not in unread]
-        return replace(reading, missing=tuple(missing)).options()
+        return replace(reading, missing=tuple(missing)).options(self.options)
 
     def was_fitted_on(self, rows: Rows) -> bool:
         """Whether the kept rows start as those of the fit did."""
@@ -102,9 +106,9 @@ class TableModel:
                 rows.need_cells(name)
             elif name not in self.gapped:
                 rows.remark(rows.chunk.values[name].isna(), f"missing {name}")
-        for name, labels in self.labels.items():
+        for column in self.columns_named(self.covariates):
             treat = rows.remark if keeps_gaps else rows.drop
-            treat(rows.has_other_label(name, labels), f"new label in {name}")
+            treat(rows.has_new_label(column), f"new label in {column.name}")
 
     def question(self, rows: Rows) -> Question:
         """What the estimator is asked of the kept rows."""

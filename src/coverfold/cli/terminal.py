@@ -32,8 +32,12 @@ def show(text: str) -> None:
 
 def show_json(rows: int, skipped: Counter[str], others: Mapping[str, Any] | None = None) -> None:
     """The one JSON object of `--json`."""
-    counts = {"rows": rows, "skipped": skipped.total(), "skipped_by_cause": dict(+skipped)}
-    print(json.dumps(counts | dict(others or {}), allow_nan=False))
+    print(json.dumps(row_counts(rows, skipped) | dict(others or {}), allow_nan=False))
+
+
+def row_counts(rows: int, skipped: Counter[str]) -> dict[str, Any]:
+    """The keys that account for every line below a header."""
+    return {"rows": rows, "skipped": skipped.total(), "skipped_by_cause": dict(+skipped)}
 
 
 def counted(count: int, noun: str) -> str:

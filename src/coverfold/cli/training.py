@@ -48,14 +48,14 @@ def fit_table(
     model = TableModel(
         None,
         response,
-        table.columns,
+        rows.learnt(table.columns, [*names, strata]),
         names,
         gapped,
-        rows.labels(names),
         method.predicted,
         strata,
         groups,
         fingerprint,
+        reading.options().to_remember(),
     )
     first, named = model.question(rows)
     if groups:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
 PADDING = " \t\0\xa0\ufeff"
 
@@ -32,11 +32,14 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {name[:n]: month for month, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
 _CLOCK = r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?"
 _TIME_OF_DAY = re.compile(_CLOCK, re.I)
+_DURATION = re.compile(rf"(-?\d+) days?(?:,? \+?{_CLOCK})?")
+_MONTH_OR_QUARTER = re.compile(r"(\d{4})(?:-(\d\d)|-?q([1-4]))")
+_WEEK = re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d")
 _MOMENT = re.compile(
     r"(?:[a-z]{3,9},? )??(\d{4}|\d\d?|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})[-/., ] ?(\d{4}|\d\d?)"
-    rf"(?:[t ,_]+(?:{_CLOCK}|(\d\d)))?(?: ?(?:z|utc|gmt))?(?: ?([+-])(\d\d):?(\d\d)?)?"
+    rf"(?:[t ,_]+(?:{_CLOCK}|(\d\d)))?(?: ?(z|utc|gmt))?(?: ?([+-])(\d\d):?(\d\d)?)?"
 )
-_PACKED = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d)?:?(\d\d)?z?)?")
+_PACKED = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t ]?(\d\d):?(\d\d)?:?(\d\d)?(z?))?")
 
 SPREADSHEET_DAYS = (18_264, 73_051)  # From 1950 to 2100, as a date that has lost its format is written
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
@@ -65,6 +68,19 @@ def hours_in(text: str) -> float | None:
     return _hours(*clock.groups()) if clock else None
 
 
+def seconds_in(text: str) -> float | None:
+    """A duration as Python and pandas write one, such as 1 days 02:30:00, in seconds."""
+    if not (found := _DURATION.fullmatch(text)):
+        return None
+    days, hour, minute, second, _ = found.groups("0")
+    return 86_400 * int(days) + 3600 * int(hour) + 60 * int(minute) + float(second)
+
+
+def duration_text(duration: timedelta) -> str:
+    """What `seconds_in` reads."""
+    return f"{duration.days} days {(datetime.min + duration % timedelta(1)).time()}"
+
+
 def turns_in(text: str) -> float | None:
     """A point of the compass, such as NNW or south-east, as a share of the full turn."""
     short = re.sub(r"(?<=[ns])o[ru]th|(?<=e)ast|(?<=w)est|(?<=\w)[- ]", "", text.lower())
@@ -82,24 +98,27 @@ def degrees_in(text: str, hemispheres: str) -> float | None:
 
 
 def dates_in(text: str, *, digits: bool = False) -> dict[str, datetime]:
-    """The cell's moment in UTC under each order of day, month and year that fits it.
+    """The cell's moment, with its offset if it has one, under each order of day, month and year that fits it.
 
     A spelling that shows its own order, such as 2024-01-02 or 2 Jan 2024, fits all three. With `digits`,
-    2024010215 and a spreadsheet's 45293.625 are dates too.
+    2024010215 and a spreadsheet's 45293.625 are dates too. A month, a quarter or a week is its first day.
     """
     text = text.lower()
     if digits and (moment := _spreadsheet_date(text)):
         return dict.fromkeys(DATE_ORDERS, moment)
     if digits and (packed := _PACKED.fullmatch(text)):
-        text = "{}-{}-{} {}:{}:{}".format(*packed.groups("00"))
+        text = "{}-{}-{} {}:{}:{}".format(*packed.groups("00")) + (packed[7] or "")
+    elif period := _MONTH_OR_QUARTER.fullmatch(text):
+        text = f"{period[1]}-{period[2] or 3 * int(period[3]) - 2}-1"
+    elif week := _WEEK.fullmatch(text):
+        text = week[1]
     if not (found := _MOMENT.fullmatch(text)):
         return {}
-    a, mark, b, c, hour, minute, second, half, bare_hour, sign, zone_hours, zone_minutes = found.groups()
+    a, mark, b, c, hour, minute, second, half, bare_hour, utc, sign, *offset = found.groups()
     hours = _hours(hour or bare_hour or "0", minute, second, half)
-    if hours > 24:
+    if hours > 24 or (sign and _hours(*offset) >= 24):
         return {}
-    if sign:
-        hours -= int(sign + "1") * _hours(zone_hours, zone_minutes)
+    zone = timezone(int(sign + "1") * timedelta(hours=_hours(*offset))) if sign else UTC if utc else None
     shown = "mdy" if a.isalpha() else "ymd" if len(a) == 4 else "dmy" if b.isalpha() or mark == "." else None
     readings = {}
     for order in [shown] if shown else DATE_ORDERS:
@@ -108,7 +127,7 @@ def dates_in(text: str, *, digits: bool = False) -> dict[str, datetime]:
             year = int(part["y"])
             if len(part["y"]) == 2:
                 year += 1900 if year >= 69 else 2000
-            day = datetime(year, _MONTHS.get(part["m"]) or int(part["m"]), int(part["d"]))
+            day = datetime(year, _MONTHS.get(part["m"]) or int(part["m"]), int(part["d"]), tzinfo=zone)
             if len(part["y"]) > 1:
                 readings[order] = day + timedelta(hours=hours)
         except (ValueError, OverflowError):
@@ -123,12 +142,20 @@ def label_in(text: str) -> str:
 
 def is_measure(text: str) -> bool:
     """Whether the cell is a number, a time, a date or a coordinate."""
-    return bool(numbers_in(text) or hours_in(text) is not None or dates_in(text) or _is_coordinate(text))
+    return bool(numbers_in(text) or is_time(text) or dates_in(text) or _is_coordinate(text))
+
+
+def is_time(text: str) -> bool:
+    """Whether the cell is a time of day or a duration."""
+    return hours_in(text) is not None or seconds_in(text) is not None
 
 
 def is_nearly_number(text: str) -> bool:
     """Whether the cell is a number, or one with something attached: 5 m/s, 12%, (3.5), 0.02s."""
-    return bool(numbers_in(text) or _NEARLY_NUMBER.fullmatch(text)) or text.lower() in TRUTH_WORDS
+    return (
+        bool(numbers_in(text) or _NEARLY_NUMBER.fullmatch(text) or is_time(text))
+        or text.lower() in TRUTH_WORDS
+    )
 
 
 def _is_coordinate(text: str) -> bool:

@@ -1,6 +1,13 @@
-"""Numbers that stand for a missing value."""
+"""Numbers that stand for a missing value.
 
+A code stands alone, far outside its column, and recurs. One cell cannot recur, so it gives itself away only
+by its digits, or by its distance from all that a fit has seen.
+"""
+
+import re
 import shlex
+from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -8,25 +15,115 @@ from coverfold.compute.arrays import Array
 from coverfold.io.cells import numbers_in
 from coverfold.io.columns import Column
 
-NO_CODE = "none"  # Among a column's codes: its runs of nines are true values.
+NO_CODE = "none"  # Among a column's codes: all its other numbers are true values.
 
-_NINES = np.array([float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 13) for part in range(7)])
-_OTHERS = (
-    *(6999, 7999),  # Campbell's loggers
-    *(7777, 8888),  # NOAA
-    999.25,  # Well logs
-    *(32767, 32768),  # The ends of 16-bit integers
-    *(9.96921e36, float(np.float32(9.96921e36))),  # NetCDF
-)
-_USUAL = np.unique([*_NINES, *(single for single in _NINES.astype(np.float32) if single % 1), *_OTHERS])
+_OUTERMOST = 4  # A column may have several codes on one side.
+_VARIED = 8  # Fewer distinct values are levels, such as doses, which may lie far apart.
+_FAR, _VERY_FAR = 2, 100  # In lengths of the others' range
+_DWARFS = 1e12  # No reading is this many times all the others.
 
 
-def is_usual_code(values: Array) -> Array:
-    """Which values are often codes: runs of nines, such as 99, 999.9 or -9999, and a few like -7999."""
-    sizes = abs(values)
-    found = sizes >= _USUAL[0]
-    found[found] = _USUAL[np.searchsorted(_USUAL[:-1], sizes[found])] == sizes[found]
-    return found
+def find_code(values: Array, column: Column) -> tuple[float, tuple[float, float] | None] | None:
+    """A code among finite values, with the range of the rest. Nothing within `column.span` is one."""
+    if NO_CODE in column.codes:
+        return None
+    span = (column.span[0], column.span[1]) if column.span else None
+    outside = values[(values < span[0]) | (values > span[1])] if span else values
+    if not len(outside):
+        return None
+    if span:
+        for value in np.unique(outside).tolist():
+            gap, length = max(span[0] - value, value - span[1]), span[1] - span[0]
+            if is_far(value, column) and (0 < _VERY_FAR * length < gap or _is_filler(value)):
+                return value, span
+    distinct, counts = _levels(values)
+    if not span and len(distinct) == 1 and _is_filler(distinct[0]) and is_far(distinct[0], column):
+        return float(distinct[0]), None
+    for sign in (-1, 1):
+        if (k := _first_apart(distinct, counts, sign)) is not None:
+            value, rest = float(distinct[::sign][k]), distinct[::sign][:k]
+            ends = [rest.min(), rest.max(), *(span or ())]
+            if is_far(value, replace(column, span=(min(ends), max(ends)))):
+                return value, (min(ends), max(ends))
+    return None
+
+
+def _levels(values: Array) -> tuple[Array, Array]:
+    """The distinct values and their counts. Those that only rounding errors part, as 0 and sin π, are one."""
+    distinct, counts = np.unique(values, return_counts=True)
+    starts = np.flatnonzero(np.r_[True, ~np.isclose(distinct[1:], distinct[:-1], rtol=1e-12, atol=1e-13)])
+    counts = np.add.reduceat(counts, starts)
+    # In a file that was appended to itself, everything recurs.
+    return np.where(abs(distinct) < 1e-13, 0, distinct)[starts], counts // np.gcd.reduce(counts)
+
+
+def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
+    """Which of the outermost values on one side stands apart, counted from the other side.
+
+    All beyond it must be suspect too, except that one wild value does not hide a filler.
+    """
+    distinct, counts = sign * distinct[::sign], counts[::sign]
+    excused = 0
+    for k in range(len(distinct) - 1, max(len(distinct) - 1 - _OUTERMOST, 0), -1):
+        value, gap = distinct[k], distinct[k] - distinct[k - 1]
+        if value / _DWARFS > max(abs(distinct[[0, k - 1]])) > 0:
+            return k
+        if _is_filler(value):
+            if gap > _filler_gap(sign * value, distinct[:k]):
+                return k
+        elif counts[k] == 1 or not value:
+            excused += 1
+        elif not excused:
+            is_alone = (np.diff(distinct[k : k + 2]) > gap / 10).all()
+            if is_alone and gap > _recurring_gap(value, counts[k], distinct[:k], counts[:k]):
+                return k
+        if excused > 1:
+            break
+    return None
+
+
+def _filler_gap(value: float, rest: Array) -> float:
+    """How far a value such as 999 must lie above the ascending `rest`. Flags and prices may hold one."""
+    if len(rest) >= _VARIED or value < 0:
+        return abs(value) / 4
+    return max(abs(value) / 4, _FAR * (rest[-1] - rest[0])) if len(rest) > 1 else inf
+
+
+def _recurring_gap(value: float, count: int, rest: Array, counts: Array) -> float:
+    """How far any value that recurs must lie above the ascending `rest`."""
+    if len(rest) < 3:
+        return inf
+    if len(rest) >= _VARIED and rest[-1] <= 0 < value:  # It alone has that sign, so a small gap will do.
+        return float(max(-np.median(rest) / 10, rest[-1] - rest[-4]))
+    # The fewer the levels, the further apart they may honestly lie.
+    levels = _VERY_FAR * (3 / len(rest)) ** 2
+    # A long tail has long gaps too, which excuses a value as far as its neighbours recur like it.
+    middle, quartile = np.quantile(rest, [0.5, 0.75])
+    tail = (rest[-1] - middle) / (quartile - middle) * min(1, 2 * counts[-4:].mean() / count)
+    length = rest[-1] - rest[min(2, len(rest) // 10)]  # The other side may have codes too.
+    return float(max(_FAR, levels, tail**2 / _FAR) * length)
+
+
+def _is_filler(value: float) -> bool:
+    """Whether the number fills a field with one digit, as 99, −999.9 and 77777 do."""
+    digits = f"{abs(value):.6e}"[:8].replace(".", "").rstrip("0")
+    return abs(value) >= 99 and bool(re.fullmatch(r"99+|777+|888+", digits))
+
+
+def is_far(code: float, column: Column) -> bool:
+    """Whether `code` cannot be a true value of a column with this range.
+
+    It must miss the range by a quarter of its own size, so 999 is near a pressure of 1015. Towards zero it
+    must also miss by the range's length. Every angle within one turn is true.
+    """
+    if column.period and abs(code) <= column.period:
+        return code <= -99 and _is_filler(code) and column.span is not None and column.span[0] >= 0
+    if column.span is None:
+        return True
+    low, high = column.span
+    gap = max(low - code, code - high)
+    outwards = code > high if code > 0 else code < low
+    return bool(code and gap > abs(code) / 4 and (outwards or gap > high - low))
 
 
 def code_number(code: str) -> float | None:
@@ -34,30 +131,17 @@ def code_number(code: str) -> float | None:
     return next(iter(numbers_in(code).values()), None)
 
 
+def code_text(value: float) -> str:
+    """The shortest code that stands for a value, which a file may have stored in single precision."""
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    return str(single if float(single) == value and value % 1 else value).removesuffix(".0")
+
+
 def is_coded(values: Array, column: Column) -> Array:
     """Which values equal one of the column's codes, in double or in single precision."""
     numbers = np.array([number for code in column.codes if (number := code_number(code)) is not None])
-    return np.isin(values, [*numbers, *numbers[abs(numbers) < 1e38].astype(np.float32)])
-
-
-def is_far(code: float, column: Column, values: Array | None = None) -> bool:
-    """Whether `code` cannot be a true value of a column with this range, or with these other `values`.
-
-    It must miss the range by a quarter of its own size, so 999 is near a pressure of 1015. Towards zero it
-    must also miss by the range's length. Every angle within one turn is true.
-    """
-    if column.period and abs(code) <= column.period:
-        return code < 0 and column.period >= 99 and column.span is not None and column.span[0] >= 0
-    if column.span is None:
-        return True
-    low, high = column.span
-    margin = abs(code) / 4
-    if values is not None and not (abs(values - code) <= margin).any():
-        # One wild value must not hide a code.
-        low, high = np.quantile(values, [0.01, 0.99], method="nearest")
-    gap = max(low - code, code - high)
-    outwards = code > high if code > 0 else code < low
-    return bool(gap > margin and (outwards or gap > high - low))
+    return np.isin(values, [*numbers, *numbers[abs(numbers) < 3.4028236e38].astype(np.float32)])
 
 
 def missing_option(name: str, code: str) -> str:

@@ -5,11 +5,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from coverfold.compute.arrays import require
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.io.cells import DATE_ORDERS, PADDING, numbers_in
+
+HOURS, SECONDS = "hours", "seconds"
 
 
 @dataclass(frozen=True)
@@ -21,27 +23,46 @@ class Column:
     period: float = 0.0  # Above 0 for an angle, which may be a point of the compass.
     codes: tuple[str, ...] = ()  # What stands for a missing value.
     span: tuple[float, ...] | None = None  # The least and greatest number seen.
+    labels: tuple[str, ...] = ()  # The categories seen, as they were spelt.
+    # These two are empty where the cells showed none, and `None` where that was not recorded.
+    zone: str | None = None  # Of dates: a name or an offset
+    unit: str | None = None  # Of numbers: HOURS for times of day, and SECONDS for durations
 
     def __post_init__(self) -> None:
         require(self.kind in (None, NUMBER, DATE, CATEGORY), "a known kind of column")
         require(0 <= self.period < float("inf"), "a finite period")
         require(self.span is None or len(self.span) == 2, "a range with two ends")
+        require(self.unit in (None, "", HOURS, SECONDS), "a known unit")
+        require(all(isinstance(text, str) for text in (self.zone or "", *self.labels)), "names that are text")
         # JSON brings tuples back as lists.
         object.__setattr__(self, "codes", tuple(self.codes))
+        object.__setattr__(self, "labels", tuple(self.labels))
         object.__setattr__(self, "span", self.span and tuple(self.span))
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The options that were given for the fit's file. They settle only what a later file leaves open."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    header: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """Each field is the command line's option of the same name, which messages mention."""
 
-    missing: Sequence[str] = ()  # CODE or COLUMN=CODE; COLUMN=none says that its nines are true values.
+    missing: Sequence[str] = ()  # CODE or COLUMN=CODE; COLUMN=none says that all its numbers are true.
     decimal: str | None = None
     date_order: str | None = None
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     header: Sequence[str] = ()  # Names for the columns of a file that has none.
+    earlier: Earlier = field(default_factory=Earlier)  # No option: a model remembers it.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -52,6 +73,10 @@ class ReadOptions:
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and not (len(self.separator) == 1 and self.separator.isascii()):
             raise ValueError(f"--separator must be one character, or 'tab'; got {self.separator!r}")
+
+    def to_remember(self) -> Earlier:
+        """What may hold for later files too. A sheet does not, and each column keeps its own codes."""
+        return Earlier(self.decimal, self.date_order, self.separator, self.encoding, tuple(self.header))
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

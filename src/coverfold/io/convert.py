@@ -5,6 +5,7 @@ never depends on the rows around it.
 """
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -17,10 +18,12 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.io import cells as cell
 from coverfold.io.codes import is_coded, missing_option
-from coverfold.io.columns import Column
+from coverfold.io.columns import HOURS, SECONDS, Column
+from coverfold.io.spellings import Spellings, told_apart
 from coverfold.io.units import hemispheres_of
 
 _MOMENT = pa.timestamp("us")
+_NO_UNIT = "is a duration, but the fit read plain numbers here; write it as a number in their unit"
 
 
 class CellError(ValueError):
@@ -34,10 +37,19 @@ class CellError(ValueError):
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Any column as text without padding or nulls."""
     try:
-        text = cells.cast(pa.string())
+        text = spelt_durations(cells).cast(pa.string())
     except pa.ArrowException:
         raise CellError(f"cells of type {cells.type} are not numbers, dates or text") from None
     return pc.utf8_trim(text.fill_null(""), cell.PADDING)
+
+
+def spelt_durations(cells: Any) -> Any:
+    """Arrow would spell a duration as a count of some unit. Other cells stay as they are."""
+    if not pa.types.is_duration(cells.type):
+        return cells
+    durations = cells.cast(pa.duration("us"), safe=False).to_pylist()
+    texts = pa.array([None if each is None else cell.duration_text(each) for each in durations], pa.string())
+    return pa.chunked_array([texts]) if isinstance(cells, pa.ChunkedArray) else texts
 
 
 def nth_part(cells: pa.ChunkedArray, part: int) -> pa.ChunkedArray:
@@ -78,10 +90,31 @@ def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
     return NUMBER if 10 * numbers >= len(texts) else CATEGORY
 
 
+def infer_unit(cells: pa.ChunkedArray) -> str:
+    """The unit of a column of numbers: SECONDS if any cell is a duration, HOURS if any is a time of day."""
+    if _holds_numbers(cells):
+        return SECONDS if pa.types.is_duration(cells.type) else ""
+    text = cells if cells.type == pa.string() else as_text(cells)
+    if may_hold(text, "d") and pc.any(pc.match_substring_regex(text, r"^\s*-?\d+ day")).as_py():
+        return SECONDS
+    return HOURS if may_hold(text, ":") and pc.any(pc.match_substring_regex(text, r"\d:\d")).as_py() else ""
+
+
+def infer_zone(cells: pa.ChunkedArray, column: Column) -> str:
+    """The zone or offset of a column's first date, or nothing."""
+    if _holds_dates(cells):
+        return getattr(cells.type, "tz", None) or ""
+    text = _without_missing(as_text(cells), column).drop_null()
+    readings = cell.dates_in(text[0].as_py(), digits=True) if len(text) else {}
+    return _zone(readings.popitem()[1]) if readings else ""
+
+
 def to_numbers(cells: pa.ChunkedArray, column: Column, decimal: Callable[[], str | None]) -> Array:
     """Floats, NaN where missing. `decimal` looks up the column's decimal mark."""
     if pa.types.is_duration(cells.type):
-        values = cells.to_numpy() / np.timedelta64(1, "s")
+        values = cells.to_numpy() / np.timedelta64(1, "h" if column.unit == HOURS else "s")
+        if column.unit == "" and (row := _first_present(cells)) is not None:
+            raise CellError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {_NO_UNIT}", row)
     elif _holds_numbers(cells):
         values = cells.cast(pa.float64(), safe=False).to_numpy()
     else:
@@ -93,27 +126,61 @@ def to_numbers(cells: pa.ChunkedArray, column: Column, decimal: Callable[[], str
     return np.where(is_coded(values, column), np.nan, values)
 
 
-def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Array:
-    """Moments in UTC, NaT where missing. `orders` looks up the column's orders of day and month."""
-    if _holds_dates(cells):
-        return cells.cast(_MOMENT, safe=False).to_numpy()
-    text = _without_missing(cells, column)
-    for kind in (_MOMENT, pa.timestamp("us", "UTC")):
-        if (moments := cast_all(text, kind)) is not None:
-            return moments.cast(_MOMENT).to_numpy()
-    readings, positions = _each_distinct(text, lambda text: _date(text, column, orders))
-    return pa.array(readings, _MOMENT).to_numpy(zero_copy_only=False)[positions]
+def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Any:
+    """Moments in the column's zone, NaT where missing. `orders` looks up its orders of day and month."""
+    moments = _moments(cells, column, orders).cast(pa.timestamp("us", column.zone or None), safe=False)
+    return moments.to_pandas().array
 
 
-def to_labels(cells: pa.ChunkedArray, column: Column) -> pd.Categorical:
-    """Categories, NaN where missing."""
+def to_labels(cells: pa.ChunkedArray, column: Column, spellings: Spellings) -> pd.Categorical:
+    """Categories, NaN where missing. Two spellings are one label, unless the file's dictionary lists both."""
+    own = [part.dictionary for part in cells.chunks] if pa.types.is_dictionary(cells.type) else []
+    apart = told_apart(map(cell.label_in, as_text(pa.chunked_array(own)).to_pylist() if own else ()))
 
     def label(text: str) -> str | None:
         name = cell.label_in(text)
-        return None if text in cell.NO_LABEL or _is_code(name, column) else name
+        if text in cell.NO_LABEL or _is_code(name, column):
+            return None
+        return name if name in apart else spellings.name(name)
 
     readings, positions = _each_distinct(as_text(cells), label)
     return pd.Categorical(readings)[positions]
+
+
+def _moments(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Any:
+    if _holds_dates(cells):
+        if (row := _first_present(cells)) is not None and (
+            cause := _zone_fault(infer_zone(cells, column), column)
+        ):
+            raise CellError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {cause}", row)
+        return cells
+    text = _without_missing(cells, column)
+    for zone in (
+        "",
+        "UTC",
+    ):  # Arrow takes only times without an offset for the first, and with for the second.
+        kind = pa.timestamp("us", zone or None)
+        if not _zone_fault(zone, column) and (moments := cast_all(text, kind)) is not None:
+            return moments
+    readings, positions = _each_distinct(text, lambda text: _date(text, column, orders))
+    return pa.array(readings, _MOMENT).take(positions)
+
+
+def _zone(moment: datetime) -> str:
+    return "UTC" if moment.tzinfo == UTC else (moment.tzname() or "").removeprefix("UTC")
+
+
+def _zone_fault(zone: str, column: Column) -> str | None:
+    """A clock without a zone cannot be compared with a clock that has one."""
+    if column.zone is None or bool(zone) == bool(column.zone):
+        return None
+    if zone:
+        return f"has the zone {zone}, but the first time that the fit read here has none; write them alike"
+    return f"has no zone, but the first time that the fit read here is in {column.zone}; add its offset"
+
+
+def _first_present(cells: pa.ChunkedArray) -> int | None:
+    return None if cells.null_count == len(cells) else int(cells.is_valid().to_numpy().argmax())
 
 
 def _holds_numbers(cells: pa.ChunkedArray) -> bool:
@@ -181,7 +248,11 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
     if word in cell.TRUTH_WORDS:
         return cell.TRUTH_WORDS[word]
     if (hours := cell.hours_in(text)) is not None:
-        return hours
+        return round(3600 * hours, 6) if column.unit == SECONDS else hours
+    if (seconds := cell.seconds_in(text)) is not None:
+        if column.unit == "":
+            raise CellError(_NO_UNIT)
+        return seconds if column.unit == SECONDS else seconds / 3600
     if (degrees := _coordinate(text, column)) is not None:
         return degrees
     if column.period:
@@ -220,7 +291,10 @@ def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:
         raise CellError(f"could be {choices}; give one of these options")
     if not readings:
         raise CellError(f"is not a date such as 2024-01-31 15:00; {_fixes(text, column)}")
-    return readings.popitem()[1]
+    moment = readings.popitem()[1]
+    if cause := _zone_fault(_zone(moment), column):
+        raise CellError(cause)
+    return moment
 
 
 def _fixes(text: str, column: Column) -> str:

@@ -3,23 +3,25 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, takewhile, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from coverfold.inputs.covariates import DATE, NUMBER
+from coverfold.inputs.labels import spelling
 from coverfold.io import cells as cell
-from coverfold.io.columns import distinct_names, likeness, locate, matches
-from coverfold.io.sources import CELLS_AT_ONCE, Block, Source
+from coverfold.io.columns import Column, distinct_names, likeness, locate, matches
+from coverfold.io.sources import CELLS_AT_ONCE, Block, Source, block_of
 
 HEADER_WITHIN = 2000  # lines
 _SAMPLE_ROWS = 50
 _SHOWS_A_FORMAT = 20  # rows
 _LONGEST_FOOTER = 100
 _SUMMARY = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|mean|average|minimum|maximum|summe|gesamt|totaal|totale|summa)\W*",
+    r"((grand|sub) ?)?(totals?|sum|mean|average|minimum|maximum|summe|gesamt|totaal|totale|summa)\W*|.*:",
     re.I,
 )
 
@@ -34,13 +36,23 @@ def header_merit(row: Row, wanted: Sequence[str]) -> tuple[int, float]:
     return len(wanted) - len(absent), sum(max((likeness(a, b) for b in words), default=0) for a in absent)
 
 
-def block_of(rows: Sequence[Row], lines: Iterable[int], width: int) -> Block:
-    """Rows of any length, cut or padded to `width` cells."""
-    columns = list(zip_longest(*(row[:width] for row in rows), fillvalue=""))
-    columns += [("",) * len(rows)] * (width - len(columns))
-    cells = pa.table({str(j): pa.array(column, pa.string()) for j, column in enumerate(columns)})
-    widths = [len(row) if any(row[width:]) else min(len(row), width) for row in rows]
-    return Block(cells, np.fromiter(lines, np.int64), np.array(widths, np.int64))
+def lacks_header(found: Row, first: Row, wanted: Sequence[str], earlier: Sequence[str]) -> bool:
+    """Whether a file is laid out as the `earlier` one, which had no header.
+
+    `found` is the row that is most like a header, and `first` is the first row.
+    """
+    if not earlier or header_merit(found, wanted)[0] or header_merit(first, earlier)[0]:
+        return False
+    return len(first) >= len(earlier) and not any(first[len(earlier) :]) and any(map(cell.is_measure, first))
+
+
+def _pattern(label: str) -> str:
+    """What Plot 7 and plot 299 have in common."""
+    return re.sub(r"\d+", "0", spelling(label))
+
+
+def _first_cell(row: Row) -> tuple[int, str]:
+    return next(((j, text) for j, text in enumerate(row) if text), (0, ""))
 
 
 def _decimals(number: str) -> int:
@@ -59,11 +71,10 @@ class LaidOutSource(Source):
         """Every line below the header, in `self._width` columns of stripped text."""
 
     def _survey(
-        self, header: Row, above: Sequence[Row], wanted: Sequence[str], missing: Sequence[str]
+        self, header: Row, above: Sequence[Row], columns: Sequence[Column], missing: Sequence[str]
     ) -> None:
         """Learn from the first rows what data look like. `above` ends with the header as it is written."""
-        for name in wanted:
-            locate(name, distinct_names(header), self.place)
+        wanted = [(locate(column.name, distinct_names(header), self.place), column) for column in columns]
         self._width = len(header)
         self._marked = bool(above and above[-1]) and above[-1][0].startswith("#") and header[0] != "#"
         self._neutral = {*cell.NO_VALUE, *cell.TRACES, *(entry.rpartition("=")[2] for entry in missing)}
@@ -72,14 +83,21 @@ class LaidOutSource(Source):
         rows: list[tuple[str, ...]] = []
         widths: list[int] = []
         for block in self._raw_blocks(_SAMPLE_ROWS):
-            block = self._without_furniture(block, Counter())
+            block = self._without_furniture(block, Counter(), Counter())
             rows += map(block.row, range(len(block)))
             widths += block.widths.tolist()
             if len(rows) >= _SAMPLE_ROWS:
                 break
         self._measured = [j for j in range(self._width) if any(cell.is_measure(row[j]) for row in rows)]
-        counts = Counter(text for row in rows for text in enumerate(row) if text[1] not in self._neutral)
-        self._labels = {text for text, count in counts.items() if count > 1 and text[0] not in self._measured}
+        self._read = {j for j, _ in wanted}
+        self._read_measures = {
+            j for j, column in wanted if j in self._measured or column.kind in (NUMBER, DATE)
+        }
+        self._fitted_labels = {(j, _pattern(label)) for j, column in wanted for label in column.labels}
+        counts = Counter(
+            label for row in rows if any(map(cell.is_measure, row)) for label in self._labels_in(row)
+        )
+        self._labels = self._fitted_labels | {label for label, count in counts.items() if count > 1}
         self._units = set(takewhile(self._is_units, rows[:-1][:4]))
         # A separator at the end of the line makes no column.
         self._kept = max((j + 1 for row in [header, *rows] for j, text in enumerate(row) if text), default=1)
@@ -87,32 +105,39 @@ class LaidOutSource(Source):
         # What every whole line has, by which to tell one that was cut. The sample's last may be that one.
         whole = slice(len(self._units), min(len(rows) - 1, _SAMPLE_ROWS))
         self._least_width = min(widths[whole], default=0)
-        is_read = any(self._width - 1 in matches(name, self.names) for name in wanted)
+        is_read = self._width - 1 in self._read
         endings = [row[-1] for row in rows[whole] if is_read and cell.numbers_in(row[-1])]
         decimals = set(map(_decimals, endings))
         self._last_decimals = decimals.pop() if len(decimals) == 1 and len(endings) >= _SHOWS_A_FORMAT else 0
 
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
         held, started = block_of([], [], self._width), False
-        for block in self._raw_blocks(min(rows, CELLS_AT_ONCE // self._width + 1)):
-            block = Block.join(held, self._without_furniture(block, passed_over))
+        blank = Counter[str]()
+        for raw in self._raw_blocks(min(rows, CELLS_AT_ONCE // self._width + 1)):
+            block = Block.join(held, self._without_furniture(raw, passed_over, blank))
             # What may be a footer waits, for it is data if data follow.
             end = len(block)
-            while end > max(0, len(block) - _LONGEST_FOOTER) and self._may_be_footer(block.row(end - 1)):
+            while end > max(0, len(block) - _LONGEST_FOOTER) and self._may_be_footer(block, end - 1):
                 end -= 1
             held = block[end:]
             if end:
                 started = True
                 yield self._checked(block[:end])
-        passed_over += Counter(footer=len(held))
-        if not started:
-            yield self._checked(held[:0])
+        # A label that comes again is no total's.
+        starts = [_first_cell(held.row(i)) for i in range(len(held))]
+        end = max((i + 1 for i, start in enumerate(starts) if starts.count(start) > 1), default=0)
+        passed_over += Counter(footer=len(held) - end)
+        if end or not started:
+            yield self._checked(held[:end])
 
     def _fitted(self, row: Row) -> tuple[str, ...]:
         return tuple(chain(row, [""] * self._width))[: self._width]
 
-    def _without_furniture(self, block: Block, passed_over: Counter[str]) -> Block:
-        """Drop empty rows, comments, units, and whatever repeats the lines above the data."""
+    def _without_furniture(self, block: Block, passed_over: Counter[str], blank: Counter[str]) -> Block:
+        """Drop empty rows, comments, units, and whatever repeats the lines above the data.
+
+        Empty rows wait in `blank`, for those at the very end are not lines of the table.
+        """
         known = self._furniture | self._units
         suspect = np.ones(len(block), bool)
         for j, column in enumerate(block.cells.columns):
@@ -121,16 +146,22 @@ class LaidOutSource(Source):
                 break
         suspect |= pc.starts_with(block.cells.column(0), "#").to_numpy()
         keep = ~suspect
+        empty = np.zeros(len(block), bool)
         for i in np.flatnonzero(suspect).tolist():
-            row = block.row(i)
-            if row in self._units:
+            if not any(row := block.row(i)) and block.widths[i] <= self._width:
+                empty[i] = True
+            elif row in self._units:
                 passed_over["units"] += 1
-            elif row in known:
-                passed_over += Counter({"repeated header": int(any(row))})
+            elif row in known and any(row):
+                passed_over["repeated header"] += 1
             elif self._is_comment(row, block.widths[i]):
                 passed_over["comment"] += 1
             else:
                 keep[i] = True
+        end = int(np.flatnonzero(~empty).max(initial=-1)) + 1
+        if end:
+            passed_over += Counter(empty=blank.pop("empty", 0) + int(empty[:end].sum()))
+        blank["empty"] += len(block) - end
         return block if keep.all() else block[keep]
 
     def _is_comment(self, row: Row, width: int) -> bool:
@@ -152,18 +183,31 @@ class LaidOutSource(Source):
         labelled = words == 1 and sum(map(self._is_word, row)) > 1
         if not any(text.strip("-") for text in row):
             return True
+        if self._labels_in(row) & self._fitted_labels:
+            return False
         return words > len(numbers) and set(numbers) <= {"1"} and not labelled
 
-    def _may_be_footer(self, row: Row) -> bool:
-        """A total, or prose in the place of a row of numbers."""
-        j, text = next(((j, text) for j, text in enumerate(row) if text), (0, ""))
-        if self._width == 1 or (j, text) in self._labels or not self._is_word(text):
+    def _labels_in(self, row: Row) -> set[tuple[int, str]]:
+        words = ((j, text) for j, text in enumerate(row) if j not in self._measured)
+        return {(j, _pattern(text)) for j, text in words if text not in self._neutral}
+
+    def _may_be_footer(self, block: Block, i: int) -> bool:
+        """A total, or prose with nothing that a row of data would hold."""
+        row = block.row(i)
+        j, text = _first_cell(row)
+        if self._width == 1 or not self._is_word(text) or self._labels_in(row) & self._labels:
             return False
         if _SUMMARY.fullmatch(text) or (j in self._measured and text.lower() in ("min", "max")):
             return bool(self._measured)
-        values = sum(bool(row[k]) and not self._is_word(row[k]) for k in self._measured)
+        numeric = self._measured if self._aligned or block.widths[i] > self._width else self._read_measures
+        if block.widths[i] != self._width and any(self._is_word(row[k]) for k in numeric):
+            return True  # The separator cuts a sentence into pieces that do not fit the columns.
+        if any(other and not self._is_word(other) for other in row):
+            return False
+        if any(row[k] for k in self._read - self._read_measures - {j}) and block.widths[i] == self._width:
+            return False
         prose = j in self._measured or self._aligned or re.search(r"[\s:]|^\W", text)
-        return bool(prose) and 2 * values < len(self._measured) and (j == 0 or not values)
+        return bool(prose and self._measured)
 
     def _is_cut(self, row: Row, width: int) -> bool:
         """Whether a row has fewer cells, or its last number fewer decimals, than all those at the top."""

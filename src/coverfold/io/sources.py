@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,10 @@ class Block:
         cells = self.cells[rows] if isinstance(rows, slice) else self.cells.filter(rows)
         return type(self)(cells, self.lines[rows], self.widths[rows])
 
+    def take(self, rows: Array) -> Self:
+        """The rows at these positions."""
+        return type(self)(self.cells.take(rows), self.lines[rows], self.widths[rows])
+
     @classmethod
     def join(cls, *blocks: Self) -> Self:
         """The rows of all the blocks, in order."""
@@ -43,11 +48,21 @@ class Block:
         return tuple(column[i].as_py() for column in self.cells.columns)
 
 
+def block_of(rows: Sequence[Sequence[str]], lines: Iterable[int], width: int) -> Block:
+    """Rows of any length, cut or padded to `width` cells."""
+    columns = list(zip_longest(*(row[:width] for row in rows), fillvalue=""))
+    columns += [("",) * len(rows)] * (width - len(columns))
+    cells = pa.table({str(j): pa.array(column, pa.string()) for j, column in enumerate(columns)})
+    widths = [len(row) if any(row[width:]) else min(len(row), width) for row in rows]
+    return Block(cells, np.fromiter(lines, np.int64), np.array(widths, np.int64))
+
+
 class Source(ABC):
     """A table that can be read any number of times."""
 
     names: list[str]
     place: str  # How messages name the header.
+    typed = False  # The file says which cells are numbers and which are text.
     presumed_decimal: str | None = None  # The mark of 1.234, if no cell near the top shows another.
 
     @abstractmethod

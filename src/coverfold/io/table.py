@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,16 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.io import convert, units
+from coverfold.io import convert, passengers, units
 from coverfold.io.atomic import StrPath
 from coverfold.io.cells import TRACES
-from coverfold.io.codes import NO_CODE, code_number, is_coded, is_far, is_usual_code, missing_option
+from coverfold.io.codes import NO_CODE, code_number, code_text, find_code, is_coded, is_far, missing_option
 from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
 from coverfold.io.convert import CellError
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
 from coverfold.io.sources import Block, Source
+from coverfold.io.spellings import Spellings
 from coverfold.io.text import TextSource
 from coverfold.io.workbook import WORKBOOK_SUFFIXES, WorkbookSource
 
@@ -37,7 +38,7 @@ class Chunk:
     cells: pa.Table  # Every column as the file has it; empty after `Table.learn`.
     lines: Array
     _where: Callable[[int], str]
-    _positions: dict[str, int]
+    _typed: Callable[[pd.DataFrame, pa.Table], pa.Table]
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -47,14 +48,8 @@ class Chunk:
         return self._where(int(self.lines[row]))
 
     def typed_cells(self) -> pa.Table:
-        """`cells`, with the numbers and dates that were read in place of their text."""
-        cells = self.cells
-        for name, j in self._positions.items():
-            if self.values[name].dtype != "category" and cells.column(j).type == pa.string():
-                cells = cells.set_column(
-                    j, cells.column_names[j], pa.array(self.values[name], from_pandas=True)
-                )
-        return cells
+        """`cells`, with numbers and dates in place of their text."""
+        return self._typed(self.values, self.cells) if self.cells.num_columns else self.cells
 
 
 class Table:
@@ -73,7 +68,7 @@ class Table:
         for column in columns:
             column = Column(column) if isinstance(column, str) else column
             wanted.setdefault(column.name, column)
-        self._source = source = _open(Path(path), list(wanted), options)
+        self._source = source = _open(Path(path), list(wanted.values()), options)
 
         def find(name: str, place: str) -> tuple[int, int]:
             return locate(name, source.names, place), part_of(name, source.names)
@@ -83,7 +78,7 @@ class Table:
             if (first := next(other for other in wanted if self._places[other] == place)) != name:
                 raise ValueError(f"{source.place}: {first!r} and {name!r} are one and the same column")
             units.check_stated_unit(source.names[place[0]], wanted[name].period)
-        self._conventions = Conventions(source, options)
+        self._conventions, self._earlier = Conventions(source, options), options.earlier
         self._common_codes = [entry for entry in options.missing if "=" not in entry]
         named = [entry.rpartition("=") for entry in options.missing if "=" in entry]
         own = [(find(name, f"--missing {name}={code}"), code) for name, _, code in named]
@@ -92,9 +87,10 @@ class Table:
             for name, column in wanted.items()
         )
         self.passed_over: Counter[str] = Counter()
+        self._spellings = {column.name: Spellings(column.labels) for column in self.columns}
 
     def learn(self) -> Chunk:
-        """Read the wanted columns whole, and learn the kind, codes and range of each."""
+        """Read the wanted columns whole, and learn the kind, codes, range and labels of each."""
         self.passed_over = Counter()
         names = sorted({self._source.names[j] for j, _ in self._places.values()})
         blocks = self._source.blocks(CHUNK_ROWS, self.passed_over)
@@ -106,7 +102,8 @@ class Table:
         for name, values in chunk.values.items():
             if values.isna().all():
                 raise ValueError(f"{self._source.place}: the column {name!r} has no values; leave it out")
-        return replace(chunk, cells=pa.table({}), _positions={})
+        self.columns = tuple(with_labels(column, chunk.values[column.name]) for column in self.columns)
+        return replace(chunk, cells=pa.table({}))
 
     def learn_top(self) -> None:
         """Learn the columns of unknown kind from the first chunk alone, so that the table can be streamed."""
@@ -157,10 +154,17 @@ class Table:
     def _convert(self, block: Block, column: Column, kind: str | None) -> Any:
         cells, j = self._cells(block, column), self._places[column.name][0]
         if kind == CATEGORY:
-            return convert.to_labels(cells, column)
+            return convert.to_labels(cells, column, self._spellings[column.name])
         if kind == DATE:
-            return convert.to_dates(cells, column, partial(self._conventions.date_orders, j))
-        return convert.to_numbers(cells, column, partial(self._conventions.decimal, j))
+            return convert.to_dates(cells, column, partial(self._date_orders, j))
+        return convert.to_numbers(cells, column, partial(self._decimal, j))
+
+    def _decimal(self, j: int) -> str | None:
+        return self._conventions.decimal(j) or self._earlier.decimal
+
+    def _date_orders(self, j: int) -> set[str]:
+        orders = self._conventions.date_orders(j)
+        return orders & {self._earlier.date_order} or orders
 
     def _chunk(self, block: Block, columns: Iterable[Column]) -> Chunk:
         values = {}
@@ -169,32 +173,54 @@ class Table:
                 values[column.name] = self._convert(block, column, column.kind)
                 if column.kind == NUMBER:
                     _check_numbers(values[column.name], column)
-        whole = {name: j for name, (j, part) in self._places.items() if not part}
-        return Chunk(pd.DataFrame(values, copy=False), block.cells, block.lines, self._source.where, whole)
+        frame = pd.DataFrame(values, copy=False)
+        return Chunk(frame, block.cells, block.lines, self._source.where, self._typed)
+
+    def _typed(self, values: pd.DataFrame, cells: pa.Table) -> pa.Table:
+        if self._source.typed:
+            return cells
+        typed = {j: passengers.as_numbers(cells.column(j), kind) for j, kind in self._number_types.items()}
+        for name, (j, part) in self._places.items():
+            if not part and values[name].dtype != "category":
+                typed[j] = pa.array(values[name], from_pandas=True)
+        return pa.table([typed.get(j, column) for j, column in enumerate(cells.columns)], cells.column_names)
+
+    @cached_property
+    def _number_types(self) -> dict[int, pa.DataType]:
+        unread = set(range(len(self._source.names))) - {j for j, _ in self._places.values()}
+        tables = (block.cells for block in self._source.blocks(CHUNK_ROWS, Counter()))
+        return passengers.number_types(tables, unread, self._decimal) if unread else {}
 
     def _learn_column(self, block: Block, column: Column) -> Column:
         column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
         with self._naming(block, column):
-            kind = column.kind or convert.infer_kind(self._cells(block, column), column)
+            cells = self._cells(block, column)
+            kind = column.kind or convert.infer_kind(cells, column)
             if kind == NUMBER:  # Traces stay out of the range, which decides whether T is one.
+                column = replace(column, unit=convert.infer_unit(cells))
                 values = self._convert(block, _with_codes(column, TRACES), kind)
-                numbers = self._learn_range(values, replace(column, kind=kind))
-                is_dated = column.kind is None and units.holds_day_counts(numbers)
-                return replace(numbers, kind=DATE, span=None) if is_dated else numbers
-        return self._with_common_codes(replace(column, kind=kind))
+                numbers = self._learn_range(values, replace(column, kind=kind, span=None))
+                is_dated = column.kind is None and not column.unit and units.holds_day_counts(numbers)
+                return replace(numbers, kind=DATE, span=None, zone="") if is_dated else numbers
+            column = self._with_common_codes(replace(column, kind=kind))
+            return replace(column, zone=convert.infer_zone(cells, column)) if kind == DATE else column
 
     def _learn_range(self, values: Array, column: Column) -> Column:
-        suspect = is_usual_code(values) | is_coded(values, _with_codes(column, self._common_codes))
-        others = values[np.isfinite(values) & ~suspect]
-        column = self._with_common_codes(replace(column, span=_span(others)), others)
+        if self._common_codes:  # Neither a wild value nor another code may make one of these look true.
+            others = values[np.isfinite(values) & ~is_coded(values, column)]
+            while found := find_code(others, column):
+                others = others[others != found[0]]
+                column = _with_codes(column, [c for c in self._common_codes if code_number(c) == found[0]])
+            others = others[~is_coded(others, _with_codes(column, self._common_codes))]
+            column = replace(self._with_common_codes(replace(column, span=_span(others))), span=None)
         values = np.where(is_coded(values, column), np.nan, values)
-        _check_numbers(values, column, others)
+        _check_numbers(values, column)
         values = values[~np.isnan(values)]
         column = replace(column, span=_span(values))
         units.check_degrees(values, column)
         return column
 
-    def _with_common_codes(self, column: Column, others: Array | None = None) -> Column:
+    def _with_common_codes(self, column: Column) -> Column:
         """Add the codes given for all columns, unless one could be a true value of this one."""
         codes = []
         for code in self._common_codes:
@@ -202,7 +228,7 @@ class Table:
             if number is None or column.kind == DATE:
                 codes.append(code)
             elif column.kind == NUMBER and number not in map(code_number, column.codes):
-                if not is_far(number, column, others):
+                if not is_far(number, column):
                     raise ValueError(
                         f"--missing {code} is given for all columns, but {code} could be a true value of "
                         f"{column.name!r}; name each column that it is for, as in --missing COLUMN={code}"
@@ -211,7 +237,14 @@ class Table:
         return _with_codes(column, codes)
 
 
-def _open(path: Path, wanted: list[str], options: ReadOptions) -> Source:
+def with_labels(column: Column, values: pd.Series) -> Column:
+    """The column, knowing the labels among these of its values and no others."""
+    return (
+        replace(column, labels=tuple(sorted(values.dropna().unique()))) if column.kind == CATEGORY else column
+    )
+
+
+def _open(path: Path, wanted: list[Column], options: ReadOptions) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
@@ -231,24 +264,24 @@ def _span(values: Array) -> tuple[float, float] | None:
     return (float(values.min()), float(values.max())) if len(values) else None
 
 
-def _check_numbers(values: Array, column: Column, others: Array | None = None) -> None:
-    """Refuse infinity, a usual code far outside the column, and an angle beyond two turns."""
-    suspects = () if NO_CODE in column.codes else np.unique(values[is_usual_code(values)])
-    far = np.isin(values, [code for code in suspects if is_far(code, column, others)])
-    wrong = far | np.isinf(values) | (abs(values) > (2 * column.period or np.inf))
-    if not wrong.any():
-        return
-    row = int(wrong.argmax())
-    if np.isinf(values[row]):
-        raise CellError(f"{values[row]} is not a finite number; correct it, or empty the cell", row)
-    code = f"{values[row]:.7g}" if values[row] % 1 else f"{values[row]:.15g}"
-    fix = f"give {missing_option(column.name, code)} if it means no value"
-    if column.period and abs(values[row]) > 2 * column.period:
+def _check_numbers(values: Array, column: Column) -> None:
+    """Refuse infinity, an angle beyond two turns, and a code that was not declared."""
+    if (wrong := np.isinf(values) | (abs(values) > (2 * column.period or np.inf))).any():
+        row = int(wrong.argmax())
+        if np.isinf(values[row]):
+            raise CellError(f"{values[row]} is not a finite number; correct it, or empty the cell", row)
+        code = code_text(float(values[row]))
         raise CellError(
-            f"{code} is more than two periods ({column.period:g}) from zero; check the period, or {fix}", row
+            f"{code} is more than two periods ({column.period:g}) from zero; check the period, or "
+            f"give {missing_option(column.name, code)} if it means no value",
+            row,
         )
-    rest = (
-        "the others run from {:g} to {:g}".format(*column.span) if column.span else "there is no other value"
-    )
-    keep = missing_option(column.name, NO_CODE)
-    raise CellError(f"{code} looks like a code, as {rest}; {fix}, or {keep} if it is true", row)
+    if found := find_code(values[~np.isnan(values)], column):
+        value, span = found
+        rest = "the others run from {:g} to {:g}".format(*span) if span else "there is no other value"
+        drop, keep = (missing_option(column.name, code) for code in (code_text(value), NO_CODE))
+        raise CellError(
+            f"{code_text(value)} looks like a code, as {rest}; give {drop} if it means no value, "
+            f"or {keep} if it is true",
+            int((values == value).argmax()),
+        )

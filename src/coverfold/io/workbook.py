@@ -1,36 +1,30 @@
 """Excel and OpenDocument workbooks."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from datetime import timedelta
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from coverfold.io.cells import PADDING, numbers_in
-from coverfold.io.columns import ReadOptions
-from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, block_of, header_merit
-from coverfold.io.sources import Block
+from coverfold.io.cells import PADDING, duration_text, numbers_in
+from coverfold.io.columns import Column, ReadOptions
+from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, header_merit, lacks_header
+from coverfold.io.sources import Block, block_of
+from coverfold.io.stray_cells import check_extent
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+Sheet = dict[int, list[Any]]  # The rows that hold anything, by number, each up to its last cell that does.
 
 
 class WorkbookSource(LaidOutSource):
     """The one sheet that holds the wanted columns. A sheet is read whole, as its format bounds its size."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
-        try:
-            with CalamineWorkbook.from_path(path) as book:
-                if options.sheet not in (None, *book.sheet_names):
-                    raise ValueError(f"{path} has no sheet {options.sheet!r}, only {book.sheet_names}")
-                sheets = {
-                    name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                        skip_empty_area=False
-                    )
-                    for name in ([options.sheet] if options.sheet else book.sheet_names)
-                }
-        except CalamineError as error:
-            raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+    def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
+        wanted, sheets = [column.name for column in columns], _read(path, options.sheet)
         headers = {
             name: _find_header(rows, options.header or wanted) for name, rows in sheets.items() if rows
         }
@@ -40,34 +34,66 @@ class WorkbookSource(LaidOutSource):
         if len(full) > 1:
             raise ValueError(f"{path}: the sheets {full} all hold these columns; choose one with --sheet")
         sheet = max(headers, key=lambda name: headers[name][0])
-        self._title, self._rows = f"{path}, sheet {sheet!r}", sheets[sheet]
-        self._start = 0 if options.header else headers[sheet][1] + 1
-        self.place = self.where(max(self._start, 1))
-        above = [_texts(row) for row in self._rows[: self._start]]
-        self._survey(options.header or above[-1], above, wanted, options.missing)
+        self._title, rows, at = f"{path}, sheet {sheet!r}", sheets[sheet], headers[sheet][1]
+        width = max(map(len, rows.values()))
+        header, first = (_texts(row) + [""] * (width - len(row)) for row in (rows[at], rows[min(rows)]))
+        earlier = options.earlier.header if len(headers) == 1 else ()
+        if options.header or lacks_header(header, first, wanted, earlier):
+            header, at = list(options.header or earlier), min(rows) - 1
+        self._rows, self._numbers = rows, range(at + 1, max(rows) + 1)
+        self.place = self.where(max(at, 1))
+        self._survey(header, [_texts(row) for i, row in rows.items() if i <= at], columns, options.missing)
 
     def where(self, line: int) -> str:
         return f"{self._title}, row {line}"
 
     def _raw_blocks(self, rows: int) -> Iterator[Block]:
-        for start in range(self._start, len(self._rows), rows):
-            part = [_texts(row) for row in self._rows[start : start + rows]]
-            yield block_of(part, range(start + 1, start + 1 + len(part)), self._width)
+        for start in range(0, len(self._numbers), rows):
+            numbers = self._numbers[start : start + rows]
+            block = block_of([_texts(self._rows.get(i, [])) for i in numbers], numbers, self._width)
+            yield replace(block, widths=block.widths.clip(self._width))  # No row of a sheet ends early.
 
 
-def _find_header(rows: list[list[Any]], wanted: Sequence[str]) -> tuple[tuple[int, float], int]:
-    """The merit and position of the first row that names the wanted columns, or of the nearest."""
-    best = ((-1, 0.0), 0)
-    for i, row in enumerate(islice(rows, HEADER_WITHIN)):
-        if (merit := header_merit(_texts(row), wanted)) > best[0]:
-            best = (merit, i)
+def _read(path: Path, sheet: str | None) -> dict[str, Sheet]:
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet not in (None, *book.sheet_names):
+                raise ValueError(f"{path} has no sheet {sheet!r}, only {book.sheet_names}")
+            names = [sheet] if sheet else book.sheet_names
+            check_extent(path, names)
+            return {name: _filled(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names}
+    except CalamineError as error:
+        raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+
+
+def _filled(sheet: CalamineSheet) -> Sheet:
+    rows, margin = {}, [""] * (sheet.start or (0, 0))[1]
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        end = len(row) if row.count("") < len(row) else 0
+        while end and isinstance(last := row[end - 1], str) and not last.strip(PADDING):
+            end -= 1
+        if end:
+            rows[number] = margin + row[:end] if margin or end < len(row) else row
+    return rows
+
+
+def _find_header(rows: Sheet, wanted: Sequence[str]) -> tuple[tuple[int, float], int]:
+    """The merit and number of the first row that names the wanted columns, or of the nearest."""
+    best = ((-1, 0.0), min(rows))
+    for number in takewhile(lambda number: number <= HEADER_WITHIN, rows):
+        if (merit := header_merit(_texts(rows[number]), wanted)) > best[0]:
+            best = (merit, number)
         if merit[0] == len(wanted):
             break
     return best
 
 
 def _texts(row: list[Any]) -> list[str]:
-    return [_number(value) if isinstance(value, float) else str(value).strip(PADDING) for value in row]
+    return [_number(value) if isinstance(value, float) else _text(value) for value in row]
+
+
+def _text(value: Any) -> str:
+    return duration_text(value) if isinstance(value, timedelta) else str(value).strip(PADDING)
 
 
 def _number(value: float) -> str:

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from coverfold.io.atomic import StrPath, atomic_write
-from coverfold.io.convert import cast_all, may_hold
+from coverfold.io.convert import cast_all, may_hold, spelt_durations
 from coverfold.io.parquet import PARQUET_SUFFIXES
 
 _FORMULA = r"^[\s\x00]*[=+\-@＝＋－＠]|^[\t\r]"
@@ -109,6 +110,7 @@ class _GeoJson(Writer):
     def _write(self, table: pa.Table, geometries: Sequence[Any] | None) -> None:
         if geometries is None:
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
+        table = pa.table(list(map(spelt_durations, table.columns)), table.column_names)
         for row, geometry in zip(table.to_pylist(), geometries, strict=True):
             feature = {"type": "Feature", "geometry": geometry, "properties": _finite(row)}
             text = json.dumps(feature, ensure_ascii=False, allow_nan=False, default=_jsonable)
@@ -119,7 +121,7 @@ class _GeoJson(Writer):
 def _csv_cells(column: pa.Array) -> pa.Array:
     """Quoted where needed, and with an apostrophe before what a spreadsheet would run as a formula."""
     try:
-        text = column.cast(pa.string()).fill_null("")
+        text = spelt_durations(column).cast(pa.string()).fill_null("")
     except pa.ArrowException:  # Lists and bytes, from Parquet.
         text = pa.array(["" if value is None else str(value) for value in column.to_pylist()], pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -152,6 +154,8 @@ def _finite(value: Any) -> Any:
 
 
 def _jsonable(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return float(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
