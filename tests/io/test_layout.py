@@ -30,6 +30,7 @@ def table(request, tmp_path):
     [
         ("Plot {},8.24,,,", "depth"),
         ("Plot {},8.24", "depth"),
+        ("#{},8.24", "depth"),
         ("Plot: {},8.24,,pending,n.d.", "depth"),
         ("(spare {}),,,6.5,", "depth"),
         ("Plot {},,peat,,", "soil"),

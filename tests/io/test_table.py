@@ -73,6 +73,7 @@ SAME = {
     "joined files": "Title\nsite,temp,dir\n,C,deg\nKöln,1.5,120\n\ufeffTitle\nsite,temp,dir\n,C,deg\n"
     + CLEAN[27:],
     "footer": CLEAN + "Total,2.25,490\n\nSource: the weather office, Bonn, Germany, Europe\n",
+    "a year in a caption": CLEAN + "Source: the weather office, 2019\n",
     "notes beside": "site;temp;dir;;Notes:\nKöln;1.5;120;;one, two\nBonn;-2.25;360\nKöln;3;10\n",
     "aligned": "The site has temp and dir\n#site  temp dir\n#-  degC deg\n"
     " Köln   1.5 120 \nBonn\t-2.25 360\nKöln 3 10\nEnd of file\n",

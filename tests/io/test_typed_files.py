@@ -1,6 +1,7 @@
 """Parquet files and workbooks, whose cells have types, give the values that were stored."""
 
 import time
+import zipfile
 from datetime import datetime, timedelta
 from datetime import time as clock
 from decimal import Decimal
@@ -102,6 +103,30 @@ def test_a_far_cell_is_named_before_the_sheet_is_loaded(tmp_path, monkeypatch, c
     monkeypatch.setattr("coverfold.io.workbook._filled", None)
     with pytest.raises(ValueError, match=f"sheet 'Sheet': the cell .*{cell} holds something"):
         Table(save_sheet(tmp_path / "a.xlsx", ROWS, **{cell: " "}), ["x"])
+
+
+def test_a_far_cell_of_an_open_document_is_named(tmp_path):
+    def save(last):
+        rows = (
+            '<table:table-row><table:table-cell office:value-type="string"><text:p>x</text:p>'
+            "</table:table-cell></table:table-row><table:table-row>"
+            '<table:table-cell office:value-type="float" office:value="7"/>'
+            '</table:table-row><table:table-row table:number-rows-repeated="1048573"><table:table-cell/>'
+            f'</table:table-row><table:table-row><table:table-cell table:number-columns-repeated="25"/>{last}'
+        )
+        with zipfile.ZipFile(tmp_path / "a.ods", "w") as file:
+            file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            file.writestr("META-INF/manifest.xml", "<manifest/>")
+            file.writestr(
+                "content.xml",
+                '<office:spreadsheet xmlns:office="o" xmlns:table="t" xmlns:text="x">'
+                f'<table:table table:name="S">{rows}</table:table-row></table:table></office:spreadsheet>',
+            )
+        return tmp_path / "a.ods"
+
+    assert Table(save(""), ["x"]).learn().values["x"].tolist() == [7]
+    with pytest.raises(ValueError, match="sheet 'S': the cell Z1048576 holds something"):
+        Table(save('<table:table-cell office:value-type="float" office:value="1"/>'), ["x"])
 
 
 @pytest.mark.parametrize("cell", ["Z50000", "ALL3"])

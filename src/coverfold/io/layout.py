@@ -24,6 +24,7 @@ _SUMMARY = re.compile(
     r"((grand|sub) ?)?(totals?|sum|mean|average|minimum|maximum|summe|gesamt|totaal|totale|summa)\W*|.*:",
     re.I,
 )
+_CAPTION = re.compile(r"[\w ]+: [^\W\d]{2}\D*$")  # Such as "Source: the survey"
 
 Row = Sequence[str]
 
@@ -88,7 +89,7 @@ class LaidOutSource(Source):
             widths += block.widths.tolist()
             if len(rows) >= _SAMPLE_ROWS:
                 break
-        self._measured = [j for j in range(self._width) if any(cell.is_measure(row[j]) for row in rows)]
+        self._measured = {j for j in range(self._width) if any(cell.is_measure(row[j]) for row in rows)}
         self._read = {j for j, _ in wanted}
         self._read_measures = {
             j for j, column in wanted if j in self._measured or column.kind in (NUMBER, DATE)
@@ -124,8 +125,9 @@ class LaidOutSource(Source):
                 started = True
                 yield self._checked(block[:end])
         # A label that comes again is no total's.
-        starts = [_first_cell(held.row(i)) for i in range(len(held))]
-        end = max((i + 1 for i, start in enumerate(starts) if starts.count(start) > 1), default=0)
+        starts = [_first_cell(held.row(i))[1] for i in range(len(held))]
+        again = (i + 1 for i, text in enumerate(starts) if text[:1].isalnum() and starts.count(text) > 1)
+        end = max(again, default=0)
         passed_over += Counter(footer=len(held) - end)
         if end or not started:
             yield self._checked(held[:end])
@@ -165,10 +167,10 @@ class LaidOutSource(Source):
         return block if keep.all() else block[keep]
 
     def _is_comment(self, row: Row, width: int) -> bool:
-        """A full row may start with a label such as #12 or #N/A."""
+        """A row may start with a label such as #12 or #N/A."""
         if not row[0].startswith("#") or row[0] in cell.NO_VALUE:
             return False
-        full = width == self._width and any(row[1:])
+        full = (width == self._width or row[0][1:].isdigit()) and any(row[1:])
         return self._marked or not full or row[0][1:2] in ("", " ", "#")
 
     def _is_word(self, text: str) -> bool:
@@ -200,7 +202,9 @@ class LaidOutSource(Source):
         if _SUMMARY.fullmatch(text) or (j in self._measured and text.lower() in ("min", "max")):
             return bool(self._measured)
         numeric = self._measured if self._aligned or block.widths[i] > self._width else self._read_measures
-        if block.widths[i] != self._width and any(self._is_word(row[k]) for k in numeric):
+        if block.widths[i] != self._width and (
+            _CAPTION.match(text) or any(self._is_word(row[k]) for k in numeric)
+        ):
             return True  # The separator cuts a sentence into pieces that do not fit the columns.
         if any(other and not self._is_word(other) for other in row):
             return False

@@ -3,7 +3,8 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -13,52 +14,84 @@ _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^>/]*+>(?!</)')  # A cell that h
 _PIECE = 2**22  # bytes
 
 
+@dataclass
+class _Extent:
+    """How many cells of a sheet are filled, and the row and column of the furthest, counted from 1."""
+
+    count: int = 0
+    lowest: tuple[int, int] = (0, 0)
+    rightmost: tuple[int, int] = (0, 0)
+
+    def reach(self, row: int, column: int) -> None:
+        self.lowest = max(self.lowest, (row, column))
+        if column > self.rightmost[1]:
+            self.rightmost = (row, column)
+
+
 def check_extent(path: Path, sheets: Sequence[str]) -> None:
-    """Only the XML of .xlsx and .xlsm shows the places of cells cheaply; other formats pass."""
-    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+    """Only XML shows the places of cells cheaply, so the binary formats pass."""
+    extents = {".xlsx": _excel, ".xlsm": _excel, ".ods": _open_document}.get(path.suffix.lower())
+    if not extents:
         return
     try:
         with zipfile.ZipFile(path) as archive:
-            for sheet, member in _members(archive).items():
-                if sheet in sheets and (cell := _stray_cell(archive, member)):
-                    raise ValueError(
-                        f"{path}, sheet {sheet!r}: the cell {cell} holds something, perhaps only a space, "
-                        "far from all others; delete it, or name another sheet with --sheet"
-                    )
-    except (zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError) as error:
+            found = dict(extents(archive, sheets))
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, ElementTree.ParseError) as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+    for sheet, extent in found.items():
+        if extent.lowest[0] * extent.rightmost[1] > _MOST_BLANKS + _BLANKS_PER_CELL * extent.count:
+            cells = dict.fromkeys(f"{_letters(j)}{i}" for i, j in (extent.lowest, extent.rightmost))
+            raise ValueError(
+                f"{path}, sheet {sheet!r}: the cell {' or '.join(cells)} holds something, perhaps only a "
+                "space, far from all others; delete it, or name another sheet with --sheet"
+            )
 
 
-def _members(archive: zipfile.ZipFile) -> dict[str, str]:
-    """The file that holds each sheet."""
+def _excel(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[tuple[str, _Extent]]:
+    """Each sheet is a file, whose cells bear their names."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): link.attrib["Target"].removeprefix("/").removeprefix("xl/") for link in links}
-    return {
-        sheet.attrib["name"]: f"xl/{targets[value]}"
-        for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        for key, value in sheet.items()
-        if key.endswith("}id") and value in targets
-    }
+    for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
+        if _attribute(sheet, "name") not in sheets:
+            continue
+        extent, rest = _Extent(), b""
+        with archive.open(f"xl/{targets[_attribute(sheet, 'id')]}") as file:
+            while piece := file.read(_PIECE):
+                text, _, rest = (rest + piece).rpartition(b"row>")
+                cells = _FILLED_CELL.findall(text)
+                extent.count += len(cells)
+                for letters, row in dict(cells).items():  # The last cell of each column
+                    extent.reach(int(row), _number(letters))
+        yield _attribute(sheet, "name"), extent
 
 
-def _stray_cell(archive: zipfile.ZipFile, member: str) -> str | None:
-    """The lowest or the rightmost cell, if the rectangle that reaches both is large and nearly empty."""
-    count, rows, columns, lowest, rightmost = 0, 0, 0, b"", b""
-    with archive.open(member) as file:
-        rest = b""
-        while piece := file.read(_PIECE):
-            text, end, rest = (rest + piece).rpartition(b"row>")
-            cells = _FILLED_CELL.findall(text + end)
-            count += len(cells)
-            if cells:
-                rows, lowest = int(cells[-1][1]), b"".join(cells[-1])
-            for letters, row in dict(cells).items():
-                if (column := _column_number(letters)) > columns:
-                    columns, rightmost = column, letters + row
-    if rows * columns <= _MOST_BLANKS + _BLANKS_PER_CELL * count:
-        return None
-    return " or ".join(dict.fromkeys(cell.decode() for cell in (lowest, rightmost)))
+def _open_document(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[tuple[str, _Extent]]:
+    """One file holds every sheet, and says how often each row and cell repeats."""
+    extent, row = _Extent(), 0
+    with archive.open("content.xml") as file:
+        for _, element in ElementTree.iterparse(file):
+            if element.tag.endswith("}table-row"):
+                row, column = row + int(_attribute(element, "number-rows-repeated") or 1), 0
+                for cell in element:
+                    column += int(_attribute(cell, "number-columns-repeated") or 1)
+                    if _attribute(cell, "value-type"):
+                        extent.count += 1
+                        extent.reach(row, column)
+                element.clear()
+            elif element.tag.endswith("}table"):
+                if _attribute(element, "name") in sheets:
+                    yield _attribute(element, "name"), extent
+                extent, row = _Extent(), 0
 
 
-def _column_number(letters: bytes) -> int:
+def _attribute(element: ElementTree.Element, name: str) -> str:
+    """In whichever namespace."""
+    return next((value for key, value in element.items() if key.rpartition("}")[2] == name), "")
+
+
+def _number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def _letters(number: int) -> str:
+    return _letters((number - 1) // 26) + chr(ord("A") + (number - 1) % 26) if number else ""
