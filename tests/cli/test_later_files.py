@@ -28,6 +28,25 @@ def test_every_line_is_answered_or_counted(run):
     assert means.json == used | {"at": answered}
 
 
+def test_spellings_whose_responses_differ_are_two_labels(run):
+    copies = np.arange(300) % 3
+    table = pd.DataFrame({"k": np.array(["AA", "Aa", "aa"])[copies], "y": 9 * copies + RNG.normal(size=300)})
+    table.to_csv("a.csv", index=False)
+    table[:3].to_csv("b.csv", index=False)
+    run("fit a.csv --manifold euclidean --response y --covariates k --out m")
+    assert run("predict m b.csv").table["y_centre"].tolist() == pytest.approx([0, 9, 18], abs=0.5)
+
+
+def test_a_row_outside_the_data_is_noted_and_covered(run):
+    x = RNG.uniform(0, 10, 400)
+    pd.DataFrame({"x": x, "y": x**2 + RNG.normal(size=400)}).to_csv("a.csv", index=False)
+    pd.DataFrame({"x": [5, 12, 25]}).to_csv("b.csv", index=False)
+    run("fit a.csv --manifold euclidean --response y --covariates x --out m")
+    sets = run("predict m b.csv").table
+    assert sets["note"].tolist() == ["", "outside the data", "outside the data"]
+    assert ((sets["y_low"] < sets["x"] ** 2) & (sets["x"] ** 2 < sets["y_high"])).all()
+
+
 def test_spellings_are_one_label(run, monkeypatch):
     monkeypatch.setattr("coverfold.io.table.CHUNK_ROWS", 2)
     is_yes = np.arange(200) % 2 == 0

@@ -112,7 +112,7 @@ def test_groups_keep_coverage_for_new_groups_where_shuffled_rows_lose_it():
 
 def test_new_stretches_of_a_smooth_path_are_covered():
     rng, coverages = np.random.default_rng(11), []
-    for seed in range(5):
+    for seed in range(40):
         waves = np.sin(
             np.linspace(0, 1, 1200)[:, None, None] * rng.uniform(5, 40, (3, 3)) + rng.random((3, 3))
         )
@@ -121,7 +121,7 @@ def test_new_stretches_of_a_smooth_path_are_covered():
         coverages.append(
             forest(random_state=seed).fit(X[~new], y[~new]).predict_set(X[new]).contains(y[new]).mean()
         )
-    assert np.mean(coverages) > 0.7  # One fit varies by 0.1, and short runs cover under 0.4.
+    assert 0.85 < np.mean(coverages) < 0.95
 
 
 def test_the_density_is_near_the_true_one(gaussian):
@@ -266,7 +266,7 @@ def test_wild_queries_get_finite_answers(gaussian):
     X = np.array([[1e300, 0, 0], [0, -1e30, 1e9], [np.nan, np.nan, np.nan]])
     with warnings.catch_warnings(action="error"):
         assert np.isfinite(model.predict(X)).all()
-        assert model.p_value(X, [1e300, -1e300, 1e9]) == pytest.approx(1 / (len(model.ranking_) + 1))
+        assert model.p_value(X, [1e300, -1e300, 1e9]) == pytest.approx([1, 1, 1 / (len(model.ranking_) + 1)])
 
 
 @pytest.mark.parametrize(

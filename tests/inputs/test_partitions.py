@@ -87,7 +87,7 @@ def test_fit_gathers_and_says_so(lazy, tmp_path):
     ) as said:
         cf.save(model.fit(lazy[COLUMNS], lazy[RESPONSE], strata=lazy["side"]), tmp_path / "lazy")
     assert said[0].filename == __file__
-    cf.save(model.fit(X, Y, strata=STRATA), tmp_path / "eager")
+    cf.save(model.fit(X, FRAME[RESPONSE], strata=STRATA), tmp_path / "eager")
     assert (tmp_path / "lazy").read_bytes() == (tmp_path / "eager").read_bytes()
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from coverfold.io.model.classes import CLASSES
 from tests.io.corruptions import unpack
-from tests.io.models import answers, load
+from tests.io.models import answers, fitted_models, load, save
 
 FILES = sorted((Path(__file__).parent / "saved").glob("*/*.coverfold"))
 
@@ -27,6 +27,8 @@ def test_an_old_file_gives_its_old_answers(path):
         np.testing.assert_allclose(found[method], values, tolerance, 1e-6, err_msg=method)
 
 
-def test_the_files_hold_every_class_that_a_file_can_name():
-    documents = "".join(unpack(path.read_bytes())["model.json"].decode() for path in FILES)
+def test_the_files_hold_every_class_that_a_file_can_name(tmp_path):
+    save(fitted_models()["conformal_forest"], tmp_path / "unreleased")
+    paths = [*FILES, tmp_path / "unreleased"]
+    documents = "".join(unpack(path.read_bytes())["model.json"].decode() for path in paths)
     assert set(re.findall(r'"class":"(\w+)"', documents)) == set(CLASSES)

@@ -84,7 +84,10 @@ def predict(
         if isinstance(fitted.estimator, ConformalPartition) and not writer.needs_geometry:
             size = CHUNK_ROWS  # A cell's set is measured once a chunk.
         work = partial(_read_sets, fitted, level, writer.needs_geometry)
-        for rows, (frame, outlines) in map_rows(work, tasks(size), client):
+        for rows, (frame, outlines, is_outside) in map_rows(work, tasks(size), client):
+            rows.remark(
+                rows.unremarked(is_outside), "outside the data", "its set is larger, and not guaranteed"
+            )
             write_answers(writer, rows, frame, outlines)
             answered, skipped = answered + len(rows), skipped + rows.skipped
             advance(len(rows.chunk))
@@ -98,8 +101,8 @@ def predict(
         show(f"Wrote {counted(answered + skipped.total(), 'row')} to {out}.")
 
 
-def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, Any]:
-    """A frame with a row for each set, and their GeoJSON geometries if `outlined`."""
+def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, ...]:
+    """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
     from coverfold.conformal.reading.coordinates import coordinates
 
     first, named = question
@@ -110,4 +113,5 @@ def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Que
     frame = frame.drop(columns=frame.columns[: len(coordinates(sets.manifold))])
     for place, (name, column) in enumerate(centres.items()):
         frame.insert(place, name, column)
-    return frame, [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None
+    outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None
+    return frame, outlines, sets.outside_data

@@ -43,12 +43,18 @@ class Rows:
         self.skipped += Counter({cause: int(wrong.sum())})
         self.kept = self.kept[~wrong]
 
-    def remark(self, marked: Any, note: str, risk: str = "its set may miss more often") -> None:
+    def remark(self, marked: Any, note: str, risk: str = "its set may be larger") -> None:
         """Note something of rows that stay, and warn of the first."""
         if len(rows := self.kept[np.asarray(marked)[self.kept]]):
             self._notes.append((note, rows))
             place = self.chunk.where(rows[0])
             warnings.warn(f"{place}: {note}; such a row is answered, but {risk}", stacklevel=1)
+
+    def unremarked(self, marked: Array) -> Array:
+        """A mask over the chunk, of the kept rows that are `marked` and have no note yet."""
+        whole = np.zeros(len(self.chunk), bool)
+        whole[self.kept] = marked
+        return whole & (self.notes() == "")
 
     def need_points(self, form: ResponseFormat, cause: str | None = None) -> None:
         """Drop the rows without a point. With no `cause` the format gives them, so it must come first."""

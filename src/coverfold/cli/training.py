@@ -10,11 +10,12 @@ import coverfold as cf
 from coverfold.cli.options import Method, Reading, Variables
 from coverfold.cli.rows import Rows, require_rows
 from coverfold.cli.table_model import TableModel, predictions_of
+from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
 from coverfold.inputs.covariates import CATEGORY
 from coverfold.io.columns import Column, spelt_as
 from coverfold.io.response import ResponseFormat
-from coverfold.io.table import Table
+from coverfold.io.table import Chunk, Table
 
 
 def fit_table(
@@ -75,7 +76,12 @@ def read_training(
     if both := [column.name for column in others if column.name in response.names]:
         raise ValueError(f"{both[0]!r} is in --response, so it cannot also serve to predict it")
     table = Table(file, [*response.columns, *others], reading.options())
-    rows = Rows(table.learn())
+
+    def responses(chunk: Chunk) -> tuple[Array, Array]:
+        found = response.read(chunk)
+        return found.used, response.manifold.embed(found.points)
+
+    rows = Rows(table.learn(responses))
     rows.need_points(response)
     return table, rows
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
@@ -12,16 +13,23 @@ from sklearn.utils.validation import check_is_fitted
 from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.conformal.forest import ConformalForest
+from coverfold.conformal.outside.widening import Widening
 from coverfold.conformal.ranking import Ranking, Roles
 from coverfold.conformal.reading.cloud import atom_of
 from coverfold.conformal.reading.ranges import values_of
-from coverfold.conformal.splits import count_blocks
-from coverfold.conformal.wrapping.forecasts import Clues, if_readable, periods_of
-from coverfold.conformal.wrapping.predictions import split_to_rank_first
+from coverfold.conformal.splits import Split, count_blocks
+from coverfold.conformal.wrapping.forecasts import (
+    Clues,
+    Table,
+    if_readable,
+    original_rows,
+    periods_of,
+    read_table,
+)
+from coverfold.conformal.wrapping.predictions import ConformalPredictions, split_to_rank_first
 from coverfold.inputs.checks import check_lengths, check_level, generator
-from coverfold.inputs.estimator import read_points
 from coverfold.inputs.lazy import by_partition, gathers
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Euclidean, Manifold
 from coverfold.weights.forest import Forest
 from coverfold.weights.tree_growing import rank
 
@@ -47,6 +55,7 @@ class ConformalBound(BaseEstimator):
 
     ranking_: Ranking
     strays_: "_Strays | None"
+    widening_: Widening | None = None
     # Calibration moves the middle one of these fitted quantiles, in steps of the gap between the others.
     quantiles_: tuple[float, float, float] = (0.25, 0.9, 0.97)
     draws_: int = 256  # From each chart of a density
@@ -75,17 +84,40 @@ class ConformalBound(BaseEstimator):
         if self.side not in ("upper", "lower"):
             raise ValueError(f'side must be "upper" or "lower"; got {self.side!r}')
         check_is_fitted(self.model)
-        values = self._signed(read_points(self.model.manifold_, y))
+        model = self.model
+        model._refuse_learnt(X, y)
+        points = model._read_responses(y)
+        values = self._signed(points)
         if len(bad := np.flatnonzero(~np.isfinite(values))):
             raise ValueError(f"y, row {bad[0]}: f is not a finite number there")
-        roles, ranked, strays = Roles.read(len(values), strata, groups, likelihood_ratio), slice(None), None
-        if not isinstance(self.model, ConformalForest):
-            strays, ranked = self._learn(X, values, roles)
+        embedded, known = model.manifold_.embed(points), self._features(X, None)
+        check_lengths(X=len(known), y=len(values))
+        roles, rng = (
+            Roles.read(len(values), strata, groups, likelihood_ratio, embedded),
+            generator(self.random_state),
+        )
+        readable, periodic = if_readable(X), self.periodic or periods_of(model, X)
+        table = None if readable is None else Table.read(readable, periodic, embedded)
+        kept = original_rows(table, known, embedded, roles)
+
+        split = Split(np.arange(0), np.arange(len(kept)), np.arange(0))
+        if not isinstance(model, ConformalForest):
+            blocks = count_blocks(values[kept, None], known[kept, :1])
+            split = split_to_rank_first(roles.take(kept), self.calibration_size, self.split, rng, blocks)
+        learning, ranked = kept[split.learning], kept[split.ranked]
+
+        seen, strays, widening = split if len(learning) else Split.all_learning(len(kept)), None, None
+        table = table and table.recurring(kept[seen.learning], roles)
+        if table and not isinstance(model, ConformalPredictions):  # Its X is predictions, which may roam.
+            widening = Widening.learn(Euclidean(), table.covariates, table.values[kept], values[kept], seen)
+        if len(learning):
+            clues = Clues.learn(table.covariates, table.values[learning]) if table else None
+            features = self._features(X, clues)[learning]
+            errors = values[learning] - features[:, 0]
+            strays = _Strays.fit(clues, features, errors, split.units, rng, self.n_jobs)
         anchors, spreads = self._fitted(X, strays).T
-        check_lengths(X=len(anchors), y=len(values))
-        rows = np.arange(len(values))[ranked]
-        self.ranking_ = Ranking.of(((anchors - values) / spreads)[rows], roles.take(rows))
-        self.strays_ = strays
+        self.ranking_ = Ranking.of(((anchors - values) / spreads)[ranked], roles.take(ranked))
+        self.strays_, self.widening_ = strays, widening
         return self
 
     @by_partition
@@ -97,7 +129,13 @@ class ConformalBound(BaseEstimator):
             raise NotFittedError("call conformalize(X, y) first, on rows that the model has not learnt from")
         level, (anchors, spreads) = check_level(confidence_level), self._fitted(X, self.strays_).T
         steps = self.ranking_.thresholds(len(anchors), level, strata, likelihood_ratio)
-        return self._sign * (anchors - steps * spreads)
+        bounds = anchors - steps * spreads
+        if self.widening_:
+            table = read_table(self.widening_.support.covariates, X)
+            rows = self.widening_.outside(table, self.n_jobs, "its bound is infinite")
+            ignorance = self.widening_.ignorance(table[rows], anchors[rows]) * self.widening_.scale
+            bounds[rows] += ndtri((1 + level) / 2) * ignorance
+        return self._sign * bounds
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy around the same fitted model."""
@@ -108,6 +146,7 @@ class ConformalBound(BaseEstimator):
         require(self.side in ("upper", "lower"), "an upper or a lower side")
         require(all(0 < share < 1 for share in self.quantiles_), "quantiles between 0 and 1")
         require_constants(self, "draws_")
+        require(not self.widening_ or self.widening_.manifold == Euclidean(), "a widening of numbers")
         thread_count(self.n_jobs)
 
     @property
@@ -117,19 +156,6 @@ class ConformalBound(BaseEstimator):
     def _signed(self, points: Array) -> Array:
         """The function whose upper bound is wanted."""
         return self._sign * values_of(self.f, points) if len(points) else np.empty(0)
-
-    def _learn(self, X: Any, values: Array, roles: Roles) -> tuple["_Strays | None", Any]:
-        rng, clues = generator(self.random_state), None
-        blocks = count_blocks(values[:, None], self._features(X, None)[:, :1])
-        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng, blocks)
-        if not len(learning):
-            return None, ranked
-        if if_readable(X) is not None:
-            clues = Clues.learn(X, self.periodic or periods_of(self.model, X), learning, roles)
-        features = self._features(X, clues)
-        check_lengths(X=len(features), y=len(values))
-        strays = values[learning] - features[learning, 0]
-        return _Strays.fit(clues, features[learning], strays, units, rng, self.n_jobs), ranked
 
     def _features(self, X: Any, clues: Clues | None) -> Array:
         """`f` of the prediction, and then whatever else is known of each row."""

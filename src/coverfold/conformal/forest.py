@@ -9,12 +9,15 @@ from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.conformal.learnt import estimates
 from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
-from coverfold.conformal.ranking import Ranking, Roles
+from coverfold.conformal.outside.widening import Widening
+from coverfold.conformal.ranking import Ranking, Roles, sets_above
+from coverfold.conformal.ranks import NETWORK_TIE
 from coverfold.conformal.reading.sampling import seeds_of
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.conformal.splits import count_blocks, split_rows
 from coverfold.inputs.checks import check_count, check_level, generator
+from coverfold.inputs.copies import originals, refuse_learnt, row_hashes
 from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
@@ -48,6 +51,7 @@ class ConformalForest(ManifoldEstimator):
     features_: Features
     density_: LearntDensity
     ranking_: Ranking
+    widening_: Widening | None = None
 
     def __init__(
         self,
@@ -75,16 +79,26 @@ class ConformalForest(ManifoldEstimator):
         """
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
-        roles, rng = Roles.read(len(values), strata, groups, likelihood_ratio), generator(self.random_state)
-        blocks = count_blocks(self.manifold_.embed(points), values)
-        learning, ranked, units = split_rows(roles, self.calibration_size, self.split, rng, blocks)
+        rng, embedded = generator(self.random_state), self.manifold_.embed(points)
+        roles = Roles.read(len(values), strata, groups, likelihood_ratio, embedded)
+        kept = originals(values, embedded, roles.strata, self.covariates_.is_label)
+        blocks = count_blocks(embedded[kept], values[kept])
+        split = split_rows(roles.take(kept), self.calibration_size, self.split, rng, blocks)
+        learning, ranked = kept[split.learning], kept[split.ranked]
         if any(self.covariates_.categories):
             self.covariates_ = self.covariates_.recurring(values, learning, roles.groups)
             values = self.covariates_.read(X, allow_missing=True)
+        hashes = row_hashes(values, points)
+        self.learnt_rows_ = hashes[np.isin(hashes, hashes[learning])]
+        self.widening_ = Widening.learn(self.manifold_, self.covariates_, values[kept], points[kept], split)
         self.features_ = Features.learn(self.covariates_, values[learning])
-        features = self.features_.expand(values[learning])
+        if self.widening_:
+            self.features_ = self.features_.within(values[learning], ~self.widening_.support.extrapolates)
+        features, units = self.features_.expand(values[learning]), split.units
         self.density_ = LearntDensity.fit(self.manifold_, features, points[learning], units, rng, self.n_jobs)
         self.ranking_ = Ranking.of(self._queries(values[ranked]).scores(points[ranked]), roles.take(ranked))
+        if self.widening_:
+            self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], self._centres)
         return self
 
     @gathers
@@ -93,28 +107,40 @@ class ConformalForest(ManifoldEstimator):
     ) -> Self:
         """Rank these rows in place of those that `fit` held out. `fit` must not have seen them."""
         values, points = self._read_pairs(X, y)
-        roles = Roles.read(len(values), strata, groups, likelihood_ratio)
-        self.ranking_ = Ranking.of(self._queries(values).scores(points), roles)
+        refuse_learnt(row_hashes(values, points), self.learnt_rows_)
+        embedded = self.manifold_.embed(points)
+        roles = Roles.read(len(values), strata, groups, likelihood_ratio, embedded)
+        kept = originals(values, embedded, roles.strata, self.covariates_.is_label)
+        self.ranking_ = Ranking.of(self._queries(values[kept]).scores(points[kept]), roles.take(kept))
         return self
 
     @by_partition
     def predict(self, X: Any) -> Array:
         """The mean of each row's density in the embedding, projected onto the manifold."""
-        return self._queries(self._read_queries(X)).centres()
+        return self._centres(self._read_queries(X))
 
     @by_partition
     def p_value(self, X: Any, y: Any, *, strata: Any = None, likelihood_ratio: Any = None) -> Array:
         """The conformal p-value of each response."""
         values, points = self._read_pairs(X, y)
-        return self.ranking_.p_value(self._queries(values).scores(points), strata, likelihood_ratio)
+        p = self.ranking_.p_value(
+            self._queries(values).scores(points) + NETWORK_TIE, strata, likelihood_ratio
+        )
+        if not self.widening_:
+            return p
+        return self.widening_.p_values(
+            p, values, points, lambda rows: self._centres(values[rows]), self.n_jobs
+        )
 
     @sets_by_partition
     def predict_set(
         self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
     ) -> PredictionSets:
         """Each row's set {y: p > 1 − `confidence_level`}. Sets at different levels nest."""
-        level, queries = check_level(confidence_level), self._queries(self._read_queries(X))
-        return self.ranking_.sets(queries, level, strata, likelihood_ratio)
+        level, values = check_level(confidence_level), self._read_queries(X)
+        thresholds = self.ranking_.thresholds(len(values), level, strata, likelihood_ratio)
+        sets = sets_above(self._queries(values), thresholds - NETWORK_TIE, level, self.response_names_)
+        return self.widening_.sets(sets, values, self.n_jobs) if self.widening_ else sets
 
     @by_partition
     def log_density(self, X: Any, y: Any) -> Array:
@@ -154,13 +180,19 @@ class ConformalForest(ManifoldEstimator):
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
         require(len(self.features_) == len(self.density_.guide.scaling.middle), "a scale for each feature")
+        if self.widening_:
+            self.widening_.check(self.manifold_, self.covariates_)
 
     def _queries(self, values: Array) -> Queries:
+        values = self.widening_.support.folded(values) if self.widening_ else values
         return Queries(self.density_, self.features_.expand(values), self.n_jobs)
+
+    def _centres(self, values: Array) -> Array:
+        return self._queries(values).centres()
 
     def _estimate(self, values: Array, read: Callable[[LocalDensity, slice], Array], *shape: int) -> Array:
         def work(block: slice) -> Array:
-            return read(self.density_.at(self.features_.expand(values[block])), block)
+            return read(self.density_.at(self._queries(values[block]).rows), block)
 
         return (
             map_blocks(work, len(values), _ESTIMATES_AT_ONCE, self.n_jobs)

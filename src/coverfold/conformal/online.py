@@ -2,6 +2,8 @@
 
 import math
 import threading
+from copy import copy
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -11,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.conformal.forest import ConformalForest
+from coverfold.conformal.outside.widening import Widening
 from coverfold.conformal.partition import ConformalPartition
 from coverfold.conformal.pending import Pending, key_of, row_keys
 from coverfold.conformal.ranking import sets_above
@@ -22,7 +25,6 @@ from coverfold.conformal.wrapping.forecasts import as_rows
 from coverfold.conformal.wrapping.predictions import ConformalPredictions
 from coverfold.conformal.wrapping.wrapper import ConformalRegressor
 from coverfold.inputs.checks import check_count, check_lengths, check_level
-from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import learn_labels
 
 _MODELS = (ConformalForest, ConformalPartition, ConformalPredictions, ConformalRegressor)
@@ -104,15 +106,18 @@ class OnlineConformal(BaseEstimator):
         """
         queries, keys = self._read(X, ids, per_row)
         threshold, level = self._threshold(), check_level(self.confidence_level)
+        names = self.model.response_names_
         if queries is not None:
-            sets = sets_above(queries, np.full(len(keys), threshold), level)
+            sets = sets_above(queries, np.full(len(keys), threshold), level, names)
         elif 0 < 1 - threshold < 1:
-            sets = self.model.predict_set(X, 1 - threshold, **per_row)
+            sets = self._plain.predict_set(X, 1 - threshold, **per_row)
             sets.confidence_level = level
         else:
             centres = self.model.predict(X)
             anywhere = Queries(Ball.of(self.model.manifold_, centres, centres), as_rows(centre=centres), None)
-            sets = sets_above(anywhere, np.full(len(keys), np.inf if threshold > 0.5 else -np.inf), level)
+            sets = sets_above(
+                anywhere, np.full(len(keys), np.inf if threshold > 0.5 else -np.inf), level, names
+            )
         with _lock:
             self.pending_ = self.pending_.added(keys, threshold, self.max_pending)
         return sets
@@ -148,6 +153,18 @@ class OnlineConformal(BaseEstimator):
         require_array("recent scores", self.recent_, np.float64, None)
         require(math.isfinite(self.level_), "a finite level")
         require_constants(self, "misses_in_window_", "rows_per_step_")
+
+    @property
+    def _plain(self) -> Any:
+        """The model without its wider sets outside the data, since a stream's misses say what is needed."""
+        model = holder = copy(self.model)
+        if isinstance(model, ConformalRegressor):
+            model._fit_marks = None
+            holder = model.calibration_ = copy(model.calibration_)
+        for name, part in vars(holder).items():
+            if isinstance(part, Widening):
+                vars(holder)[name] = replace(part, widens=False)
+        return model
 
     @property
     def _has_scores(self) -> bool:
@@ -190,9 +207,9 @@ class OnlineConformal(BaseEstimator):
 
     def _scores(self, X: Any, y: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Array, Array]:
         """The responses' scores, of the kind that the window holds, and the rows' keys."""
-        (queries, keys), points = self._read(X, ids, per_row), read_points(self.model.manifold_, y)
+        (queries, keys), points = self._read(X, ids, per_row), self.model._read_responses(y)
         check_lengths(X=len(keys), y=len(points))
-        return self.model.p_value(X, y, **per_row) if queries is None else queries.scores(points), keys
+        return self._plain.p_value(X, y, **per_row) if queries is None else queries.scores(points), keys
 
     def _read(self, X: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Queries | None, Array]:
         """The rows' score functions, if the window holds such scores, and the rows' keys."""

@@ -11,12 +11,15 @@ from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.conformal.cell_densities import CellDensities, cell_means
 from coverfold.conformal.cell_shapes import CellShapes
+from coverfold.conformal.outside.widening import Widening
 from coverfold.conformal.ranks import rows_needed, warn, warn_too_few
 from coverfold.conformal.sets import PredictionSets
+from coverfold.conformal.splits import Split
 from coverfold.density.cell_bandwidths import choose_bandwidths
 from coverfold.inputs.checks import check_level, generator
+from coverfold.inputs.copies import originals
 from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
-from coverfold.inputs.labels import learn_labels, read_labels
+from coverfold.inputs.labels import learn_kinds, read_labels
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
 from coverfold.manifolds import Manifold
 from coverfold.weights.cells import Boxes, Grid, Occupied
@@ -51,6 +54,7 @@ class ConformalPartition(ManifoldEstimator):
     cells_: Occupied
     pooled_: tuple[Occupied, Array] | None  # Cells and their means, for `predict` without strata
     densities_: CellDensities
+    widening_: Widening | None = None
 
     def __init__(
         self,
@@ -75,8 +79,11 @@ class ConformalPartition(ManifoldEstimator):
         manifold, rng = self.manifold_, generator(self.random_state)
         self.strata_, codes = None, np.zeros(len(values), np.int64)
         if strata is not None:
-            self.strata_, codes = learn_labels(strata, len(values), "strata")
+            self.strata_, codes = learn_kinds(strata, len(values), "strata", manifold.embed(points))
             codes = codes + 1
+        if self.bins is None or bandwidth is None:
+            kept = originals(values, manifold.embed(points), codes, self.covariates_.is_label)
+            values, points, codes = values[kept], points[kept], codes[kept]
         pilot, ranked = self._split(len(values), rng)
         embedded = manifold.embed(points[pilot])
         scale = manifold.embedding_scale(points[pilot]) if len(pilot) else np.ones(embedded.shape[1])
@@ -102,16 +109,20 @@ class ConformalPartition(ManifoldEstimator):
             pooled, pooled_cells = Occupied.learn(self.partition_.factors(values, np.zeros_like(codes)))
             self.pooled_ = pooled, cell_means(manifold, points, pooled_cells)
         self.densities_ = CellDensities.fit(manifold, scale, bandwidths, points[ranked], cells, self.n_jobs)
+        self.widening_ = None
+        if self.bins is None:  # Otherwise the cells are the user's own word on which rows are alike.
+            self.widening_ = Widening.learn(
+                manifold, self.covariates_, values, points, Split.all_learning(len(values))
+            )
+        if self.widening_:
+            centres = partial(self._centres, strata=None)
+            self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], centres)
         return self
 
     @by_partition
     def predict(self, X: Any, *, strata: Any = None) -> Array:
         """The Fréchet mean of each row's cell, or of all rows if it is empty. `strata` may be left out."""
-        values = self._read_queries(X)
-        if self.pooled_ is None or strata is not None:
-            return self.densities_.means[self._cells(values, strata)]
-        pooled, means = self.pooled_
-        return means[pooled.find(self.partition_.factors(values, np.zeros(len(values), np.int64)))]
+        return self._centres(self._read_queries(X), strata)
 
     @by_partition
     def apply(self, X: Any, *, strata: Any = None) -> Array:
@@ -132,13 +143,18 @@ class ConformalPartition(ManifoldEstimator):
         values, points = self._read_pairs(X, y)
         cells = self._cells(values, strata)
         self._warn_of_empty_cells(cells, "p is 1 on the whole manifold")
-        return self.densities_.p_values(cells, points, self.n_jobs)
+        p = self.densities_.p_values(cells, points, self.n_jobs)
+        if not self.widening_:
+            return p
+        return self.widening_.p_values(
+            p, values, points, lambda rows: CellShapes(self.densities_, 0.5, cells[rows]).centre, self.n_jobs
+        )
 
     @sets_by_partition
     def predict_set(self, X: Any, confidence_level: float = 0.9, *, strata: Any = None) -> PredictionSets:
         """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell's is whole."""
-        level = check_level(confidence_level)
-        cells = self._cells(self._read_queries(X), strata)
+        level, values = check_level(confidence_level), self._read_queries(X)
+        cells = self._cells(values, strata)
         shapes, counts = partial(CellShapes, self.densities_, level), self.densities_.counts[cells]
         whole, thin = shapes(cells).whole, counts < rows_needed(level)
         if thin.any():
@@ -148,7 +164,16 @@ class ConformalPartition(ManifoldEstimator):
                 f"in {_cell_of(whole & ~thin)}, the bandwidth is so narrow that many responses are out of "
                 "every other's reach: the set is the whole manifold"
             )
-        return PredictionSets(self.manifold_, level, shapes, cells, n_jobs=self.n_jobs, block_size=4096)
+        sets = PredictionSets(
+            self.manifold_,
+            level,
+            shapes,
+            cells,
+            n_jobs=self.n_jobs,
+            block_size=4096,
+            names=self.response_names_,
+        )
+        return self.widening_.sets(sets, values, self.n_jobs) if self.widening_ else sets
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -159,6 +184,8 @@ class ConformalPartition(ManifoldEstimator):
         super()._check_state()
         require(self.densities_.manifold == self.manifold_, "densities on the model's manifold")
         require(len(self.cells_) + 1 == len(self.densities_.counts), "a density for each cell")
+        if self.widening_:
+            self.widening_.check(self.manifold_, self.covariates_)
         width, factors = len(self.covariates_), 1
         if isinstance(self.partition_, Grid):
             require(len(self.partition_.cuts) == width, "cuts for each covariate")
@@ -186,6 +213,17 @@ class ConformalPartition(ManifoldEstimator):
         order, size = rng.permutation(count), int(np.clip(count * _PILOT_SHARE, 2, _MOST_PILOT_ROWS))
         return order[:size], np.sort(order[size:])
 
+    def _centres(self, values: Array, strata: Any) -> Array:
+        if self.pooled_ is None or strata is not None:
+            return self.densities_.means[self._cells(values, strata)]
+        pooled, means = self.pooled_
+        return means[pooled.find(self._factors(values, np.zeros(len(values), np.int64)))]
+
+    def _factors(self, values: Array, codes: Array) -> Any:
+        return self.partition_.factors(
+            self.widening_.support.folded(values) if self.widening_ else values, codes
+        )
+
     def _cells(self, values: Array, strata: Any) -> Array:
         if (strata is None) != (self.strata_ is None):
             raise ValueError("strata must be given here if, and only if, they were given to fit")
@@ -195,7 +233,7 @@ class ConformalPartition(ManifoldEstimator):
             if len(unseen := np.flatnonzero(codes < 0)):
                 warn(f"strata, row {unseen[0]}: fit did not see the label, so its set is the whole manifold")
             codes = np.where(codes < 0, -1, codes + 1)
-        return self.cells_.find(self.partition_.factors(values, codes))
+        return self.cells_.find(self._factors(values, codes))
 
     def _warn_of_empty_cells(self, cells: Array, consequence: str) -> None:
         if (empty := cells == len(self.cells_)).any():

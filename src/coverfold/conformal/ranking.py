@@ -11,7 +11,8 @@ from coverfold.conformal.ranks import Calibration, warn, warn_too_few
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.labels import learn_labels, read_strata
+from coverfold.inputs.labels import learn_kinds, read_strata
+from coverfold.inputs.names import Names
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,26 @@ class Roles:
     ratios: Array | None
 
     @classmethod
-    def read(cls, count: int, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None) -> Self:
-        """Check the arguments of `fit` or `conformalize`."""
-        labels, codes = (
-            (None, np.zeros(count, int)) if strata is None else learn_labels(strata, count, "strata")
-        )
-        groups = None if groups is None else learn_labels(groups, count, "groups")[1]
+    def read(
+        cls,
+        count: int,
+        strata: Any = None,
+        groups: Any = None,
+        likelihood_ratio: Any = None,
+        responses: Array | None = None,
+    ) -> Self:
+        """Check the arguments of `fit` or `conformalize`. Embedded `responses` may tell spellings apart."""
+        labels, codes = None, np.zeros(count, int)
+        if strata is not None:
+            labels, codes = learn_kinds(strata, count, "strata", responses)
+        groups = None if groups is None else learn_kinds(groups, count, "groups")[1]
         return cls(labels, codes, groups, _read_ratios(likelihood_ratio, count))
 
     def take(self, rows: Array) -> Self:
         """The roles of some rows."""
         groups, ratios = (None if part is None else part[rows] for part in (self.groups, self.ratios))
+        if groups is not None:
+            groups = np.unique(groups, return_inverse=True)[1]
         return type(self)(self.labels, self.strata[rows], groups, ratios)
 
 
@@ -85,12 +95,6 @@ class Ranking:
             warn_too_few(len(self.calibrations[thin[0]]), level, where)
         return thresholds
 
-    def sets(
-        self, queries: Queries, level: float, strata: Any = None, likelihood_ratio: Any = None
-    ) -> PredictionSets:
-        """The queries' prediction sets."""
-        return sets_above(queries, self.thresholds(len(queries), level, strata, likelihood_ratio), level)
-
     def by_stratum(self, count: int, strata: Any, likelihood_ratio: Any) -> list[tuple[int, Array, Array]]:
         """Each known stratum among the queries, with its rows and their weights."""
         if (likelihood_ratio is not None) != self.has_ratios:
@@ -108,11 +112,11 @@ class Ranking:
         ]
 
 
-def sets_above(queries: Queries, thresholds: Array, level: float) -> PredictionSets:
+def sets_above(queries: Queries, thresholds: Array, level: float, names: Names) -> PredictionSets:
     """The sets of the points that score at least each row's threshold."""
     scorer, shapes, keys = queries.scorer, partial(queries.level_sets, thresholds), np.arange(len(queries))
     return PredictionSets(
-        scorer.manifold, level, shapes, keys, n_jobs=queries.n_jobs, block_size=scorer.block_size
+        scorer.manifold, level, shapes, keys, n_jobs=queries.n_jobs, block_size=scorer.block_size, names=names
     )
 
 

@@ -26,6 +26,9 @@ TIE = 1e-12
 # A distance or a log-density is a difference, so its rounding follows its operands and not itself.
 _SPLIT_TIE = 1e-9
 
+NETWORK_TIE = 5e-7
+"""Networks round in float32, differently on each processor, so their log-densities tie within this much."""
+
 
 def significance(level: float) -> float:
     """α, from the level as it was typed: 0.1 for 0.9, where subtraction gives 0.09999999999999998."""

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
+from coverfold.compute.threads import map_blocks, map_threads, thread_count
 from coverfold.conformal.measuring.volume import TOLERANCE, log_volumes, round_size, volume_from_log
 from coverfold.conformal.ranks import warn
 from coverfold.conformal.reading import geojson, ranges, sampling, table
@@ -18,8 +20,10 @@ from coverfold.conformal.reading.coordinates import choose
 from coverfold.conformal.reading.pieces import pieces
 from coverfold.conformal.reading.results import Arc, Bounds, Piece, Radii, Radius
 from coverfold.conformal.shapes import Shapes
+from coverfold.conformal.union import Union
 from coverfold.inputs.checks import check_count, check_lengths, generator
 from coverfold.inputs.estimator import read_points
+from coverfold.inputs.names import Names, by_name
 from coverfold.manifolds import Manifold, Sphere
 
 __all__ = ["PredictionSet", "PredictionSets", "Shapes"]
@@ -28,6 +32,7 @@ Answer = TypeVar("Answer")
 
 _NUMBERS_AT_ONCE = 2**19
 _POINTS_AT_ONCE = 8192
+_KEYS_A_SOURCE = 2**40
 
 
 class PredictionSets:
@@ -37,7 +42,7 @@ class PredictionSets:
     one integer a row: `np.arange(m)` as a rule. Rows with the same key, such as a cell's number, share one
     set, which is measured once. `shapes` is called from several threads, with up to `block_size` keys,
     ascending and perhaps repeated. It should hold the fitted state and its own copy of the queries, and
-    not the estimator, which may be fitted again.
+    not the estimator, which may be fitted again. `names` are those of the response's columns.
     """
 
     def __init__(
@@ -49,9 +54,11 @@ class PredictionSets:
         *,
         n_jobs: int | None = -1,
         block_size: int = 1024,
+        names: Names = None,
     ) -> None:
         self.manifold, self.confidence_level = manifold, confidence_level
-        self._shapes, self._keys = shapes, np.array(keys, dtype=np.int64)
+        self._sources, self._keys = [shapes], np.array(keys, dtype=np.int64)
+        self._outside, self._names = np.zeros(len(keys), bool), names
         self._n_jobs, self._block_size = n_jobs, block_size
 
     def __len__(self) -> int:
@@ -74,12 +81,31 @@ class PredictionSets:
                 raise IndexError("sets are indexed by a number, a slice, a mask or a list of positions")
             index = index if len(index) else slice(0)
         chosen = copy(self)
-        chosen._keys = self._keys[index]
+        chosen._keys, chosen._outside = self._keys[index], self._outside[index]
         return chosen
+
+    def joined(self, rows: Array, others: Callable[[Array, Array], Shapes], *, outside: bool = False) -> Self:
+        """With the sets of some `rows` enlarged by `others`, which takes some of these and their centres.
+
+        `outside` marks them as rows outside the data.
+        """
+
+        def union(chosen: Array, positions: Array) -> Shapes:
+            own = self._shapes(self._keys[chosen[positions]])
+            return Union(own, others(chosen[positions], own.centre))
+
+        joined, rows = copy(self), rows[np.argsort(self._keys[rows], kind="stable")]
+        joined._keys, joined._outside = self._keys.copy(), self._outside.copy()
+        joined._outside[rows] |= outside
+        for block in self._blocks(self._keys[rows], len(rows)):
+            chosen = rows[block]
+            joined._keys[chosen] = len(joined._sources) * _KEYS_A_SOURCE + np.arange(len(chosen))
+            joined._sources = [*joined._sources, partial(union, chosen)]
+        return joined
 
     def contains(self, y: Any) -> Array:
         """Whether each row's set holds that row's point."""
-        points = read_points(self.manifold, y)
+        points = read_points(self.manifold, by_name(y, self._names))
         check_lengths(sets=len(self), y=len(points))
         order, inside = np.argsort(self._keys, kind="stable"), np.empty(len(self), bool)
 
@@ -87,7 +113,8 @@ class PredictionSets:
             return self._shapes(self._keys[order[block]]).contains(points[order[block], None])[:, 0]
 
         if len(self):
-            inside[order] = map_blocks(test, len(self), self._block_size, self._n_jobs)
+            tasks = self._blocks(self._keys[order], self._block_size)
+            inside[order] = np.concatenate(map_threads(test, tasks, self._n_jobs))
         return inside
 
     def __repr__(self) -> str:
@@ -100,8 +127,13 @@ class PredictionSets:
 
     @property
     def is_whole(self) -> Array:
-        """Which sets are the whole manifold, for want of rows to rank."""
+        """Which sets are the whole manifold, for want of rows to rank or of any rows like their own."""
         return self._array(lambda shapes: shapes.whole, size=self._block_size).astype(bool)
+
+    @property
+    def outside_data(self) -> Array:
+        """Which rows are unlike those that the model saw, in a column that matters. Their sets are larger."""
+        return self._outside.copy()
 
     @property
     def holds_calm(self) -> Array:
@@ -129,8 +161,8 @@ class PredictionSets:
     def bounds(self, f: Callable[[Array], Any]) -> Bounds:
         """`(low, high)`: the range over each set of `f`, which turns an array of n points into n numbers.
 
-        They are found by search, and err outwards by at most `.error`. An empty set gives NaN, and the whole
-        of an unbounded manifold (−inf, inf).
+        They are found by search, and `.error` says how exactly. An empty set gives NaN, and the whole of an
+        unbounded manifold (−inf, inf).
         """
         return Bounds(*self._array(lambda shapes: ranges.bounds(survey(shapes), f), 3).T)
 
@@ -164,7 +196,7 @@ class PredictionSets:
         # Rows that share a set are dealt its draws in turn.
         points = np.empty((len(self), n, *self.manifold.shape))
         if len(self):
-            dealt = np.concatenate(map_threads(draw, self._blocks(len(keys)), self._n_jobs))
+            dealt = np.concatenate(map_threads(draw, self._blocks(keys), self._n_jobs))
             points[np.argsort(self._keys, kind="stable")] = dealt.reshape(points.shape)
         if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
             warn(
@@ -176,7 +208,7 @@ class PredictionSets:
     def to_frame(self, names: Sequence[str] | None = None) -> Any:
         """A pandas frame with a row for each set: its centre, ranges, volume and radius.
 
-        `names` renames the coordinates. A range spans every piece, and errs outwards, by about 0.3% an end.
+        `names` renames the coordinates. A range spans every piece, and is exact to about 0.5% of its width.
         """
         import pandas as pd
 
@@ -207,14 +239,23 @@ class PredictionSets:
     def _distinct(self, read: Callable[[Shapes], Answer], size: int | None) -> tuple[list[Answer], Array]:
         """What `read` says of each block of distinct sets, and each row's position among those sets."""
         keys, positions = np.unique(self._keys, return_inverse=True)
-        tasks = self._blocks(len(keys), size)
+        tasks = self._blocks(keys, size)
         return map_threads(lambda block: read(self._shapes(keys[block])), tasks, self._n_jobs), positions
 
-    def _blocks(self, count: int, size: int | None = None) -> list[slice]:
+    def _shapes(self, keys: Array) -> Shapes:
+        return self._sources[keys[0] // _KEYS_A_SOURCE](keys % _KEYS_A_SOURCE)
+
+    def _blocks(self, keys: Array, size: int | None = None) -> list[slice]:
+        """Slices of ascending keys, each from one source."""
         if size is None:  # Leave room for a cloud of points a set, and work for every thread.
             room = _NUMBERS_AT_ONCE // (round_size(self.manifold) * math.prod(self.manifold.shape))
-            size = max(1, min(room, self._block_size, -(-count // thread_count(self._n_jobs))))
-        return blocks(count, size) if count else []
+            size = max(1, min(room, self._block_size, -(-len(keys) // thread_count(self._n_jobs))))
+        ends = np.searchsorted(keys, np.arange(len(self._sources) + 1) * _KEYS_A_SOURCE)
+        return [
+            slice(start, min(start + size, stop))
+            for first, stop in pairwise(ends)
+            for start in range(first, stop, max(size, 1))
+        ]
 
 
 class PredictionSet:
@@ -254,6 +295,11 @@ class PredictionSet:
     def is_whole(self) -> bool:
         """Whether the set is the whole manifold."""
         return bool(self._batch.is_whole[0])
+
+    @property
+    def outside_data(self) -> bool:
+        """Whether the row is unlike those that the model saw, so that its set is larger."""
+        return bool(self._batch.outside_data[0])
 
     @property
     def holds_calm(self) -> bool:
@@ -299,7 +345,7 @@ class PredictionSet:
         return f"<{100 * self.confidence_level:.6g}% set on {self.manifold!r}: {words}>"
 
     def _at(self, points: Any, read: Callable[[Shapes, Array], Array]) -> Array:
-        points, batch = self.manifold.validate(points), self._batch
+        points, batch = self.manifold.validate(by_name(points, self._batch._names)), self._batch
         flat = points.reshape(1, -1, *self.manifold.shape)
 
         def read_block(block: slice) -> Array:

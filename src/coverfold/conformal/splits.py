@@ -18,6 +18,11 @@ class Split(NamedTuple):
     ranked: Array
     units: Array  # Codes from 0 that tie learning rows together, when some must be held out in turn
 
+    @classmethod
+    def all_learning(cls, count: int) -> "Split":
+        """No row is held out."""
+        return cls(np.arange(count), np.arange(0), np.arange(count) // max(1, count // BLOCKS))
+
 
 def count_blocks(*tables: Array) -> int:
     """Fewer and longer blocks if the rows of every table trace a path, as a camera's poses do.

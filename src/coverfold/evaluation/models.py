@@ -13,7 +13,6 @@ from coverfold.conformal.partition import ConformalPartition
 from coverfold.conformal.ranks import Calibration, significance
 from coverfold.conformal.sets import PredictionSets
 from coverfold.inputs.checks import check_lengths, check_level
-from coverfold.inputs.estimator import read_points
 from coverfold.inputs.labels import read_strata
 from coverfold.manifolds import Manifold
 
@@ -79,7 +78,7 @@ class Subject:
 
     def points(self, y: Any) -> Array:
         """The responses, as the model reads them."""
-        return read_points(self.manifold, y)
+        return self.predictor._read_responses(y)
 
     def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
         """Each row's p-value, and whether its set holds it."""

@@ -1,6 +1,6 @@
 """Covariates, from arrays or data frames, as one matrix of floats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -11,8 +11,10 @@ import numpy as np
 from sklearn.utils import check_array
 
 from coverfold.compute.arrays import Array, require
+from coverfold.inputs.columns import CATEGORY, DATE, NUMBER, Column
+from coverfold.inputs.labels import LabelIndex, as_label, merge_spellings
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
+__all__ = ["CATEGORY", "DATE", "NUMBER", "Covariates", "as_frame", "as_label"]
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,10 @@ class Covariates:
     kinds: tuple[str, ...]
     periods: tuple[float, ...]  # 0 where a column is not periodic
     categories: tuple[tuple[str, ...], ...]
+    zones: tuple[str | None, ...] = ()  # Of the dates: empty where they had none, `None` where it is unknown
 
     def __post_init__(self) -> None:
-        per_column = (self.names or self.kinds, self.periods, self.categories)
+        per_column = (self.names or self.kinds, self.periods, self.categories, self.zones or self.kinds)
         require(all(len(field) == len(self) for field in per_column), "one description per covariate")
         require(set(self.kinds) <= {NUMBER, DATE, CATEGORY}, "known kinds of covariate")
         require(all(0 <= period < np.inf for period in self.periods), "finite periods")
@@ -38,22 +41,33 @@ class Covariates:
         return len(self.kinds)
 
     @classmethod
-    def learn(cls, X: Any, periodic: Mapping[Any, float] | None) -> Self:
-        """Describe the columns of `X`. `periodic` maps a name or a position to its period."""
+    def learn(cls, X: Any, periodic: Mapping[Any, float] | None, responses: Array | None = None) -> Self:
+        """Describe the columns of `X`. `periodic` maps a name or a position to its period.
+
+        The embedded `responses` tell whether two spellings are one label.
+        """
         frame = as_frame(X)
         if frame is None:
             width = _as_matrix(X).shape[1]
             return cls(None, (NUMBER,) * width, _periods(periodic, [], [NUMBER] * width), ((),) * width)
         if not frame.columns:
             raise ValueError("X has no columns; at least one covariate is needed")
-        columns = [frame.get_column(name) for name in frame.columns]
-        kinds = [_kind(column) for column in columns]
-        categories = tuple(
-            tuple(sorted(set(_labels(column)) - {None})) if kind == CATEGORY else ()
-            for column, kind in zip(columns, kinds, strict=True)
+        keys = frame.columns
+        columns = [Column(frame.get_column(key), _label(keys, j)) for j, key in enumerate(keys)]
+        kinds = [column.kind for column in columns]
+        periods = _periods(periodic, keys, kinds)
+        return cls(
+            tuple(keys) if all(isinstance(key, str) for key in keys) else None,
+            tuple(kinds),
+            tuple(period or column.period for period, column in zip(periods, columns, strict=True)),
+            tuple(_categories(column, responses) if column.kind == CATEGORY else () for column in columns),
+            tuple(column.zone if column.kind == DATE else None for column in columns),
         )
-        names = tuple(frame.columns) if all(isinstance(name, str) for name in frame.columns) else None
-        return cls(names, tuple(kinds), _periods(periodic, frame.columns, kinds), categories)
+
+    def take(self, columns: Sequence[int]) -> Self:
+        """Only these columns, which must have names."""
+        fields = (self.names, self.kinds, self.periods, self.categories, self.zones)
+        return type(self)(*(field and tuple(field[j] for j in columns) for field in fields))  # type: ignore[arg-type]
 
     def recurring(self, values: Array, rows: Array, groups: Array | None) -> Self:
         """With only the categories that two of these `rows` share, or two of their `groups` if there are any.
@@ -62,15 +76,25 @@ class Covariates:
         or a time kept as text, would help the ranked rows alone, and their scores would be too good.
         """
         units, categories = rows if groups is None else groups[rows], list(self.categories)
-        for j in np.flatnonzero(np.array(self.kinds) == CATEGORY):
+        for j in np.flatnonzero(self.is_label):
             pairs = np.unique(values[rows, j] + 1j * units)
             codes, counts = np.unique(pairs.real[~np.isnan(pairs)], return_counts=True)
             categories[j] = tuple(categories[j][int(code)] for code in codes[counts > 1])
         return replace(self, categories=tuple(categories))
 
+    @cached_property
+    def is_date(self) -> Array:
+        """Which columns hold dates."""
+        return np.array(self.kinds) == DATE
+
+    @cached_property
+    def is_label(self) -> Array:
+        """Which columns hold categories."""
+        return np.array(self.kinds) == CATEGORY
+
     def label(self, column: int) -> str:
         """How messages name a column."""
-        return f"column {self.names[column]!r}" if self.names else f"column {column}"
+        return _label(self.names, column)
 
     def read(self, X: Any, *, allow_missing: bool = False, reader: str = "the model") -> Array:
         """A new C-ordered float64 matrix. A frame's columns are found by name, its rows by position."""
@@ -93,8 +117,8 @@ class Covariates:
         return self._wrap(values)
 
     @cached_property
-    def _codes(self) -> list[dict[str | None, float]]:
-        return [{label: float(code) for code, label in enumerate(labels)} for labels in self.categories]
+    def _indices(self) -> list[LabelIndex]:
+        return [LabelIndex(labels) for labels in self.categories]
 
     def _check_width(self, width: int, reader: str) -> None:
         if width != len(self):
@@ -102,19 +126,28 @@ class Covariates:
                 f"X has {width} features, but {reader} is expecting {len(self)} features as input"
             )
 
-    def _read_column(self, j: int, column: nw.Series[Any]) -> Array:
+    def _read_column(self, j: int, series: nw.Series[Any]) -> Array:
+        column = Column(series, self.label(j))
         if self.kinds[j] == CATEGORY:
-            return np.array([self._codes[j].get(label, np.nan) for label in _labels(column)], dtype=float)
-        kind = _kind(column)
-        if kind != self.kinds[j]:
-            present = np.flatnonzero(~column.is_null().to_numpy())
-            if not len(present):
-                return np.full(len(column), np.nan)
-            row = next((int(row) for row in present if not _spells_number(column[int(row)])), int(present[0]))
+            texts, positions = column.texts()
+            codes = np.r_[self._indices[j].codes(texts), -1][positions]
+            return np.where(codes < 0, np.nan, codes)
+        values = column.read(self.kinds[j])
+        if self.zones and self.zones[j] is not None and column.zone is not None:
+            self._check_zones(j, self.zones[j], column.zone)
+        return values
+
+    def _check_zones(self, j: int, fitted: str | None, given: str | None) -> None:
+        if fitted and not given:
             raise ValueError(
-                f"X, row {row}, {self.label(j)}: {column[row]!r} is a {kind}, but fit saw a {self.kinds[j]}"
+                f"X, {self.label(j)}: the times have no zone, but those in fit were in {fitted}; "
+                "give them their zone, as with pandas' dt.tz_localize"
             )
-        return _seconds(column) if kind == DATE else _numbers(column)
+        if given and not fitted:
+            raise ValueError(
+                f"X, {self.label(j)}: the times are in {given}, but those in fit had no zone; "
+                "convert them to the clock that fit saw, and drop the zone with pandas' dt.tz_localize(None)"
+            )
 
     def _check_values(self, values: Array, allow_missing: bool) -> None:
         bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
@@ -155,55 +188,16 @@ def _as_matrix(X: Any) -> Array:
     return check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
 
 
-def _kind(column: nw.Series[Any]) -> str:
-    dtype = column.dtype
-    if dtype.is_numeric() or dtype in (nw.Boolean, nw.Duration):
-        return NUMBER
-    if dtype in (nw.Datetime, nw.Date):
-        return DATE
-    if dtype == nw.Object:  # pandas keeps numbers and dates as objects when some are missing.
-        present = column.drop_nulls().to_list()
-        if all(isinstance(value, Real | np.bool_) for value in present):
-            return NUMBER
-        if all(hasattr(value, "toordinal") for value in present):
-            return DATE
-    return CATEGORY
+def _categories(column: Column, responses: Array | None) -> tuple[str, ...]:
+    texts, positions = column.texts()
+    if column.is_categorical:
+        return tuple(sorted(set(texts)))
+    is_aligned = responses is not None and len(responses) == len(positions)
+    return merge_spellings(texts, positions, responses if is_aligned else None)
 
 
-def _spells_number(value: Any) -> bool:
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _numbers(column: nw.Series[Any]) -> Array:
-    if column.dtype == nw.Duration:
-        return column.to_numpy() / np.timedelta64(1, "s")
-    if column.dtype == nw.Object:
-        return np.where(column.is_null().to_numpy(), np.nan, column.to_numpy()).astype(float)
-    return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=float)
-
-
-def _seconds(column: nw.Series[Any]) -> Array:
-    import pandas as pd
-
-    moments = pd.to_datetime(column.to_numpy(), utc=True)
-    return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(float)
-
-
-def _labels(column: nw.Series[Any]) -> list[Any]:
-    """Categories as text, so that 3, 3.0 and "3" are one; `None` where missing."""
-    return [
-        None if absent else as_label(value)
-        for value, absent in zip(column.to_list(), column.is_null().to_list(), strict=True)
-    ]
-
-
-def as_label(value: Any) -> str:
-    """The text that stands for a category, a group or a stratum."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _label(names: Sequence[Any] | None, j: int) -> str:
+    return f"column {names[j]!r}" if names else f"column {j}"
 
 
 def _periods(periodic: Mapping[Any, float] | None, names: list[str], kinds: list[str]) -> tuple[float, ...]:

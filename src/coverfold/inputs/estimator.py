@@ -9,11 +9,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.copies import refuse_learnt, row_hashes
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.lazy import gathers
+from coverfold.inputs.names import Names, by_name, names_of
 from coverfold.manifolds import Euclidean, Manifold
 from coverfold.manifolds.reading import as_rows
 
@@ -63,31 +65,44 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     n_jobs: int | None
     covariates_: Covariates
     manifold_: Manifold
+    response_names_: Names = None
+    learnt_rows_: Array | None = None  # Their hashes
 
     def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
         """Learn `covariates_` and `manifold_`, and return both arguments as checked arrays."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        covariates = Covariates.learn(X, self.periodic)
-        values = covariates.read(X, allow_missing=self._allows_missing)
         manifold, points = read_responses(self.manifold, y)
+        covariates = Covariates.learn(X, self.periodic, manifold.embed(points))
+        values = covariates.read(X, allow_missing=self._allows_missing)
         check_lengths(X=len(values), y=len(points))
         if not len(values):
             raise ValueError("X has no rows (0 samples)")
         self.covariates_, self.manifold_ = covariates, manifold
+        self.response_names_, self.learnt_rows_ = names_of(y), row_hashes(values, points)
         return values, points
+
+    def _refuse_learnt(self, X: Any, y: Any) -> None:
+        """Refuse to calibrate on rows that the model was trained on."""
+        if self.learnt_rows_ is not None:
+            refuse_learnt(row_hashes(*self._read_pairs(X, y)), self.learnt_rows_)
 
     def _check_state(self) -> None:
         """Require fitted attributes that were read from a file to agree with each other."""
         check_is_fitted(self)
         thread_count(self.n_jobs)
+        if self.learnt_rows_ is not None:
+            require_array("hashes", self.learnt_rows_, np.int64, None)
 
     def _read_queries(self, X: Any) -> Array:
         check_is_fitted(self)
         return self.covariates_.read(X, allow_missing=self._allows_missing, reader=type(self).__name__)
 
+    def _read_responses(self, y: Any) -> Array:
+        return read_points(self.manifold_, by_name(y, self.response_names_))
+
     def _read_pairs(self, X: Any, y: Any) -> tuple[Array, Array]:
-        values, points = self._read_queries(X), read_points(self.manifold_, y)
+        values, points = self._read_queries(X), self._read_responses(y)
         check_lengths(X=len(values), y=len(points))
         return values, points
 
@@ -106,7 +121,7 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     @gathers
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the Fréchet variance that `predict` explains: R², for numbers."""
-        predicted, points = self.predict(X), read_points(self.manifold_, y)
+        predicted, points = self.predict(X), self._read_responses(y)
         check_lengths(X=len(predicted), y=len(points))
         weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
         error, variance = (

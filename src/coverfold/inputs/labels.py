@@ -1,14 +1,19 @@
-"""Labels that put rows into strata or groups."""
+"""Labels: those of a covariate, and those that put rows into strata or groups."""
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.covariates import as_label
+
+_CHANCE = 1e-6  # Of telling two spellings of one label apart by their responses
+_MOST_COMPARED = 8
 
 
 def spelling(text: str) -> str:
@@ -17,25 +22,110 @@ def spelling(text: str) -> str:
     return {"true": "1", "false": "0"}.get(plain) or re.sub(r"^(-?\d+)\.0$", r"\1", plain)
 
 
+def as_label(value: Any) -> str:
+    """The text that stands for a category, a group or a stratum."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+class LabelIndex:
+    """Finds labels by their text, or else by a looser spelling that only one of them has."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels, self._exact = labels, {label: code for code, label in enumerate(labels)}
+
+    def code(self, text: str) -> int:
+        """The text's position among the labels, or −1."""
+        if text in self._exact:
+            return self._exact[text]
+        return next((codes[key(text)] for key, codes in self._loose if key(text) in codes), -1)
+
+    def codes(self, texts: Iterable[str]) -> Array:
+        """That of each text."""
+        return np.fromiter(map(self.code, texts), np.int64)
+
+    @cached_property
+    def _loose(self) -> list[tuple[Callable[[str], str], dict[str, int]]]:
+        return [
+            (key, {plain: codes[0] if len(codes) == 1 else -1 for plain, codes in _alike(self._labels, key)})
+            for key in (spelling, _without_zeros)
+        ]
+
+
+def merge_spellings(texts: list[str], positions: Array, responses: Array | None = None) -> tuple[str, ...]:
+    """The sorted labels of rows that have the `texts` at `positions`, or −1 for none.
+
+    Spellings of one label go by the commonest, unless the rows' embedded `responses` show that they are
+    different things, as the genotypes AA, Aa and aa are.
+    """
+    counts, labels = np.bincount(positions[positions >= 0], minlength=len(texts)), set[str]()
+    for _, codes in _alike(texts, spelling):
+        if len(codes) > 1 and (responses is None or not _differ([responses[positions == c] for c in codes])):
+            codes = [min(codes, key=lambda code: (-counts[code], texts[code]))]
+        labels.update(texts[code] for code in codes)
+    return tuple(sorted(labels, key=lambda label: (spelling(label), label)))
+
+
+def is_categorical(values: Any) -> bool:
+    """Whether a column has the user's own list of categories, in which every spelling is meant."""
+    column = nw.from_native(values, series_only=True, pass_through=True)
+    return getattr(column, "dtype", None) in (nw.Categorical, nw.Enum) or hasattr(values, "categories")
+
+
 def learn_labels(values: Any, rows: int, name: str) -> tuple[tuple[str, ...], Array]:
-    """The distinct labels as sorted text, and each row's position among them.
+    """The distinct labels as sorted text, just as they are spelt, and each row's position among them.
 
     `values` is a list, an array or a series with `rows` entries, and `name` is what messages call it.
     """
-    distinct, positions = _factorise(values, rows, name)
-    labels = tuple(sorted(set(distinct)))
-    return labels, _codes(distinct, labels)[positions]
+    texts, positions = _factorise(values, rows, name)
+    labels = tuple(sorted(set(texts)))
+    return labels, LabelIndex(labels).codes(texts)[positions]
+
+
+def learn_kinds(
+    values: Any, rows: int, name: str, responses: Array | None = None
+) -> tuple[tuple[str, ...], Array]:
+    """As `learn_labels`, with the spellings of one label merged."""
+    labels, codes = learn_labels(values, rows, name)
+    if is_categorical(values) or np.asarray(values).dtype.kind in "iuf":
+        return labels, codes
+    merged = merge_spellings(list(labels), codes, responses)
+    return merged, LabelIndex(merged).codes(labels)[codes]
 
 
 def read_labels(values: Any, labels: tuple[str, ...], rows: int, name: str) -> Array:
     """Each row's position among the learnt `labels`, or −1 for a label that is not there."""
-    distinct, positions = _factorise(values, rows, name)
-    return _codes(distinct, labels)[positions]
+    texts, positions = _factorise(values, rows, name)
+    return LabelIndex(labels).codes(texts)[positions]
 
 
-def _codes(texts: list[str], labels: tuple[str, ...]) -> Array:
-    code_of = {label: code for code, label in enumerate(labels)}
-    return np.array([code_of.get(text, -1) for text in texts], dtype=np.int64)
+def read_strata(strata: Any, labels: tuple[str, ...] | None, rows: int) -> Array:
+    """As `read_labels`, for a model that has the strata `labels`, or none; all rows are then in stratum 0."""
+    if (strata is None) != (labels is None):
+        raise ValueError("strata must be given here if, and only if, the model was calibrated with strata")
+    return np.zeros(rows, np.int64) if labels is None else read_labels(strata, labels, rows, "strata")
+
+
+def _without_zeros(text: str) -> str:
+    """A spreadsheet saves the code 03772 as 3772."""
+    return re.sub(r"^0+(?=\d+$)", "", spelling(text))
+
+
+def _alike(texts: Sequence[str], key: Callable[[str], str]) -> Iterable[tuple[str, list[int]]]:
+    """Each key of these texts, with the positions of those that have it."""
+    found: dict[str, list[int]] = {}
+    for code, text in enumerate(texts):
+        found.setdefault(key(text), []).append(code)
+    return found.items()
+
+
+def _differ(samples: list[Array]) -> bool:
+    """Whether some coordinate differs between the samples, in place or in spread, by Kruskal and Wallis."""
+    from scipy.stats import kruskal
+
+    pooled = np.concatenate(samples)[:, :_MOST_COMPARED]
+    traits = np.c_[pooled, abs(pooled - np.median(pooled, axis=0))]
+    ends = np.cumsum([len(sample) for sample in samples[:-1]])
+    return any(kruskal(*np.split(trait, ends)).pvalue < _CHANCE for trait in traits.T if np.ptp(trait))
 
 
 def _factorise(values: Any, rows: int, name: str) -> tuple[list[str], Array]:
@@ -66,10 +156,3 @@ def _text(value: Any) -> str:
         moment = pd.Timestamp(value)
         return str(moment.tz_convert(None) if moment.tz else moment).removesuffix(" 00:00:00")
     return as_label(float(str(value)) if isinstance(value, np.floating) else value)
-
-
-def read_strata(strata: Any, labels: tuple[str, ...] | None, rows: int) -> Array:
-    """As `read_labels`, for a model that has the strata `labels`, or none; all rows are then in stratum 0."""
-    if (strata is None) != (labels is None):
-        raise ValueError("strata must be given here if, and only if, the model was calibrated with strata")
-    return np.zeros(rows, np.int64) if labels is None else read_labels(strata, labels, rows, "strata")

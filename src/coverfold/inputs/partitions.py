@@ -65,6 +65,11 @@ class LazySets:
         return self._read("is_whole")
 
     @property
+    def outside_data(self) -> Any:
+        """Which rows are unlike those that the model saw."""
+        return self._read("outside_data")
+
+    @property
     def holds_calm(self) -> Any:
         """Which sets hold the calm."""
         return self._read("holds_calm")

@@ -132,8 +132,8 @@ def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[st
     return moments.to_pandas().array
 
 
-def to_labels(cells: pa.ChunkedArray, column: Column, spellings: Spellings) -> pd.Categorical:
-    """Categories, NaN where missing. Two spellings are one label, unless the file's dictionary lists both."""
+def to_labels(cells: pa.ChunkedArray, column: Column, spellings: Spellings | None) -> pd.Categorical:
+    """Categories, NaN where missing. `spellings` names each, unless the file's dictionary tells it apart."""
     own = [part.dictionary for part in cells.chunks] if pa.types.is_dictionary(cells.type) else []
     apart = told_apart(map(cell.label_in, as_text(pa.chunked_array(own)).to_pylist() if own else ()))
 
@@ -141,7 +141,7 @@ def to_labels(cells: pa.ChunkedArray, column: Column, spellings: Spellings) -> p
         name = cell.label_in(text)
         if text in cell.NO_LABEL or _is_code(name, column):
             return None
-        return name if name in apart else spellings.name(name)
+        return name if name in apart or not spellings else spellings.name(name)
 
     readings, positions = _each_distinct(as_text(cells), label)
     return pd.Categorical(readings)[positions]

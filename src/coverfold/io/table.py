@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.inputs.labels import merge_spellings
 from coverfold.io import convert, passengers, units
 from coverfold.io.atomic import StrPath
 from coverfold.io.cells import TRACES
@@ -89,8 +90,11 @@ class Table:
         self.passed_over: Counter[str] = Counter()
         self._spellings = {column.name: Spellings(column.labels) for column in self.columns}
 
-    def learn(self) -> Chunk:
-        """Read the wanted columns whole, and learn the kind, codes, range and labels of each."""
+    def learn(self, responses: Callable[[Chunk], tuple[Array, Array]] | None = None) -> Chunk:
+        """Read the wanted columns whole, and learn the kind, codes, range and labels of each.
+
+        `responses` gives the rows that have one, and its embedding, which may tell two spellings apart.
+        """
         self.passed_over = Counter()
         names = sorted({self._source.names[j] for j, _ in self._places.values()})
         blocks = self._source.blocks(CHUNK_ROWS, self.passed_over)
@@ -102,6 +106,13 @@ class Table:
         for name, values in chunk.values.items():
             if values.isna().all():
                 raise ValueError(f"{self._source.place}: the column {name!r} has no values; leave it out")
+        for column in (column for column in self.columns if column.kind == CATEGORY):
+            spelt = convert.to_labels(self._cells(block, column), column, None)
+            if len(spelt.categories) > len(chunk.values[column.name].cat.categories):
+                rows, embedded = responses(chunk) if responses else (slice(None), None)
+                labels = merge_spellings(list(spelt.categories), spelt.codes[rows], embedded)
+                self._spellings[column.name] = Spellings(labels)
+                chunk.values[column.name] = self._convert(block, column, CATEGORY)
         self.columns = tuple(with_labels(column, chunk.values[column.name]) for column in self.columns)
         return replace(chunk, cells=pa.table({}))
 

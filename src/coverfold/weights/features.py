@@ -1,17 +1,17 @@
 """Covariates as the plain, finite numbers that trees, networks and local fits need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, require_indices
-from coverfold.inputs.covariates import CATEGORY, DATE, Covariates
+from coverfold.inputs.columns import CATEGORY, DATE, FEW_LABELS
+from coverfold.inputs.covariates import Covariates
 
 _VALUE, _COSINE, _SINE, _EQUALS, _IS_MISSING = range(5)
-_DAY = 86_400.0
-_YEAR = 365.2425 * _DAY
-_MOST_INDICATORS = 32
+DAY = 86_400.0
+YEAR = 365.2425 * DAY
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +27,15 @@ class Features:
     rule: Array
     argument: Array  # A period, or a category's code
     filler: Array
+    limits: Array | None = None  # (2, features): each is held between them
 
     def __post_init__(self) -> None:
         require_array("source", self.source, np.int64, None)
         require_array("rule", self.rule, np.int64, len(self))
         require_array("argument", self.argument, np.float64, len(self))
         require_array("filler", self.filler, np.float64, len(self))
+        if self.limits is not None:
+            require_array("limits", self.limits, np.float64, 2, len(self))
         require_indices("source", self.source, self.width)
 
     def __len__(self) -> int:
@@ -68,7 +71,18 @@ class Features:
                 # Rounded, or the cosines of 10° and 350° would differ, and a tree could split between them.
                 column[:] = wave(column % argument * (2 * np.pi / argument)).round(9)
         np.copyto(features, self.filler, where=np.isnan(features))
-        return features
+        return features if self.limits is None else features.clip(*self.limits, out=features)
+
+    @property
+    def is_plain(self) -> Array:
+        """Which features are a covariate as it is."""
+        return self.rule == _VALUE
+
+    def within(self, values: Array, held: Array) -> Self:
+        """With the `held` covariates kept in their range in `values`, so that none is extrapolated."""
+        ranges = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])[:, self.source]
+        is_held = held[self.source] & self.is_plain & ~np.isnan(ranges[0])
+        return replace(self, limits=np.where(is_held, ranges, [[-np.inf], [np.inf]]))
 
 
 def _recipes(column: Array, kind: str, period: float) -> list[tuple[int, float]]:
@@ -76,14 +90,12 @@ def _recipes(column: Array, kind: str, period: float) -> list[tuple[int, float]]
     recipes = [(_IS_MISSING, 0.0)] if 0 < len(present) < len(column) else []
     if kind == CATEGORY and len(present):
         counts = np.bincount(present.astype(int))
-        common = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
+        common = np.argsort(-counts, kind="stable")[:FEW_LABELS]
         recipes += [(_EQUALS, float(code)) for code in common]
-        if len(counts) <= _MOST_INDICATORS:
+        if len(counts) <= FEW_LABELS:
             return recipes
     cycles = [period] if period else []
     if kind == DATE and len(present):
-        cycles = [
-            cycle for cycle in (_DAY, _YEAR) if np.ptp(present) > 0.9 * cycle and np.ptp(present % cycle)
-        ]
+        cycles = [cycle for cycle in (DAY, YEAR) if np.ptp(present) > 0.9 * cycle and np.ptp(present % cycle)]
     recipes += [(wave, cycle) for cycle in cycles for wave in (_COSINE, _SINE)]
     return recipes if period else [*recipes, (_VALUE, 0.0)]

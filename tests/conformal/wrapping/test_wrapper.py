@@ -327,7 +327,7 @@ def test_a_frame_reaches_the_pipeline_untouched(shape):
 def test_what_cannot_be_read_is_left_to_the_model():
     rng = np.random.default_rng(0)
     texts, y = [f"word{i % 5} note{i}" for i in range(80)], np.arange(80) % 5 + rng.normal(size=80)
-    reader = make_pipeline(CountVectorizer(), Ridge()).fit(texts, y)
+    reader = make_pipeline(CountVectorizer(), Ridge()).fit(texts[:20], y[:20] + 0.1)
     frame = pd.DataFrame({"text": texts, "ratio": np.r_[np.inf, y[1:]], "lists": [[i] for i in range(80)]})
     for estimator, X, columns in [
         (reader, texts, None),

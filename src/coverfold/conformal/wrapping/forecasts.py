@@ -6,14 +6,18 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
 from coverfold.compute.arrays import Array, require
 from coverfold.conformal.ranking import Roles
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.covariates import CATEGORY, Covariates
+from coverfold.inputs.copies import originals
+from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.estimator import read_points
 from coverfold.manifolds import Manifold
 from coverfold.weights.features import Features
+
+_MOST_SPARSE_COLUMNS = 2048  # More are words, which would fill the memory as a dense table.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,43 +31,73 @@ class Clues:
         require(self.features.width == len(self.covariates), "features of these covariates")
 
     @classmethod
-    def learn(
-        cls, X: Any, periodic: Mapping[Any, float] | None, learning: Array, roles: Roles
-    ) -> Self | None:
-        """From the `learning` rows. Free text and identifiers are left out."""
-        X = _tabular(X)
-        every = Covariates.learn(X, periodic)
-        values = every.read(X, allow_missing=True)
-        check_lengths(X=len(values), observed=len(roles.strata))
-        every = every.recurring(values, learning, roles.groups)
-        columns = [
-            (name, kind, period, levels)
-            for name, kind, period, levels in zip(
-                every.names or [""] * len(every), every.kinds, every.periods, every.categories, strict=True
-            )
-            if not every.names or kind != CATEGORY or levels
-        ]
-        if not columns:
-            return None
-        names, *rest = zip(*columns, strict=True)
-        covariates = Covariates(every.names and names, *rest)
-        values = covariates.read(X, allow_missing=True)
-        return cls(covariates, Features.learn(covariates, values[learning]))
+    def learn(cls, covariates: Covariates, values: Array) -> Self:
+        """From the learning rows."""
+        return cls(covariates, Features.learn(covariates, values))
 
     def read(self, X: Any) -> Array:
         """A matrix of finite features."""
         if X is None:
             raise ValueError("X must be given here, because the sets' shape was learnt with it")
-        return self.features.expand(self.covariates.read(_tabular(X), allow_missing=True))
+        return self.features.expand(read_table(self.covariates, X))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The covariates of the calibration rows."""
+
+    X: Any
+    covariates: Covariates
+    values: Array
+
+    @classmethod
+    def read(cls, X: Any, periodic: Mapping[Any, float] | None, responses: Array) -> Self:
+        """One row for each of the embedded `responses`."""
+        covariates = Covariates.learn(_tabular(X), periodic, responses)
+        values = read_table(covariates, X)
+        check_lengths(X=len(values), observed=len(responses))
+        return cls(X, covariates, values)
+
+    def recurring(self, learning: Array, roles: Roles) -> Self | None:
+        """With the labels that the `learning` rows share. Free text and identifiers are left out."""
+        if not self.covariates.is_label.any():
+            return self
+        covariates = self.covariates.recurring(self.values, learning, roles.groups)
+        if covariates.names:
+            kept = [
+                j
+                for j, is_label in enumerate(covariates.is_label)
+                if not is_label or covariates.categories[j]
+            ]
+            if not kept:
+                return None
+            covariates = covariates.take(kept)
+        return type(self)(self.X, covariates, read_table(covariates, self.X))
+
+
+def original_rows(table: Table | None, guesses: Array, responses: Array, roles: Roles) -> Array:
+    """The rows that are no copies, by their covariates or else by their predictions."""
+    if table is None:
+        return originals(guesses, responses, roles.strata)
+    return originals(table.values, responses, roles.strata, table.covariates.is_label)
+
+
+def read_table(covariates: Covariates, X: Any) -> Array:
+    """The values of those columns."""
+    return covariates.read(_tabular(X), allow_missing=True)
 
 
 def if_readable(X: Any) -> Any:
-    """`X` if it is a table, else `None`: it may be anything that a user's model takes."""
+    """What is a table in `X`, if anything: it may be whatever a user's model takes, such as images."""
     try:
-        Covariates.learn(_tabular(X), None)
+        table = _tabular(X)
+        if not isinstance(table, nw.DataFrame):
+            Covariates.learn(table, None)
+            return X
     except (TypeError, ValueError):
         return None
-    return X
+    plain = [column.name for column in table.iter_columns() if not _holds_lists(column)]
+    return (X if len(plain) == len(table.columns) else table.select(plain).to_native()) if plain else None
 
 
 def periods_of(model: Any, X: Any) -> Mapping[Any, float] | None:
@@ -131,11 +165,20 @@ def _tabular(X: Any) -> Any:
         floats = (column for column in table.iter_columns() if column.dtype.is_float())
         endless = [column for column in floats if np.isinf(column.to_numpy()).any()]
         return table.with_columns(*(column.scatter(_infinities(column), np.nan) for column in endless))
+    if sparse.issparse(table) and table.shape[1] <= _MOST_SPARSE_COLUMNS:
+        table = table.toarray()
     if isinstance(table, list | tuple | np.ndarray):
         values = _floats(table)
         values = np.where(np.isinf(values), np.nan, values)
         return values[:, None] if values.ndim == 1 else values
     return table
+
+
+def _holds_lists(column: Any) -> bool:
+    """Such a column is for the user's model alone."""
+    if column.dtype == nw.Object:
+        return any(value.__hash__ is None for value in column.to_list())
+    return column.dtype.is_nested()
 
 
 def _floats(values: Any) -> Array:

@@ -1,6 +1,6 @@
 """The calibration of predictions that were made elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,23 +9,27 @@ from sklearn.exceptions import NotFittedError
 
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
+from coverfold.conformal.outside.widening import Widening
 from coverfold.conformal.ranking import Ranking, Roles, sets_above
 from coverfold.conformal.scores import Queries
 from coverfold.conformal.sets import PredictionSets
-from coverfold.conformal.shapes import Shapes
 from coverfold.conformal.splits import BLOCKS, Split, count_blocks, split_rows
 from coverfold.conformal.wrapping.ball import Ball
 from coverfold.conformal.wrapping.ellipsoid import GivenEllipsoid, LearntEllipsoid
 from coverfold.conformal.wrapping.forecasts import (
     Clues,
+    Table,
     as_rows,
+    original_rows,
     read_predictions,
     read_roots,
+    read_table,
 )
-from coverfold.conformal.wrapping.ranked import ErrorDensity, Ranked, Union
+from coverfold.conformal.wrapping.ranked import ErrorDensity, Ranked
 from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.inputs.estimator import read_points, read_responses
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
+from coverfold.inputs.names import Names, by_name, names_of
 from coverfold.manifolds import Manifold
 
 SHAPES = ("density", "ellipsoid", "ball")
@@ -44,6 +48,10 @@ class ConformalPredictions(BaseEstimator):
     clues_: Clues | None
     plain_: Ranked
     learnt_: Ranked | None
+    widening_: Widening | None = None
+    prediction_widening_: Widening | None = None
+    response_names_: Names = None
+    prediction_names_: Names = None
 
     def __init__(
         self,
@@ -77,31 +85,62 @@ class ConformalPredictions(BaseEstimator):
         likelihood_ratio: Any = None,
     ) -> Self:
         """Calibrate on predictions for rows that the model was not trained on."""
+        return self._calibrate(predicted, observed, X, covariance, strata, groups, likelihood_ratio)
+
+    def _calibrate(
+        self,
+        predicted: Any,
+        observed: Any,
+        X: Any = None,
+        covariance: Any = None,
+        strata: Any = None,
+        groups: Any = None,
+        likelihood_ratio: Any = None,
+        *,
+        predicts_from_X: bool = False,
+    ) -> Self:
         if self.shape not in SHAPES:
             raise ValueError(f"shape must be one of {SHAPES}; got {self.shape!r}")
         thread_count(self.n_jobs)
         manifold, points = read_responses(self.manifold, observed)
-        centres, count = read_predictions(manifold, predicted), len(points)
+        names = names_of(observed)
+        predicted = by_name(predicted, names, "predicted")
+        centres, embedded, count = read_predictions(manifold, predicted), manifold.embed(points), len(points)
         check_lengths(predicted=len(centres), observed=count)
         if not count:
             raise ValueError("there are no rows to calibrate on (0 samples)")
-        roles, rng = Roles.read(count, strata, groups, likelihood_ratio), generator(self.random_state)
+        roles = Roles.read(count, strata, groups, likelihood_ratio, embedded)
         has_roots = covariance is not None and self.shape != "ball"
         roots = read_roots(covariance, count, manifold.dim) if has_roots else None
-        blocks = (
-            BLOCKS if self.shape == "ball" else count_blocks(manifold.embed(points), manifold.embed(centres))
-        )
-        learning, ranked, units = split_to_rank_first(roles, self.calibration_size, self.split, rng, blocks)
-        learns = len(learning) and (self.shape == "density" or (self.shape == "ellipsoid" and not has_roots))
-        clues = Clues.learn(X, self.periodic, learning, roles) if learns and X is not None else None
-        rows, learnt = _rows(manifold, centres, roots, clues, X, bool(learns)), None
+        rng, guesses = generator(self.random_state), manifold.embed(centres)
+
+        can_learn = self.shape == "density" or (self.shape == "ellipsoid" and not has_roots)
+        uses_X = X is not None and (can_learn or predicts_from_X)
+        table = Table.read(X, self.periodic, embedded) if uses_X else None
+        kept = original_rows(table, guesses, embedded, roles)
+        blocks = BLOCKS if self.shape == "ball" else count_blocks(embedded[kept], guesses[kept])
+        split = split_to_rank_first(roles.take(kept), self.calibration_size, self.split, rng, blocks)
+        learning, ranked = kept[split.learning], kept[split.ranked]
+        learns = can_learn and len(learning) > 0
+
+        clues = widening = None
+        seen = split if learns else Split.all_learning(len(kept))
+        if table := table and table.recurring(kept[seen.learning], roles):
+            values, offsets = table.values[kept], None if predicts_from_X else centres[kept]
+            widening = Widening.learn(manifold, table.covariates, values, points[kept], seen, offsets)
+            clues = Clues.learn(table.covariates, table.values[learning]) if learns else None
+        rows, learnt, beyond = _rows(manifold, centres, roots, clues, X, learns), None, None
+        if learns and not (predicts_from_X and table):
+            beyond = Widening.of_predictions(manifold, centres[kept], points[kept], split)
         if learns:
             learner = ErrorDensity if self.shape == "density" else LearntEllipsoid
-            scorer = learner.fit(manifold, rows[learning], points[learning], units, rng, self.n_jobs)
+            scorer = learner.fit(manifold, rows[learning], points[learning], split.units, rng, self.n_jobs)
             learnt = Ranked.of(scorer, rows[ranked], points[ranked], roles.take(ranked), self.n_jobs)
-        plain = GivenEllipsoid(manifold) if has_roots else Ball.of(manifold, centres, points)
-        self.plain_ = Ranked.of(plain, rows, points, roles, self.n_jobs)
-        self.manifold_, self.clues_, self.learnt_ = manifold, clues, learnt
+        plain = GivenEllipsoid(manifold) if has_roots else Ball.of(manifold, centres[kept], points[kept])
+        self.plain_ = Ranked.of(plain, rows[kept], points[kept], roles.take(kept), self.n_jobs)
+        self.manifold_, self.clues_, self.learnt_, self.widening_ = manifold, clues, learnt, widening
+        self.prediction_widening_ = beyond
+        self.response_names_, self.prediction_names_ = names, names_of(predicted)
         return self
 
     @property
@@ -114,6 +153,8 @@ class ConformalPredictions(BaseEstimator):
         """The predictions as checked points: the sets' centres."""
         if not hasattr(self, "plain_"):
             raise NotFittedError("nothing is calibrated yet: call coverfold.conformalize, or fit")
+        for names in (self.response_names_, self.prediction_names_):
+            predicted = by_name(predicted, names, "predicted")
         return read_predictions(self.manifold_, predicted)
 
     @by_partition
@@ -128,13 +169,15 @@ class ConformalPredictions(BaseEstimator):
         likelihood_ratio: Any = None,
     ) -> Array:
         """The conformal p-value of each response."""
-        queries, points = self._queries(predicted, X, covariance), read_points(self.manifold_, observed)
+        queries, points = self._queries(predicted, X, covariance), self._read_responses(observed)
         check_lengths(predicted=len(queries), observed=len(points))
         rows, roles = queries.rows, (strata, likelihood_ratio)
         p, is_last = (self.learnt_ or self.plain_).p_values(rows, queries.scores(points), *roles)
         if self.learnt_ and is_last.any():
             scores = Queries(self.plain_.scorer, rows, self.n_jobs).scores(points)
             p = np.where(is_last, np.minimum(p, self.plain_.p_values(rows, scores, *roles)[0]), p)
+        for widening, values in self._widenings(rows["centre"], X):
+            p = widening.p_values(p, values, points, rows["centre"].__getitem__, self.n_jobs)
         return p
 
     @sets_by_partition
@@ -152,26 +195,41 @@ class ConformalPredictions(BaseEstimator):
         level, queries = check_level(confidence_level), self._queries(predicted, X, covariance)
         rows, roles = queries.rows, (strata, likelihood_ratio)
         thresholds, least = (self.learnt_ or self.plain_).thresholds(rows, level, *roles)
-        if not (thin := thresholds == -np.inf).any():
-            return sets_above(queries, thresholds, level)
-        self.plain_.ranking.thresholds(len(rows), level, *roles)  # It warns if even every row is too few.
-        if not self.learnt_:
-            return sets_above(queries, thresholds, level)
-        plain = Queries(self.plain_.scorer, rows, self.n_jobs)
-        wider = np.where(thin, self.plain_.thresholds(rows, level, *roles)[0], np.inf)
-        thresholds = np.where(thin, least, thresholds)
+        if len(thin := np.flatnonzero(thresholds == -np.inf)):
+            self.plain_.ranking.thresholds(len(rows), level, *roles)  # It warns if even every row is too few.
+        if len(thin) and self.learnt_:
+            plain = Queries(self.plain_.scorer, rows, self.n_jobs)
+            wider, thresholds[thin] = self.plain_.thresholds(rows, level, *roles)[0], least[thin]
+            sets = sets_above(queries, thresholds, level, self.response_names_)
+            sets = sets.joined(thin, lambda chosen, _: plain.level_sets(wider, chosen))
+        else:
+            sets = sets_above(queries, thresholds, level, self.response_names_)
+        for widening, values in self._widenings(rows["centre"], X):
+            sets = widening.sets(sets, values, self.n_jobs)
+        return sets
 
-        def shapes(keys: Array) -> Shapes:
-            return Union(queries.level_sets(thresholds, keys), plain.level_sets(wider, keys))
+    def _widenings(self, centres: Array, X: Any) -> Iterator[tuple[Widening, Array]]:
+        """Each with the values that it judges these rows by."""
+        if self.widening_ and X is not None:
+            values = read_table(self.widening_.support.covariates, X)
+            check_lengths(predicted=len(centres), X=len(values))
+            yield self.widening_, values
+        if self.prediction_widening_:
+            yield self.prediction_widening_, self.manifold_.embed(centres)
 
-        keys, size = np.arange(len(rows)), queries.scorer.block_size
-        return PredictionSets(self.manifold_, level, shapes, keys, n_jobs=self.n_jobs, block_size=size)
+    def _refuse_learnt(self, predicted: Any, observed: Any) -> None:
+        """Predictions do not show which rows their model was trained on."""
+
+    def _read_responses(self, observed: Any) -> Array:
+        return read_points(self.manifold_, by_name(observed, self.response_names_))
 
     def _check_state(self) -> None:
         thread_count(self.n_jobs)
         for ranked in (self.plain_, self.learnt_ or self.plain_):
             require(ranked.scorer.manifold == self.manifold_, "shapes on the model's manifold")
             require(ranked.ranking.labels == self.plain_.ranking.labels, "the same strata for each shape")
+        for widening in filter(None, (self.widening_, self.prediction_widening_)):
+            require(widening.manifold == self.manifold_, "a widening on the model's manifold")
 
     def _queries(self, predicted: Any, X: Any = None, covariance: Any = None) -> Queries:
         centres, manifold = self.predict(predicted), self.manifold_

@@ -1,20 +1,18 @@
 """A shape about predictions, together with the rows that it has ranked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.conformal.learnt.density import LearntDensity, LocalDensity
 from coverfold.conformal.ranking import Ranking, Roles
-from coverfold.conformal.ranks import Calibration
+from coverfold.conformal.ranks import NETWORK_TIE, Calibration
 from coverfold.conformal.scores import Queries
-from coverfold.conformal.shapes import Shapes
 from coverfold.conformal.wrapping.ball import Ball
 from coverfold.conformal.wrapping.ellipsoid import GivenEllipsoid
-from coverfold.density.mixture import TangentMixture
 from coverfold.manifolds import Manifold
 
 
@@ -23,6 +21,11 @@ class ErrorDensity:
     """A `Scorer` by a learnt density, which starts from each row's prediction and covariance."""
 
     density: LearntDensity
+    limits: Array | None = None  # (2, features): the errors' shape is not extrapolated beyond them
+
+    def __post_init__(self) -> None:
+        if self.limits is not None:
+            require_array("limits", self.limits, np.float64, 2, len(self.density.guide.scaling.middle))
 
     @classmethod
     def fit(
@@ -36,7 +39,8 @@ class ErrorDensity:
     ) -> Self:
         """Learn from all these rows."""
         features, centres, roots = _fields(rows)
-        return cls(LearntDensity.fit(manifold, features, points, units, rng, n_jobs, centres, roots))
+        density = LearntDensity.fit(manifold, features, points, units, rng, n_jobs, centres, roots)
+        return cls(density, np.array([features.min(axis=0), features.max(axis=0)]))
 
     @property
     def manifold(self) -> Manifold:
@@ -47,7 +51,10 @@ class ErrorDensity:
         return self.density.block_size
 
     def at(self, rows: Array) -> LocalDensity:
-        return self.density.at(*_fields(rows))
+        features, centres, roots = _fields(rows)
+        return self.density.at(
+            features if self.limits is None else features.clip(*self.limits), centres, roots
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +86,7 @@ class Ranked:
     def p_values(self, rows: Array, scores: Array, strata: Any, likelihood_ratio: Any) -> tuple[Array, Array]:
         """The p-values of new scores, and which of these are below every ranked row's."""
         p, is_last = np.ones(len(rows)), np.ones(len(rows), bool)
+        scores = scores + self._tie
         for calibration, at, ratios in self._calibrations(rows, strata, likelihood_ratio):
             p[at], is_last[at] = calibration.p_value(scores[at], ratios), scores[at] < calibration.least
         return p, is_last
@@ -90,7 +98,11 @@ class Ranked:
         thresholds, least = np.full(len(rows), -np.inf), np.full(len(rows), np.inf)
         for calibration, at, ratios in self._calibrations(rows, strata, likelihood_ratio):
             thresholds[at], least[at] = calibration.threshold(level, ratios), calibration.least
-        return thresholds, least
+        return thresholds - self._tie, least - self._tie
+
+    @property
+    def _tie(self) -> float:
+        return NETWORK_TIE * isinstance(self.scorer, ErrorDensity)
 
     def _calibrations(
         self, rows: Array, strata: Any, likelihood_ratio: Any
@@ -107,23 +119,6 @@ class Ranked:
             for alike in np.split(order, 1 + np.flatnonzero(np.diff(units[order], axis=0).any(axis=1))):
                 scores = ball.scores_in(units[alike[0]], slice(ends[code], ends[code + 1]))
                 yield Calibration.of(scores, calibration.weights), at[alike], ratios[alike]
-
-
-class Union(Shapes):
-    """The points that lie in either of two sets."""
-
-    def __init__(self, first: Shapes, second: Shapes) -> None:
-        super().__init__(first.manifold, first.centre, first.whole | second.whole, first.empty & second.empty)
-        self.parts = first, second
-
-    def margin(self, points: Array) -> Array:
-        return np.maximum(*(part.margin(points) for part in self.parts))
-
-    def cover(self) -> Sequence[TangentMixture]:
-        return [replace(chart, shares=chart.shares / 2) for part in self.parts for chart in part.cover()]
-
-    def take(self, rows: Array) -> Self:
-        return type(self)(*(part.take(rows) for part in self.parts))
 
 
 def _fields(rows: Array) -> tuple[Array, Array, Array | None]:

@@ -14,9 +14,11 @@ from coverfold.conformal.wrapping.forecasts import (
     if_readable,
     periods_of,
 )
+from coverfold.conformal.wrapping.leaks import fit_marks, refuse_refitted, refuse_trained
 from coverfold.conformal.wrapping.predictions import ConformalPredictions
 from coverfold.inputs.estimator import ManifoldEstimator
 from coverfold.inputs.lazy import by_partition, gathers, sets_by_partition
+from coverfold.inputs.names import by_name
 from coverfold.manifolds import Manifold
 
 
@@ -85,6 +87,7 @@ class ConformalRegressor(ManifoldEstimator):
 
     _allows_missing = True
     calibration_: ConformalPredictions
+    _fit_marks: list[Any] | None = None  # They mean nothing in another process, so no file has them.
 
     def __init__(
         self,
@@ -110,11 +113,16 @@ class ConformalRegressor(ManifoldEstimator):
         """
         settings = self.get_params(deep=False)
         del settings["estimator"]
+        predicted = self._ask(X)
         if isinstance(self.estimator, ManifoldEstimator):
-            settings["manifold"] = self.manifold or getattr(self.estimator, "manifold_", None)
+            settings["manifold"] = self.manifold or self.estimator.manifold_
             settings["periodic"] = periods_of(self.estimator, X) if self.periodic is None else self.periodic
-        calibration = ConformalPredictions(**settings).fit(self._ask(X), y, X=if_readable(X), **per_row)
+            y = by_name(y, self.estimator.response_names_)
+        self._refuse_learnt(X, y, predicted)
+        calibration = ConformalPredictions(**settings)
+        calibration._calibrate(predicted, y, if_readable(X), **per_row, predicts_from_X=True)
         self.calibration_, self.manifold_ = calibration, calibration.manifold_
+        self.response_names_, self._fit_marks = calibration.response_names_, fit_marks(self.estimator)
         return self
 
     def fit(self, X: Any, y: Any, **per_row: Any) -> Self:
@@ -134,11 +142,13 @@ class ConformalRegressor(ManifoldEstimator):
     @by_partition
     def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:
         """The conformal p-value of each response. The keywords are those of `predict_set`."""
+        self._check_estimator()
         return self._calibration().p_value(self._ask(X), y, X=X, **per_row)
 
     @sets_by_partition
     def predict_set(self, X: Any, confidence_level: float = 0.9, **per_row: Any) -> PredictionSets:
         """Each row's set. Give `covariance`, `strata` and `likelihood_ratio` if calibration had them."""
+        self._check_estimator()
         return self._calibration().predict_set(self._ask(X), confidence_level, X=X, **per_row)
 
     def __sklearn_clone__(self) -> Self:
@@ -157,6 +167,15 @@ class ConformalRegressor(ManifoldEstimator):
         if not hasattr(self, "calibration_"):
             raise NotFittedError("call conformalize(X, y) first, on rows that the estimator has not seen")
         return self.calibration_
+
+    def _refuse_learnt(self, X: Any, y: Any, predicted: Any = None) -> None:
+        if isinstance(self.estimator, ManifoldEstimator):
+            self.estimator._refuse_learnt(X, y)
+        else:
+            refuse_trained(self.estimator, X, y, self._ask(X) if predicted is None else predicted)
+
+    def _check_estimator(self) -> None:
+        refuse_refitted(self.estimator, self._fit_marks)
 
     def _ask(self, X: Any) -> Any:
         ask = getattr(self.estimator, "predict", self.estimator)

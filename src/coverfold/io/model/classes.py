@@ -61,7 +61,9 @@ CLASSES = MODELS | {
     "Scaling": "weights.scaling:Scaling",
     "Series": "weights.series.smoother:Series",
     "Strays": "conformal.bound:_Strays",
+    "Support": "conformal.outside.support:Support",
     "Terms": "weights.series.terms:Terms",
+    "Widening": "conformal.outside.widening:Widening",
 }
 _NAMES = {f"coverfold.{home}": name for name, home in CLASSES.items()}
 

@@ -1,0 +1,1 @@
+"""Rows outside the data: how they are noticed, and how their sets grow."""

@@ -1,0 +1,177 @@
+"""One column of a data frame: what kind of thing it holds, and its values as numbers."""
+
+import datetime as dt
+import re
+from collections import Counter
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple, NoReturn
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.inputs.labels import as_label, is_categorical, spelling
+
+NUMBER, DATE, CATEGORY = "number", "date", "category"
+FEW_LABELS = 32  # Each of so many gets a feature of its own.
+
+_GAPS = {"", "-", "--", ".", "?", "n/a", "#n/a", "na", "nan", "nat", "none", "null", "<na>"}
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?")
+_CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+# Numbers and dates that only their writer can read, such as 1,234 and 01/02/2024
+_AMBIGUOUS = re.compile(
+    r"[-+]?[\d.]*\d,[\d.,]+|\d\d?[-/.]\d\d?[-/.]\d{2,4}( .*)?|\d{4}[/.]\d\d?[/.]\d\d?( .*)?"
+)
+_UNREADABLE, _GAP = "unreadable", "gap"
+
+
+class _Cell(NamedTuple):
+    kind: str
+    number: float = np.nan
+    zone: str = ""
+    is_clock: bool = False
+    is_code: bool = False  # Text that may well be a label, though it reads as a number or a date
+
+
+class Column:
+    """A frame's column, which messages call `label`.
+
+    A date counts in seconds since 1970, a duration in seconds, and a time of day in hours.
+    """
+
+    def __init__(self, series: nw.Series[Any], label: str) -> None:
+        native = series.to_native()
+        if hasattr(native, "sparse"):
+            series = nw.from_native(native.sparse.to_dense(), series_only=True)
+        self._series, self._label, self._dtype = series, label, series.dtype
+        self.is_categorical = is_categorical(series)
+        self._typed_kind = None
+        if self._dtype.is_numeric() or self._dtype in (nw.Boolean, nw.Duration):
+            self._typed_kind = NUMBER
+        elif self._dtype in (nw.Datetime, nw.Date):
+            self._typed_kind = DATE
+
+    @cached_property
+    def kind(self) -> str:
+        """That of most of its distinct cells. A few recurring whole numbers or dates as text are labels."""
+        if self._typed_kind or self.is_categorical:
+            return self._typed_kind or CATEGORY
+        distinct = self._distinct[0]
+        cells = [_cell(value) for value in distinct[:: 1 + len(distinct) // 1000]]
+        cells = [cell for cell in cells if cell.kind != _GAP]
+        if not cells:
+            return NUMBER if self._dtype == nw.Object else CATEGORY
+        kind, count = Counter(cell.kind for cell in cells).most_common(1)[0]
+        are_codes = [cell.is_code for cell in cells if cell.kind == kind]
+        is_few = len(distinct) <= np.clip(len(self._series) // 20, 5, FEW_LABELS)
+        if 2 * count <= len(cells) or (is_few and (all(are_codes) or kind == _UNREADABLE)):
+            return CATEGORY
+        return NUMBER if kind == _UNREADABLE else kind
+
+    @property
+    def period(self) -> float:
+        """24 for times of day, else 0."""
+        is_clock = not self._typed_kind and self.kind == NUMBER and any(c.is_clock for c in self._cells)
+        return 24.0 * is_clock
+
+    @property
+    def zone(self) -> str | None:
+        """The time zone of its dates: empty if they have none, and `None` if there are no dates."""
+        if self._typed_kind:
+            has_dates = self._typed_kind == DATE and self._series.null_count() < len(self._series)
+            return str(getattr(self._dtype, "time_zone", None) or "") if has_dates else None
+        zones = [cell.zone if cell.kind == DATE else None for cell in self._cells]
+        first = next((zone for zone in zones if zone is not None), None)
+        mixed = [zone is not None and bool(zone) != bool(first) for zone in zones]
+        self._refuse(mixed, f"has {'no' if first else 'a'} time zone, unlike the rows above")
+        return first
+
+    def texts(self) -> tuple[list[str], Array]:
+        """The distinct cells as labels, and each row's position among them; −1 where it is missing."""
+        distinct, positions = self._distinct
+        return [as_label(value) for value in distinct], positions
+
+    def read(self, kind: str) -> Array:
+        """Its numbers or dates, with NaN where one is missing."""
+        series = self._series
+        if self._typed_kind != kind:
+            self._refuse(
+                [cell.kind not in (kind, _GAP) for cell in self._cells],
+                f"is not a {kind}, or is one that could be read in two ways. Convert the column, with NaN "
+                "where a value is missing; if it holds labels, fit on it with a categorical dtype",
+            )
+            return np.array([*(cell.number for cell in self._cells), np.nan])[self._distinct[1]]
+        if kind == DATE:
+            import pandas as pd
+
+            moments = pd.to_datetime(series.to_numpy(), utc=True)
+            return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(float)
+        if self._dtype == nw.Duration:
+            return series.to_numpy() / np.timedelta64(1, "s")
+        return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
+
+    @cached_property
+    def _distinct(self) -> tuple[list[Any], Array]:
+        import pandas as pd
+
+        values = np.fromiter(self._series.to_list(), object, len(self._series))
+        try:
+            positions, distinct = pd.factorize(values)
+        except TypeError:
+            row = next(row for row, value in enumerate(values) if value.__hash__ is None)
+            self._raise(row, "is not a single value; give each of its entries a column")
+        return list(distinct), positions
+
+    @cached_property
+    def _cells(self) -> list[_Cell]:
+        return [_cell(value) for value in self._distinct[0]]
+
+    def _refuse(self, is_bad: list[bool], cause: str) -> None:
+        if any(is_bad):
+            self._raise(int(np.argmax(self._distinct[1] == is_bad.index(True))), cause)
+
+    def _raise(self, row: int, cause: str) -> NoReturn:
+        raise ValueError(f"X, row {row}, {self._label}: {self._series[row]!r} {cause}")
+
+
+def _cell(value: Any) -> _Cell:
+    if isinstance(value, str):
+        return _text_cell(value.strip())
+    if isinstance(value, dt.timedelta | np.timedelta64):
+        return _Cell(
+            NUMBER, value / np.timedelta64(1, "s") if hasattr(value, "dtype") else value.total_seconds()
+        )
+    if isinstance(value, Real | Decimal | np.bool_):
+        return _Cell(NUMBER, float(value))
+    if isinstance(value, dt.time):
+        return _clock_cell(value.hour, value.minute, value.second + value.microsecond / 1e6)
+    if isinstance(value, dt.date | np.datetime64) or hasattr(value, "start_time"):
+        return _date_cell(getattr(value, "start_time", value))
+    return _Cell(CATEGORY)
+
+
+def _text_cell(text: str) -> _Cell:
+    if (plain := spelling(text)) in _GAPS:
+        return _Cell(_GAP)
+    if clock := _CLOCK.fullmatch(text):
+        return _clock_cell(*map(float, clock.groups("0")))
+    try:
+        if _ISO_DATE.fullmatch(text):
+            return _date_cell(text)._replace(is_code=True)
+        number = float(plain.replace("−", "-").replace("_", " "))  # Python would read 1_2 as 12.
+    except ValueError:
+        return _Cell(_UNREADABLE if _AMBIGUOUS.fullmatch(text) else CATEGORY)
+    return _Cell(NUMBER, number, is_code=number.is_integer())
+
+
+def _clock_cell(hours: float, minutes: float, seconds: float) -> _Cell:
+    return _Cell(NUMBER, hours + minutes / 60 + seconds / 3600, is_clock=True)
+
+
+def _date_cell(value: Any) -> _Cell:
+    import pandas as pd
+
+    moment = pd.Timestamp(value)
+    return _Cell(DATE, moment.timestamp(), str(moment.tz or ""))

@@ -1,0 +1,92 @@
+"""Rows that occur more than once, within a table or in two tables, more often than chance explains.
+
+A row that is ranked beside its own copy, or by a model that learnt it, conforms better than a new row will.
+"""
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+
+_TOLERATED = 0.03  # So small a share of copies costs under half a point of coverage.
+_FEWEST_DISTINCT = 20
+_MOST_COPIES = 10  # A row that recurs more often is a common case, and new rows will repeat it too.
+
+
+def row_hashes(*tables: Array) -> Array:
+    """A 64-bit hash of each row's numbers, which is the same on every machine."""
+    hashes = np.zeros(len(tables[0]), np.uint64)
+    for table in tables:
+        # Adding zero turns −0 into 0.
+        bits = np.where(np.isnan(table), np.nan, table + 0.0).reshape(len(table), -1 if table.size else 0)
+        for column in bits.view(np.uint64).T:
+            hashes ^= column
+            for shift, factor in ((32, 0xBF58476D1CE4E5B9), (29, 0x94D049BB133111EB)):
+                hashes ^= hashes >> np.uint64(shift)
+                hashes *= np.uint64(factor)
+    return hashes.view(np.int64)
+
+
+def originals(values: Array, embedded: Array, strata: Array, is_label: Array | bool = False) -> Array:
+    """The positions of the rows that are not copies of earlier ones. Ties that chance explains all stay.
+
+    Columns that only number the rows, or give each a label of its own, do not make a copy another row.
+    """
+    rows, responses = np.arange(len(values)), row_hashes(embedded)
+    if len(np.unique(responses)) >= (1 - _TOLERATED) * len(rows):
+        return rows
+    is_serial = (np.diff(values, axis=0) == 1).all(axis=0)
+    for j in np.flatnonzero(is_label):
+        is_serial[j] = len(np.unique(values[:, j], equal_nan=False)) == len(rows)
+    if is_serial.all():
+        return rows
+    values = np.c_[values[:, ~is_serial], strata]
+    places = row_hashes(values)
+    _, firsts, kinds, counts = np.unique(
+        3 * places + responses, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(counts) < _FEWEST_DISTINCT:
+        return rows
+    wanted = counts // np.gcd.reduce(counts)  # This undoes a file that was appended to itself.
+    is_suspect = (wanted > 1) & (wanted <= _MOST_COPIES)
+    if (wanted[is_suspect] - 1).sum() > _TOLERATED * wanted.sum() and _beyond_chance(
+        values[firsts], embedded[firsts], places[firsts], responses[firsts], wanted
+    ):
+        wanted[is_suspect] = 1
+    order = np.argsort(kinds, kind="stable")
+    turns = rows - (np.cumsum(counts) - counts)[kinds[order]]
+    return np.sort(order[turns < wanted[kinds[order]]])
+
+
+def refuse_learnt(hashes: Array, learnt: Array | None) -> None:
+    """Refuse calibration rows of which more are among the `learnt` ones than these repeat each other."""
+    if learnt is None or not len(learnt) or (is_learnt := np.isin(hashes, learnt)).sum() < 2:
+        return
+    chance = 1 - np.sum(np.unique(learnt, return_counts=True)[1] == 1) / len(learnt)
+    margin = (1 - chance) * (2 * _TOLERATED + chance / 2) + 3 * np.sqrt(chance * (1 - chance) / len(hashes))
+    if is_learnt.mean() > chance + margin:
+        raise ValueError(
+            f"X, row {is_learnt.argmax()}: the model was trained on this row, and on {is_learnt.sum()} of "
+            f"the {len(hashes)} in all, so its sets would be too small; calibrate on other rows"
+        )
+
+
+def _beyond_chance(values: Array, embedded: Array, places: Array, responses: Array, counts: Array) -> bool:
+    """Whether these distinct rows, which occur `counts` times, repeat more often than chance explains.
+
+    By chance, equal covariates come with equal responses about as often as neighbouring covariates do, and
+    at most about twice as often as they come with responses that differ by any one other amount.
+    """
+    order = np.lexsort((row_hashes(values, embedded), *values.T))
+    embedded, places, responses, repeats = embedded[order], places[order], responses[order], counts[order] > 1
+    is_shared = places[1:] == places[:-1]
+    steps = abs(np.diff(embedded, axis=0))[is_shared].astype(np.float32).astype(float)
+    near_ties = 2 * np.unique(row_hashes(steps), return_counts=True)[1].max(initial=1)
+
+    _, kinds, sharers = np.unique(responses, return_inverse=True, return_counts=True)
+    is_own = sharers[kinds] == 1
+    if is_own.mean() > 0.5 and np.sum(is_own & repeats) > near_ties:
+        return True  # Responses so fine that different rows seldom share one do not repeat by chance.
+    is_alone = ~np.r_[is_shared, False] & ~np.r_[False, is_shared]
+    repeated, mixed = np.sum(is_alone & repeats), len(np.unique(places[~is_alone]))
+    chance = np.mean((responses[1:] == responses[:-1])[~is_shared]) if not is_shared.all() else 1.0
+    return bool(repeated > max(near_ties, (1 + 3 * chance) / 4 * (repeated + mixed)))
