@@ -1,6 +1,7 @@
 """The prediction sets of a partition's cells."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -11,7 +12,9 @@ from coverfold.conformal.cell_densities import CellDensities
 from coverfold.conformal.ranks import TIE, critical_rank
 from coverfold.conformal.shapes import Shapes
 from coverfold.density.cell_cover import cover_cells
-from coverfold.density.mixture import TangentMixture
+from coverfold.density.mixture import SHORTFALL, Sites, TangentMixture
+
+_MOST_SITES = 2048
 
 
 class CellShapes(Shapes):
@@ -52,8 +55,31 @@ class CellShapes(Shapes):
         # An empty cell has no rows of its own, and any will do for a set that is whole.
         cells = np.where(densities.counts[self._cells] > 0, self._cells, 0)
         members = map(densities.members, cells, np.where(self.empty, 0, self._critical - 1))
-        return cover_cells(self.manifold, densities.scale, members, whole_kernels=False)
+        first, *others = cover_cells(self.manifold, densities.scale, members, whole_kernels=False)
+        return [replace(first, sites=self._sites(cells)), *others]
 
     def take(self, rows: Array) -> Self:
         """The sets at these positions."""
         return type(self)(self._densities, self._level, self._cells[rows])
+
+    def _sites(self, cells: Array) -> Sites:
+        """The responses that lie in or near each set, since every peak of a kernel sum is close to one."""
+        densities, manifold = self._densities, self.manifold
+        chosen = list(map(self._telling_rows, cells, self._critical))
+        counts = np.array([len(rows) for rows in chosen])
+        points = densities.points[np.array([np.resize(rows, counts.max()) for rows in chosen])]
+        stretches = np.linalg.norm(
+            manifold.embedding_jacobian(points[:, 0]) / densities.scale[:, None], axis=1
+        )
+        widths = densities.bandwidths[cells, None] / np.where(stretches > 0, stretches, 1)
+        return Sites(points, (np.arange(counts.max()) < counts[:, None])[..., None] * widths[:, None])
+
+    def _telling_rows(self, cell: int, critical: float) -> Array:
+        """The row of highest sum in each box a bandwidth wide. If they are many, those nearest the edge."""
+        densities = self._densities
+        rows = np.arange(*densities.offsets[cell : cell + 2])
+        rows = rows[np.argsort(-densities.sums[rows], kind="stable")]
+        rows = rows[: max(1, np.sum(densities.sums[rows] > np.exp(-SHORTFALL) * (critical - 1)))]
+        boxes = np.floor(densities.embedded[rows] / densities.bandwidths[cell]) + 0.0
+        rows = rows[np.unique(boxes.view(f"V{boxes[0].nbytes}"), return_index=True)[1]]
+        return rows[np.argsort(abs(densities.sums[rows] + 1 - critical), kind="stable")[:_MOST_SITES]]

@@ -161,8 +161,8 @@ class PredictionSets:
     def bounds(self, f: Callable[[Array], Any]) -> Bounds:
         """`(low, high)`: the range over each set of `f`, which turns an array of n points into n numbers.
 
-        They are found by search, and `.error` says how exactly. An empty set gives NaN, and the whole of an
-        unbounded manifold (−inf, inf).
+        They are found by search, and err outwards by at most `.error`. An empty set gives NaN, and the whole
+        of an unbounded manifold (−inf, inf).
         """
         return Bounds(*self._array(lambda shapes: ranges.bounds(survey(shapes), f), 3).T)
 
@@ -208,7 +208,7 @@ class PredictionSets:
     def to_frame(self, names: Sequence[str] | None = None) -> Any:
         """A pandas frame with a row for each set: its centre, ranges, volume and radius.
 
-        `names` renames the coordinates. A range spans every piece, and is exact to about 0.5% of its width.
+        `names` renames the coordinates. A range spans every piece, and errs outwards, by about 0.3% an end.
         """
         import pandas as pd
 

@@ -48,8 +48,9 @@ class Shapes(ABC):
         """Charts whose components lie roughly where the sets do, with shares that sum to 1 over them all.
 
         The fitted density's own components will do, at any level: they are moved, stretched and given
-        heavy tails as needed. Each separate piece should have a component near it. A point costs one
-        `log` for each chart after the first, and about 10 ns for each component. Pad with shares of 0.
+        heavy tails as needed. A point costs one `log` for each chart after the first, and about 10 ns for
+        each component. Pad with shares of 0. Each piece needs a component near it, or if it is too small to
+        matter to the volume, one of a chart's `sites`.
         """
 
     @abstractmethod

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,17 @@ _TERMS_AT_ONCE = 2**16  # They stay in the cache between NumPy's passes.
 _POINTS_AT_ONCE = 1024
 _HIGHEST_POWER = 24  # Higher ones would underflow too near the mean.
 _NEGLIGIBLE = -300.0  # Exponentials of much less are slow, and add nothing.
+
+
+SHORTFALL = 0.7
+"""Where a log-density is this far below a threshold, a peak close by may still be above it."""
+
+
+class Sites(NamedTuple):
+    """For each of m rows, k places near which a score may have a peak, such as its kernels' centres."""
+
+    points: Array  # (m, k, *shape)
+    widths: Array  # (m, k, dim): a peak's width along each tangent coordinate; 0 for padding
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +41,7 @@ class TangentMixture:
     means: Array  # (m, K, dim)
     roots: Array  # (m, K, dim, dim), lower Cholesky factors
     dof: float = math.inf  # Student's degrees of freedom; infinite for Gaussians
+    sites: Sites | None = None  # In a set's cover: where pieces may lie that have no component
 
     def __post_init__(self) -> None:
         require_array("means", self.means, np.float64, len(self.base), None, None)
@@ -49,7 +61,8 @@ class TangentMixture:
         """The mixtures of some rows."""
         taken = object.__new__(type(self))  # Rows of a checked mixture need no check, and searches take many.
         parts = {name: getattr(self, name)[rows] for name in ("base", "shares", "means", "roots")}
-        vars(taken).update(parts, dof=self.dof)
+        sites = self.sites and Sites(self.sites.points[rows], self.sites.widths[rows])
+        vars(taken).update(parts, dof=self.dof, sites=sites)
         return taken
 
     def log_density(self, v: Array, periods: Array | None = None) -> Array:

@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 import coverfold as cf
-from tests.conformal.shapes import Blobs, Shell, ball, balls
+from tests.conformal.shapes import Blobs, Shell, ball, balls, blobs
 
 SPHERE = cf.Sphere(2)
 
@@ -34,8 +34,21 @@ def test_outlines_are_valid_and_agree_with_contains(latitude, longitude, radius,
     assert all(part.exterior.is_ccw and not any(hole.is_ccw for hole in part.interiors) for part in parts)
     points = SPHERE.exp(centre, np.random.default_rng(0).normal(0, radius, (5000, 2)))
     north, east = SPHERE.to_lat_lon(points)
-    wrong = shapely.contains_xy(region, east, north) != one.contains(points)
-    assert wrong.mean() < 0.002
+    assert np.mean(shapely.contains_xy(region, east, north) != one.contains(points)) < 0.002
+    turns = np.linspace(0, 2 * np.pi, 5000)
+    rim = np.c_[np.cos(turns), np.sin(turns)] * radius
+    rims = SPHERE.exp(centre, np.r_[(1 - 1e-9) * rim, (0.5 + 1e-9) * rim])
+    assert shapely.intersects_xy(region, *SPHERE.to_lat_lon(rims)[::-1]).all()
+
+
+@pytest.mark.parametrize("radius", [0.003, 1e-3, 1e-6])
+def test_an_outline_holds_a_speck_between_the_lines_of_a_large_piece(radius):
+    modes = SPHERE.from_lat_lon(np.array([0, 26]), np.array([0, 26]))
+    one = blobs(SPHERE, [modes], [[0.5, radius]])[0]
+    region = shapely.from_geojson(json.dumps(one.to_geojson()))
+    points = SPHERE.exp(modes[1], np.random.default_rng(0).uniform(-radius, radius, (2000, 2)))
+    assert shapely.intersects_xy(region, *SPHERE.to_lat_lon(points[one.contains(points)])[::-1]).all()
+    assert len(shapely.get_parts(region)) == 2
 
 
 def test_a_batch_with_whole_and_empty_sets():

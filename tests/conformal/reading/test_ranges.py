@@ -10,7 +10,7 @@ WIND, SPHERE = cf.Cylinder(360), cf.Sphere(2)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 6])
-def test_bounds_and_radius_of_an_ellipsoid_are_within_their_stated_error(dim):
+def test_bounds_and_radius_of_an_ellipsoid_err_outwards_by_their_stated_error(dim):
     rng = np.random.default_rng(dim)
     stretch, slope = rng.normal(size=(dim, dim)) + 2 * np.eye(dim), rng.normal(size=dim)
     one = ball(cf.Euclidean(dim), np.zeros(dim), 2, stretch=stretch)
@@ -19,9 +19,9 @@ def test_bounds_and_radius_of_an_ellipsoid_are_within_their_stated_error(dim):
         2 / np.linalg.svd(stretch)[1].min(),
     )
     low, high = found = one.bounds(lambda points: points @ slope)
-    assert 0 <= reach - high <= found.error < 1e-4 * reach
-    assert 0 <= reach + low <= found.error
-    assert 0 <= longest - (radius := one.radius()) <= radius.error < 1e-4 * longest
+    assert 0 <= high - reach <= found.error < 1e-4 * reach
+    assert 0 <= -low - reach <= found.error
+    assert 0 <= (radius := one.radius()) - longest <= radius.error < 1e-4 * longest
 
 
 def test_extremes_inside_the_set_at_a_corner_and_in_another_piece():

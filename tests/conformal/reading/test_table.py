@@ -14,8 +14,8 @@ def test_wind_reads_across_north():
         {
             "direction_centre": 350,
             "speed_centre": 8,
-            "direction_from": 330,
-            "direction_to": 10,
+            "direction_from": 330 - 0.1,
+            "direction_to": 10 + 0.1,
             "speed_low": 7.651,
             "speed_high": 8.349,
             "holds_calm": False,
@@ -35,7 +35,7 @@ def test_wind_reads_across_north():
 def test_places_read_in_degrees_across_the_antimeridian():
     row = ball(cf.Sphere(2), cf.Sphere.from_lat_lon(0, 175), np.radians(10)).to_frame().iloc[0]
     ends = row[["latitude_low", "latitude_high", "longitude_from", "longitude_to", "radius_degrees"]]
-    np.testing.assert_allclose(ends, [-10, 10, 165, -175, 10], atol=0.1)
+    np.testing.assert_allclose((ends - [-10, 10, 165, -175, 10]) * [-1, 1, -1, 1, 1], 0.05, atol=0.05)
     assert row["share"] == pytest.approx((1 - np.cos(np.radians(10))) / 2, rel=0.02)
 
 
@@ -43,5 +43,5 @@ def test_numbers_and_repr():
     sets = balls(cf.Euclidean(), [5, 7], [2, 1])
     assert list(sets.to_frame()) == ["centre", "low", "high", "volume", "radius"]
     assert repr(sets) == f"<2 prediction sets at 90% on {cf.Euclidean()!r}>"
-    assert "centre 5, 3 to 7, volume" in repr(sets[0])
-    assert "centre 101325, 101322 to 101328" in repr(balls(cf.Euclidean(), [101325], [3])[0])
+    assert "centre 5, 2.999 to 7.001, volume" in repr(sets[0])
+    assert "centre 101325, 101321.99 to 101328.01" in repr(balls(cf.Euclidean(), [101325], [3])[0])

@@ -6,13 +6,12 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.conformal.learnt.kernels import Kernels, Near
-from coverfold.density.mixture import TangentMixture
+from coverfold.density.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.manifolds import Manifold
 
 _MOST_ISLANDS = 8
 _SHARE = 0.03
 _APART = 2.5  # In bandwidths: nearer kernels belong to one island.
-_SHORTFALL = 0.7  # Kernels whose centres are this far below the threshold may still add up to more.
 
 
 def with_islands(
@@ -25,12 +24,16 @@ def with_islands(
 ) -> TangentMixture:
     """The chart, with a component at each peak of the kernels that the networks alone would leave outside.
 
+    Every kernel that comes near the threshold is one of its sites.
+
     `margins` gives the log-density at points `(m, k, *shape)` less the threshold, and the networks' alone.
     """
     centres, rows = kernels.centres_of(near), np.arange(len(chart.base))
-    whole, networks = margins(manifold.project(centres * scale))
-    need = np.where((near.weights > 0) & (whole > -_SHORTFALL), whole - networks, 0)
-    need[~(networks < -_SHORTFALL)] = 0
+    points = manifold.project(centres * scale)
+    whole, networks = margins(points)
+    close = (near.weights > 0) & (whole > -SHORTFALL)
+    need = np.where(close, whole - networks, 0)
+    need[~(networks < -SHORTFALL)] = 0
     heights, rates = near.weights / near.bandwidths ** (manifold.dim + 2), -0.5 / near.bandwidths**2
     shares, widths = np.zeros((len(rows), _MOST_ISLANDS)), np.ones((len(rows), _MOST_ISLANDS))
     peaks = centres[:, :1].repeat(_MOST_ISLANDS, axis=1)
@@ -48,4 +51,5 @@ def with_islands(
     roots = (widths[..., None] / stretches[:, None])[..., None] * np.eye(manifold.dim)
     parts = zip((chart.shares, chart.means, chart.roots), (shares, means, roots), strict=True)
     shares, means, roots = (np.concatenate(pair, axis=1) for pair in parts)
-    return TangentMixture(chart.base, shares, means, roots, chart.dof)
+    sites = Sites(points, (close * near.bandwidths)[..., None] / stretches[:, None])
+    return TangentMixture(chart.base, shares, means, roots, chart.dof, sites)

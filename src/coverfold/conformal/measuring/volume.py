@@ -125,12 +125,15 @@ def _by_points(shapes: Shapes, cover: Sequence[TangentMixture], known: Array) ->
 
 def landmarks(shapes: Shapes, cover: Sequence[TangentMixture]) -> tuple[Array, Array]:
     """The middle of each of the cover's components, and which of them are inside their sets."""
-    manifold, used = shapes.manifold, [chart.shares > 0 for chart in cover]
-    means = (np.where(own[..., None], chart.means, 0) for chart, own in zip(cover, used, strict=True))
-    middles = np.concatenate(
-        [manifold.exp(c.base[:, None], v) for c, v in zip(cover, means, strict=True)], axis=1
-    )
-    return middles, np.concatenate(used, axis=1) & ~manifold.is_atom(middles) & shapes.contains(middles)
+    middles = middles_of(shapes.manifold, cover)
+    used = np.concatenate([chart.shares > 0 for chart in cover], axis=1)
+    return middles, used & ~shapes.manifold.is_atom(middles) & shapes.contains(middles)
+
+
+def middles_of(manifold: Manifold, cover: Sequence[TangentMixture]) -> Array:
+    """`(m, components, *shape)`. Padding lies at its chart's base."""
+    middles = [manifold.exp(c.base[:, None], np.where(c.shares[..., None] > 0, c.means, 0)) for c in cover]
+    return np.concatenate(middles, axis=1)
 
 
 def log_volumes(shapes: Shapes) -> Array:

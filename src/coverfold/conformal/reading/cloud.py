@@ -6,10 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.measuring.proposal import wrap
-from coverfold.conformal.measuring.volume import landmarks, measure, round_size, settled_log_volumes
+from coverfold.conformal.measuring.volume import measure, round_size, settled_log_volumes
+from coverfold.conformal.reading.steps import holds, step
+from coverfold.conformal.reading.witnesses import witnesses
 from coverfold.conformal.shapes import Shapes
 from coverfold.manifolds.base import Manifold
+
+__all__ = ["Cloud", "atom_of", "holds", "holds_atom", "step", "survey"]
 
 
 @dataclass(frozen=True)
@@ -21,57 +24,47 @@ class Cloud:
     inside: Array  # (m, n)
     weights: Array  # (m, n): the share of the set's volume that each point stands for
     log_volume: Array  # (m,)
+    grain: Array  # (m, dim): the width of the score's narrowest peaks
+
+    def place(self, rows: Array, points: Array) -> Array:
+        """`(r, k, D)`: points in the embedding, in units of their set's spread, to tell near from far."""
+        middles, spreads = self._moments
+        return (self.shapes.manifold.embed(points) - middles[rows]) / spreads[rows]
 
     @cached_property
-    def places(self) -> Array:
-        """`(m, n, D)`: the embedding in units of each set's spread, to tell near points from far ones."""
-        drawn = round_size(self.shapes.manifold)
-        embedded = np.where(self.inside[..., None], self.shapes.manifold.embed(self.points), 0)
-        weights = self.weights[:, None, :drawn]
-        embedded -= weights @ embedded[:, :drawn]
-        spread = np.sqrt(weights @ embedded[:, :drawn] ** 2)
-        return embedded / np.where(spread > 1e-12 * spread.max(axis=2, keepdims=True), spread, np.inf)
+    def _moments(self) -> tuple[Array, Array]:
+        manifold = self.shapes.manifold
+        some = slice(0, round_size(manifold), 5)
+        weights = self.weights[:, None, some]
+        embedded = np.where(weights[:, 0, :, None] > 0, manifold.embed(self.points[:, some]), 0)
+        weights = weights / weights.sum(axis=2, keepdims=True).clip(1e-300)
+        middles = weights @ embedded
+        spreads = np.sqrt(weights @ (embedded - middles) ** 2)
+        return middles, np.where(spreads > 1e-12 * spreads.max(axis=2, keepdims=True), spreads, np.inf)
 
 
 def survey(shapes: Shapes) -> Cloud:
-    """Measure the sets, and keep the points that did it."""
+    """Measure the sets, and keep the points that did it, then the centre, and a point of each small piece."""
     manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
-    rows = np.flatnonzero(~shapes.whole & ~shapes.empty)
-    proper = shapes.take(rows) if len(rows) else None
-    cover = proper.cover() if proper else []
-    points = np.repeat(shapes.centre[:, None], n + 1 + sum(chart.shares.shape[1] for chart in cover), axis=1)
-    weights, logs = np.zeros(points.shape[:2]), np.zeros(m)
+    rows, extra = np.flatnonzero(~shapes.whole & ~shapes.empty), 0
+    if len(rows):
+        proper = shapes.take(rows)
+        integral = measure(proper, cover := proper.cover())
+        sites, found = witnesses(proper, cover)
+        extra = found.shape[1]
+    points = np.repeat(shapes.centre[:, None], n + 1 + extra, axis=1)
+    weights, logs, grain = np.zeros(points.shape[:2]), np.zeros(m), np.ones((m, manifold.dim))
     inside = np.zeros(weights.shape, bool)
     if manifold.volume < np.inf and shapes.whole.any():
         points[shapes.whole, :n], weights[shapes.whole, :n] = manifold.sample_uniform(n, 0), 1 / n
-    if proper:
-        integral = measure(proper, cover)
-        points[rows, :n], weights[rows, :n], logs[rows] = (
-            integral.points,
-            integral.weights,
-            integral.log_value,
-        )
-        # An island too small to be hit has, as a rule, a component of its own: try each one's middle.
-        points[rows, n + 1 :], inside[rows, n + 1 :] = landmarks(proper, cover)
+    if len(rows):
+        points[rows, :n], weights[rows, :n] = integral.points, integral.weights
+        points[rows, n + 1 :], inside[rows, n + 1 :], logs[rows] = sites.points, found, integral.log_value
         inside[rows, n] = proper.contains(proper.centre[:, None])[:, 0] & ~manifold.is_atom(proper.centre)
-    return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs))
-
-
-def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
-    """The points at coordinates `(m, k, dim)` from each row's base, and which did not leave the chart."""
-    v, base = v.copy(), base[:, None]
-    with np.errstate(all="ignore"):
-        wrap(manifold, v)
-        v[~(valid := np.isfinite(v).all(axis=2))] = 0
-        valid &= manifold.volume_density(base, v) > 0
-        points = manifold.exp(base, np.where(valid[..., None], v, 0))
-    return points, valid & ~manifold.is_atom(points)
-
-
-def holds(shapes: Shapes, points: Array, valid: Array) -> Array:
-    """Which of the valid points are inside. Some are so far away that their scores overflow."""
-    with np.errstate(all="ignore"):
-        return valid & shapes.contains(points)
+        grain[rows] = np.nan_to_num(
+            sites.widths.min(axis=1, where=sites.widths > 0, initial=np.inf), posinf=0
+        )
+    return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs), grain)
 
 
 def atom_of(manifold: Manifold) -> Array | None:

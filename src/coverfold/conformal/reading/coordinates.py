@@ -1,5 +1,6 @@
 """The numbers by which people speak of a point of each manifold."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -31,6 +32,7 @@ class Coordinate:
     limits: tuple[float, float] = (-np.inf, np.inf)
     period: float = 0.0  # 0 unless it is an angle.
     has_range: bool = True  # Not so for an entry that means nothing alone, as a quaternion's.
+    is_void: Callable[[Array], Array] = lambda _: np.array(False)  # As a calm's direction is
 
 
 def coordinates(manifold: Manifold) -> list[Coordinate]:
@@ -41,7 +43,8 @@ def coordinates(manifold: Manifold) -> list[Coordinate]:
             return [Coordinate("", np.asarray, (low, low + manifold.period), manifold.period)]
         case Cylinder():
             direction, speed = _of_factors(manifold)
-            return [replace(direction, name="direction"), replace(speed, name="speed", limits=(0.0, np.inf))]
+            direction = replace(direction, name="direction", is_void=manifold.is_atom)
+            return [direction, replace(speed, name="speed", limits=(0.0, np.inf))]
         case Factored():
             return _of_factors(manifold)
         case Sphere(dim=2):
@@ -78,10 +81,27 @@ def choose(manifold: Manifold, which: Any, *, angle: bool) -> Coordinate:
     return chosen[0]
 
 
+def diameter(manifold: Manifold) -> float:
+    """A distance that no two points exceed."""
+    match manifold:
+        case Circle() | Sphere() | Rotations():
+            return np.pi
+        case Simplex():
+            return np.pi / 2
+        case Grassmann():
+            return np.pi / 2 * math.sqrt(min(manifold.p, manifold.n - manifold.p))
+        case Factored():
+            return math.hypot(*map(diameter, manifold.factors))
+    return np.inf
+
+
 def _of_factors(manifold: Factored) -> list[Coordinate]:
+    def of_part(k: int, read: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda points: read(manifold.split(points)[k])
+
     def within(k: int, own: Coordinate) -> Coordinate:
         name = f"y{k}_{own.name.removeprefix('y')}".rstrip("_")
-        return replace(own, name=name, read=lambda points: own.read(manifold.split(points)[k]))
+        return replace(own, name=name, read=of_part(k, own.read), is_void=of_part(k, own.is_void))
 
     return [within(k, own) for k, factor in enumerate(manifold.factors) for own in coordinates(factor)]
 

@@ -11,36 +11,47 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.conformal.reading import ranges
-from coverfold.conformal.reading.cloud import survey
+from coverfold.conformal.reading.cloud import Cloud, survey
 from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.conformal.shapes import Shapes
 from coverfold.manifolds import Sphere
 
 _COARSE = 3.0  # Degrees between the lines that cover the globe.
 _FINE = 200  # Lines across the set itself, shared among its parts.
+_SPARE = 0.05  # Of a step between lines: the room left around the contour
+_MOST_REPAIRS = 8
 
 
 def geometry(shapes: Shapes) -> dict[str, Any]:
-    """One set as a Polygon or a MultiPolygon, with outer rings anticlockwise."""
-    import contourpy
+    """One set as a Polygon or a MultiPolygon that holds all of it, with outer rings anticlockwise."""
     import shapely
 
     if shapes.empty[0]:
         return {"type": "MultiPolygon", "coordinates": []}
-    longitudes, latitudes = _grid(shapes)
-    points = Sphere.from_lat_lon(latitudes[:, None], longitudes).reshape(1, -1, 3)
-    margins = map_blocks(lambda block: shapes.margin(points[:, block])[0], points.shape[1], 8192, n_jobs=1)
-    heights = np.clip(margins, -1e100, 1e100).reshape(len(latitudes), len(longitudes))
-    tracer = contourpy.contour_generator(longitudes, latitudes, heights, fill_type="OuterOffset")
-    # A filled contour leaves out its lower level, and a set is closed.
-    outlines, offsets = tracer.filled(-1e-300, np.inf)[:2]
-    polygons = []
-    for outline, starts in zip(outlines, offsets, strict=True):
-        shell, *holes = np.split(
-            np.clip(np.asarray(outline), (-180, -90), (180, 90)), np.asarray(starts)[1:-1]
-        )
-        polygons.append(shapely.Polygon(shell, holes))
-    region = shapely.make_valid(shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False)
+    cloud = survey(shapes)
+    lines = _grid(cloud)
+
+    def to_degrees(steps: Array) -> Array:
+        return np.column_stack([np.interp(steps[:, a], np.arange(len(lines[a])), lines[a]) for a in (0, 1)])
+
+    def to_steps(points: Array) -> Array:
+        degrees = Sphere.to_lat_lon(points)[::-1]
+        return np.column_stack([np.interp(degrees[a], lines[a], np.arange(len(lines[a]))) for a in (0, 1)])
+
+    # Until the end, the unit is a step of the grid, so that room to spare is as fine as the grid is.
+    region = _traced(shapes, *lines).buffer(_SPARE, join_style="mitre", mitre_limit=2)
+    members = to_steps(cloud.points[cloud.inside])
+    strays = members[~shapely.intersects_xy(region, *members.T)]
+    frame = shapely.box(0, 0, len(lines[0]) - 1, len(lines[1]) - 1)
+    for _ in range(_MOST_REPAIRS):  # Wherever the set is finer than the grid, it pokes through the outline.
+        region = shapely.union_all([region, *shapely.box(*(strays - 0.5).T, *(strays + 0.5).T)])
+        outline = shapely.get_coordinates(region.segmentize(0.5))
+        outline = outline[shapely.contains_xy(frame, *outline.T)]
+        points = Sphere.from_lat_lon(*to_degrees(outline).T[::-1])
+        if not len(points) or not len(strays := outline[shapes.contains(points[None])[0]]):
+            break
+    region = shapely.transform(region.intersection(frame).segmentize(2), to_degrees)
+    region = shapely.make_valid(region, method="structure", keep_collapsed=False)
     parts = [
         [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(part)]
         for part in shapely.get_parts(shapely.orient_polygons(region))
@@ -53,12 +64,30 @@ def geometry(shapes: Shapes) -> dict[str, Any]:
     )
 
 
-def _grid(shapes: Shapes) -> tuple[Array, Array]:
+def _traced(shapes: Shapes, longitudes: Array, latitudes: Array) -> Any:
+    """The region within the margin's contour, in steps of the grid."""
+    import contourpy
+    import shapely
+
+    points = Sphere.from_lat_lon(latitudes[:, None], longitudes).reshape(1, -1, 3)
+    margins = map_blocks(lambda block: shapes.margin(points[:, block])[0], points.shape[1], 8192, n_jobs=1)
+    heights = np.clip(margins, -1e100, 1e100).reshape(len(latitudes), len(longitudes))
+    tracer = contourpy.contour_generator(z=heights, fill_type="OuterOffset")
+    # A filled contour leaves out its lower level, and a set is closed.
+    outlines, offsets = tracer.filled(-1e-300, np.inf)[:2]
+    polygons = []
+    for outline, starts in zip(outlines, offsets, strict=True):
+        shell, *holes = np.split(np.asarray(outline), np.asarray(starts)[1:-1])
+        polygons.append(shapely.Polygon(shell, holes))
+    return shapely.make_valid(shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False)
+
+
+def _grid(cloud: Cloud) -> tuple[Array, Array]:
     """Coarse lines everywhere, and fine ones through the longitudes and latitudes that the set takes."""
     longitudes, latitudes = (np.arange(-limit, limit + 1, _COARSE) for limit in (180, 90))
-    if shapes.whole[0]:
+    if cloud.shapes.whole[0]:
         return longitudes, latitudes
-    cloud, (latitude, longitude) = survey(shapes), coordinates(shapes.manifold)
+    latitude, longitude = coordinates(cloud.shapes.manifold)
     across = _lines([(arc.start, arc.start + arc.width) for arc in ranges.arcs(cloud, longitude)[0]])
     up = _lines([(low, high) for low, high in ranges.intervals(cloud, latitude)[0]])
     # Rounding merges lines that all but coincide, between which an outline could cross itself.

@@ -7,9 +7,10 @@ from scipy.spatial import KDTree
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.conformal.reading.cloud import Cloud, holds, step
+from coverfold.conformal.reading.cloud import Cloud
 from coverfold.conformal.reading.results import Piece
-from coverfold.conformal.reading.search import EXACT, best_points, climb, range_of
+from coverfold.conformal.reading.search import EXACT, maximise, range_of
+from coverfold.conformal.reading.steps import holds, step
 from coverfold.conformal.shapes import Shapes
 
 _NEIGHBOURS = 5
@@ -26,29 +27,27 @@ def _pieces_of(cloud: Cloud, row: int) -> list[Piece]:
     shapes, volume = cloud.shapes.take(np.array([row])), float(np.exp(cloud.log_volume[row]))
     if shapes.whole[0]:
         return [Piece(shapes.centre[0], 1.0, shapes.manifold.volume)]
-    members = np.flatnonzero(cloud.inside[row])[-_MOST_POINTS:]
+    drawn = cloud.weights[row] > 0
+    members = np.r_[np.flatnonzero(drawn)[-_MOST_POINTS:], np.flatnonzero(cloud.inside[row] & ~drawn)]
     if not len(members):
         return []
     points = cloud.points[row, members]
-    labels = _connect(shapes, points, cloud.places[row, members])
+    labels = _connect(shapes, points, cloud.place(np.array([row]), points[None])[0])
     count = labels.max() + 1
     heights = np.full((count, cloud.inside.shape[1]), -np.inf)
     heights[labels, members] = shapes.margin(points[None])[0]
     tolerance = np.full(
         count, EXACT**2 * range_of(heights).max()
     )  # A peak is flat: height is distance squared.
-    best = best_points(cloud, heights)
-    modes = climb(
+    modes = maximise(
         cloud,
         np.full(count, row),
-        best,
-        np.take_along_axis(heights, best, axis=1),
-        np.zeros(count, int),
         lambda searches, tried: shapes.take(np.zeros(len(searches), int)).margin(tried),
+        heights,
         tolerance,
     )
     # A search may leap a narrow gap to a higher peak, which is then not this piece's mode.
-    starts = cloud.points[row, best[:, 0]]
+    starts = cloud.points[row, heights.argmax(axis=1)]
     stayed = _joined(shapes, starts, modes.point, 63)
     peaks = np.where(stayed.reshape(-1, *[1] * len(shapes.manifold.shape)), modes.point, starts)
     shares = np.bincount(labels, cloud.weights[row, members], count)

@@ -1,15 +1,28 @@
 """Answers found by search. They act as plain numbers, and their `error` says how exact they are.
 
-Each value is reached by a point of the set, so the true extreme lies a little further out: by less than
-`error`, unless the set has a piece too small for the search to see.
+Each errs outwards: the true extreme lies further in, by no more than `error`. They print outwards too.
 """
 
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any, Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
+
+
+def spell(number: float, digits: int, *, up: bool) -> str:
+    """A number to so many significant digits, rounded up or down."""
+    rounded = Context(digits, ROUND_CEILING if up else ROUND_FLOOR).create_decimal(str(number))
+    return f"{float(rounded):.{digits}g}"
+
+
+def spell_ends(start: float, end: float, digits: int) -> tuple[str, str]:
+    """The ends of an interval or an arc, rounded outwards, with digits enough to keep a gap between them."""
+    ends = spell(start, digits, up=False), spell(end, digits, up=True)
+    is_closed = start > end and float(ends[0]) <= float(ends[1])
+    return spell_ends(start, end, digits + 1) if is_closed else ends
 
 
 class Bounds(tuple[Any, Any]):
@@ -38,7 +51,7 @@ class Bounds(tuple[Any, Any]):
     def __repr__(self) -> str:
         if np.ndim(self.error):
             return f"Bounds(low={self.low!r}, high={self.high!r}, error={self.error!r})"
-        return f"Bounds({self.low:.6g}, {self.high:.6g}, error={self.error:.1g})"
+        return f"Bounds({', '.join(spell_ends(self.low, self.high, 6))}, error={self.error:.1g})"
 
 
 class Arc(tuple[float, float]):
@@ -66,7 +79,8 @@ class Arc(tuple[float, float]):
         return self[1]
 
     def __repr__(self) -> str:
-        return f"Arc({self.start:.6g}, {self.end:.6g}, width={self.width:.6g}, error={self.error:.1g})"
+        ends = ", ".join(spell_ends(self.start, self.end, 6))
+        return f"Arc({ends}, width={spell(self.width, 6, up=True)}, error={self.error:.1g})"
 
 
 class Radius(float):

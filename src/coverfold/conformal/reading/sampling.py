@@ -11,7 +11,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.conformal.measuring.proposal import Proposal
 from coverfold.conformal.measuring.volume import measure, round_size
-from coverfold.conformal.reading.cloud import holds
+from coverfold.conformal.reading.steps import holds
 from coverfold.conformal.shapes import Shapes
 from coverfold.manifolds import Manifold
 

@@ -9,6 +9,7 @@ from coverfold.conformal.measuring.volume import volume_from_log
 from coverfold.conformal.reading import ranges
 from coverfold.conformal.reading.cloud import atom_of, holds_atom, survey
 from coverfold.conformal.reading.coordinates import Coordinate, coordinates
+from coverfold.conformal.reading.results import spell, spell_ends
 from coverfold.conformal.reading.search import EXACT, QUICK
 from coverfold.conformal.shapes import Shapes
 from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
@@ -61,25 +62,23 @@ def describe(shapes: Shapes) -> str:
     row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
     every, words = coordinates(manifold), []
 
-    def spell(number: float) -> str:
-        """With digits enough to tell a small set's ends apart, however far it lies from zero."""
-        digits = np.clip(np.nan_to_num(3 + np.log10(1 + abs(number) / (row["radius"] or 1))), 4, 15)
-        return f"{number:.{int(digits)}g}"
+    def digits(number: float) -> int:
+        """Enough to tell a small set's ends apart, however far it lies from zero."""
+        return int(np.clip(np.nan_to_num(4 + np.log10(1 + abs(number) / (row["radius"] or 1))), 4, 15))
 
     if len(every) <= 4:
-        words.append("centre " + " ".join(spell(float(c.read(shapes.centre)[0])) for c in every))
+        centre = [float(c.read(shapes.centre)[0]) for c in every]
+        words.append("centre " + " ".join(f"{number:.{digits(number)}g}" for number in centre))
     if manifold.dim <= 2 and not isinstance(manifold, Sphere) and all(c.has_range for c in every):
         ends = np.reshape(list(row.values())[len(every) : 3 * len(every)], (-1, 2))
         words += [
-            f"{c.name} {spell(low)} to {spell(high)}".strip()
+            f"{c.name} {' to '.join(spell_ends(low, high, max(digits(low), digits(high))))}".strip()
             for c, (low, high) in zip(every, ends, strict=True)
         ]
+    elif "radius_degrees" in row:
+        words.append(f"radius {spell(row['radius_degrees'], 4, up=True)}°")
     else:
-        words.append(
-            f"radius {row['radius_degrees']:.3g}°"
-            if "radius_degrees" in row
-            else f"radius {row['radius']:.3g}"
-        )
+        words.append(f"radius {spell(row['radius'], 4, up=True)}")
     words += ["holds the calm"] * int(row.get("holds_calm", 0))
     words.append(
         f"volume {row['volume']:.3g}" + (f" ({100 * row['share']:.3g}% of all)" if "share" in row else "")
