@@ -1,6 +1,7 @@
 """What `contains` accepts lies within every range that is read from a set."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import coverfold as cf
 from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.conformal.reading.results import Arc, Bounds
 from coverfold.conformal.scores import LevelSets
+from coverfold.conformal.union import Union
 from coverfold.conformal.wrapping.ellipsoid import LocalEllipsoids
-from coverfold.conformal.wrapping.ranked import Union
+from coverfold.density.mixture import Sites
 from tests.cases import MANIFOLDS, base_point, regression
 from tests.conformal.shapes import Blobs, ball, balls, blobs
 
@@ -130,6 +132,16 @@ def test_a_far_speck_is_read_to_its_edge(dim, radius):
     assert near == pytest.approx((-1, 1), abs=1e-4)
     assert 50 - radius - 1e-4 < low <= 50 - radius
     assert 50 + radius <= high < 50 + radius + 1e-4
+
+
+def test_an_island_known_by_one_point_is_climbed_to_its_end_though_it_starts_behind():
+    class Unsampled(Blobs):
+        def cover(self):
+            sites = Sites(self.modes[:, 1:], np.full((len(self), 1, 2), 1e-3))
+            return [replace(super().cover()[0], sites=sites)]
+
+    one = blobs(cf.Euclidean(2), [[[0, 0], [1e4, 0.9]]], [[1, 0.15]], kind=Unsampled)[0]
+    assert 0 <= one.bounds(lambda points: points[:, 1]).high - 1.05 < 1e-4
 
 
 def test_a_piece_that_lies_between_responses_and_holds_none_is_found():

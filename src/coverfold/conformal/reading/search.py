@@ -142,6 +142,7 @@ class _Climbers:
         guesses = spirals.directions(self.manifold.dim, lost.shape[1], 0) * cloud.grain[self.rows, None] / 2
         self.kept[lost], heights[lost] = guesses[lost], -np.inf
         self.before, self.zoom = self.kept.mean(axis=1), np.ones(len(owners))
+        self.is_growing = np.ones(len(owners), bool)  # A first guess may be far smaller than its piece.
 
     def advance(self, active: Array, generation: int) -> None:
         """Try a generation of new points."""
@@ -158,6 +159,7 @@ class _Climbers:
         order = np.argsort(-scores, axis=1, kind="stable")[:, :count]
         self.kept[active] = np.take_along_axis(np.concatenate([kept, v], axis=1), order[..., None], axis=1)
         self.heights[active] = np.take_along_axis(scores, order, axis=1)
+        self.is_growing[active] = range_of(self.heights[active]) > range_of(scores[:, :count])
         # Where nearly nothing got in, the kept points straddle a gap or a bend: look closer to the best.
         self.zoom[active] = np.where((order >= count).sum(axis=1) < 2, zoom / 3, np.minimum(zoom * 3, 1))
 
@@ -179,7 +181,8 @@ class _Climbers:
         records, owners = self.records(), self.owners[climbers]
         best, worst = self.heights[climbers, 0], self.heights[climbers, -1]
         with np.errstate(invalid="ignore"):
-            return climbers[(records < goal)[owners] & (best + 2 * (best - worst) >= records[owners])]
+            hopeful = self.is_growing[climbers] | (best + 2 * (best - worst) >= records[owners])
+        return climbers[hopeful & (records < goal)[owners]]
 
     def apart(self, climbers: Array) -> Array:
         """Those that have not come to where their leader is. The others give up."""
