@@ -70,6 +70,12 @@ def events(rows, rng):
     return X, (X[:, 0] > 0.6) * rng.normal(size=rows)
 
 
+def wide(rows, rng):
+    """Columns enough for a digest, and a few wild responses."""
+    X = rng.normal(size=(rows, 40))
+    return X, X.mean(axis=1) + np.exp(X[:, 0] / 2) * rng.normal(size=rows) + 500 * (np.arange(rows) < 3)
+
+
 def large_models():
     """Each model, with the rows that it is asked about. Some lie outside the data, or far outside."""
     rng, seeded = np.random.default_rng(0), {"random_state": 0}
@@ -97,6 +103,7 @@ def large_models():
         "slight": (cf.ForestRegressor(**seeded).fit(*slight(150, np.random.default_rng(0))), slight),
         "pnn": (cf.PNNRegressor(1).fit(*events(200, rng)), events),
         "ratio": (cf.LikelihoodRatio(**seeded).fit(rng.random((500, 2)), rng.beta(3, 3, (500, 2))), winds),
+        "wide": (cf.ConformalForest(**seeded).fit(*wide(200, rng)), wide),
     }
     for name, (model, draw) in models.items():
         X, y = draw(QUERIES, rng)

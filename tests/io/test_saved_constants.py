@@ -51,7 +51,7 @@ def wrong_answers(model, path):
     record = dict(np.load(path.with_suffix(".npz")))
     found = fine_answers(model, record.pop("X"), record.pop("y"))
     # Networks round in float32, differently on each processor.
-    tolerance = 1e-3 if path.stem in ("forest", "zigzag", "density", "bound_density") else 1e-6
+    tolerance = 1e-3 if path.stem in ("forest", "zigzag", "wide", "density", "bound_density") else 1e-6
     return [name for name, old in record.items() if not np.allclose(found[name], old, tolerance, tolerance)]
 
 

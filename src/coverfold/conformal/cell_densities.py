@@ -14,7 +14,9 @@ from coverfold.conformal.ranks import TIE, p_from_counts
 from coverfold.density.cell_cover import cover_cells
 from coverfold.density.kernel_sums import compare_sums, exact_sums, symmetric_sums
 from coverfold.density.kernel_tree import KernelTree, build_tree, tree_order
+from coverfold.inputs.limits import check_units, scaled_embedding
 from coverfold.manifolds import Manifold
+from coverfold.weights.wild import stand_apart
 
 _PAIRS_AT_ONCE = 2**22
 
@@ -33,6 +35,7 @@ class CellDensities:
     points: Array
     embedded: Array
     sums: Array  # Each row's kernel sum over its cell, itself included
+    is_wild: Array | None = None  # The rows that the sets' centres ignore, if there are any
 
     def __post_init__(self) -> None:
         require_array("sums", self.sums, np.float64, None)
@@ -48,6 +51,9 @@ class CellDensities:
         require(self.counts[:-1].all() and not self.counts[-1], "rows in every cell but the last")
         numbers = (self.scale, self.bandwidths, self.points, self.embedded, self.sums)
         require(all(np.isfinite(part).all() for part in numbers), "finite responses and sums")
+        if self.is_wild is not None:
+            require_array("wild rows", self.is_wild, np.bool_, len(self.sums))
+            require(not np.logical_and.reduceat(self.is_wild, self.offsets[:-2]).any(), "a tame row a cell")
 
     @classmethod
     def fit(
@@ -60,11 +66,22 @@ class CellDensities:
         n_jobs: int | None,
     ) -> Self:
         """Sort the rows into their cells, and sum the kernels."""
+        check_units(manifold, points)
         offsets = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=len(bandwidths)))])
-        order, embedded = np.argsort(cells, kind="stable"), manifold.embed(points) / scale
+        order, embedded = np.argsort(cells, kind="stable"), scaled_embedding(manifold, points, scale)
         order = order[tree_order(embedded[order], offsets)]
         sums = symmetric_sums(build_tree(embedded[order], offsets, bandwidths), n_jobs)
-        return cls(manifold, scale, bandwidths, offsets, points[order], embedded[order], sums)
+        is_wild = _wild_rows(np.split(embedded[order], offsets[1:-2]))
+        return cls(
+            manifold,
+            scale,
+            bandwidths,
+            offsets,
+            points[order],
+            embedded[order],
+            sums,
+            is_wild if is_wild.any() else None,
+        )
 
     @cached_property
     def counts(self) -> Array:
@@ -74,7 +91,14 @@ class CellDensities:
     @cached_property
     def means(self) -> Array:
         """Each cell's Fréchet mean; for the empty cell, that of all rows."""
-        return cell_means(self.manifold, self.points, np.repeat(np.arange(len(self.counts)), self.counts))
+        return cell_means(self.manifold, self.points, self._cells)
+
+    @cached_property
+    def centres(self) -> Array:
+        """The same without the wild rows, one of which could take a mean far from its cell's set."""
+        if self.is_wild is None:
+            return self.means
+        return cell_means(self.manifold, self.points[~self.is_wild], self._cells[~self.is_wild])
 
     def p_values(self, cells: Array, points: Array, n_jobs: int | None) -> Array:
         """The paper's local conformity rank, equation 6."""
@@ -152,7 +176,7 @@ class CellDensities:
     @cached_property
     def _ascending(self) -> Array:
         """Cell + sum·i. Complex numbers sort by their real part first, so one search serves every cell."""
-        return np.sort(np.repeat(np.arange(len(self.counts)), self.counts) + 1j * self.sums)
+        return np.sort(self._cells + 1j * self.sums)
 
     @cached_property
     def _masses(self) -> Array:
@@ -163,11 +187,15 @@ class CellDensities:
     def _block_size(self) -> int:
         return int(np.clip(_PAIRS_AT_ONCE // self.counts.max(), 16, 8192))
 
+    @property
+    def _cells(self) -> Array:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
     def _rows(self, cell: int) -> slice:
         return slice(self.offsets[cell], self.offsets[cell + 1])
 
     def _embed(self, points: Array) -> Array:
-        return np.ascontiguousarray(self.manifold.embed(points) / self.scale)
+        return np.ascontiguousarray(scaled_embedding(self.manifold, points, self.scale))
 
     def _no_better(self, cells: Array, embedded: Array) -> tuple[Array, Array]:
         """How many rows conform no better than each candidate, and the candidate's kernel sum."""
@@ -185,6 +213,14 @@ class CellDensities:
 
         cover = cover_cells(self.manifold, self.scale, map(self.members, cells), whole_kernels=True)
         return np.exp(integrate(self.manifold, cover, log_sums, tolerance=0.002).log_value)
+
+
+def _wild_rows(cells: list[Array]) -> Array:
+    """The rows that stand apart within their cell, or among the offsets of all rows from their own cells."""
+    counts = np.array([len(cell) for cell in cells])
+    overall = stand_apart(np.concatenate([cell - np.median(cell, axis=0) for cell in cells]))
+    is_wide = np.add.reduceat(1.0 * overall, counts.cumsum() - counts) > counts / 4
+    return (overall & ~is_wide.repeat(counts)) | np.concatenate([stand_apart(cell) for cell in cells])
 
 
 def cell_means(manifold: Manifold, points: Array, cells: Array) -> Array:

@@ -6,9 +6,11 @@ from coverfold.compute.arrays import Array
 from coverfold.density.kernel_sums import symmetric_sums
 from coverfold.density.kernel_tree import build_tree
 from coverfold.density.rounding import dither, resolution
+from coverfold.inputs.limits import check_units, scaled_embedding
 from coverfold.manifolds import Manifold
 
-_FACTORS = 2 ** np.arange(-3, 2.1, 0.5)
+_LEAST_SUM = 1e-6  # Far smaller kernels are lost in rounding beside a row's own.
+_FAR = np.log(30)  # A wild row counts as no further than this past most
 _MOST_ROWS = 1000  # Of one cell's pilot
 _OVERSMOOTH = 1.4  # A set's edge lies where rows are sparse, and so wants more smoothing than the bulk does.
 _LEAST_STEPS = 0.7  # Kernels this many grid steps wide add up to a density without teeth.
@@ -22,10 +24,11 @@ def choose_bandwidths(
     `points` and `cells` are the pilot's, in random order. A cell's bandwidth is its spread, times
     n^(−1/(dim + 4)), times one factor that leave-one-out likelihood chooses.
     """
+    check_units(manifold, points)
     has_volume = ~manifold.is_atom(points)
     points, cells = points[has_volume], cells[has_volume]
     steps = resolution(manifold, points)
-    embedded = manifold.embed(dither(manifold, points, steps, rng)) / scale
+    embedded = scaled_embedding(manifold, dither(manifold, points, steps, rng), scale)
     rows = _usable(embedded, cells, rng)
     if not len(rows):  # No cell holds two distinct responses: treat the pilot as one cell.
         cells = np.zeros_like(cells)
@@ -57,7 +60,8 @@ def _spreads(embedded: Array, cells: Array, sizes: Array) -> Array:
     firsts = (np.cumsum(sizes) - sizes)[cells]
     lags = np.arange(4)[:, None] % (sizes[cells] - 1) + 1
     partners = firsts + (np.arange(len(cells)) - firsts + lags) % sizes[cells]
-    logs = np.log(np.linalg.norm(embedded[partners] - embedded, axis=2)).mean(axis=0)
+    logs = np.log(np.linalg.norm(embedded[partners] - embedded, axis=2))
+    logs = np.minimum(logs, np.quantile(logs, 0.8) + _FAR).mean(axis=0)
     excess = np.bincount(cells, logs - logs.mean(), len(sizes))
     # Too wide a kernel costs little and too narrow a one much, so a small spread needs more evidence.
     return np.exp(logs.mean() + excess / (sizes + np.where(excess > 0, 1, 10)))
@@ -66,6 +70,9 @@ def _spreads(embedded: Array, cells: Array, sizes: Array) -> Array:
 def _likeliest_factor(embedded: Array, sizes: Array, bandwidths: Array, dim: int) -> float:
     """The factor on the bandwidths with the best leave-one-out likelihood, the loneliest 2% of rows aside."""
     tree = build_tree(embedded, np.concatenate([[0], np.cumsum(sizes)]), bandwidths)
-    sums = np.array([symmetric_sums(tree._replace(rates=tree.rates / f**2), 1) for f in _FACTORS])
+    # In many dimensions the nearest row is as far as any other, which is √dim spreads.
+    factors = 2 ** np.arange(-3, max(2, np.log2(dim) / 2 - 1) + 0.1, 0.5)
+    sums = np.array([symmetric_sums(tree._replace(rates=tree.rates / f**2), 1) for f in factors])
     logs = np.sort(np.log(np.maximum(sums - 1, 1e-15)), axis=1)[:, len(embedded) // 50 :]
-    return float(_FACTORS[np.argmax(logs.mean(axis=1) - dim * np.log(_FACTORS))])
+    reaches = (np.quantile(sums, 0.1, axis=1) - 1 > _LEAST_SUM) | (factors == factors[-1])
+    return float(factors[np.argmax(np.where(reaches, logs.mean(axis=1) - dim * np.log(factors), -np.inf))])

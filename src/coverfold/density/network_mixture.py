@@ -13,8 +13,10 @@ import numpy as np
 from scipy.special import softmax
 
 from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
+from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_workers
 from coverfold.density import network
+from coverfold.density.axis_mixture import AxisMixture
 from coverfold.density.mixture import TangentMixture
 from coverfold.density.network_training import Plan, train
 from coverfold.manifolds import Manifold
@@ -22,6 +24,7 @@ from coverfold.manifolds import Manifold
 _MOST_SLANTED = 6  # In more dimensions, a component's correlations are too many to learn as functions.
 _SAMPLE_ROWS = 20_000
 _HIDDEN = (32, 32, 32)
+Chart = TangentMixture | AxisMixture
 
 
 class Guess(NamedTuple):
@@ -39,7 +42,7 @@ class Guess(NamedTuple):
 class Mixtures(NamedTuple):
     """The networks' distributions for a block of rows."""
 
-    charts: tuple[TangentMixture, ...]
+    charts: tuple[Chart, ...]
     atom: Array  # Its probability. The charts describe the other outcomes, and their shares sum to 1.
     peaks: Array  # (m, components, *shape)
     height: Array  # The mean log-density at the peaks: low for a hard row
@@ -83,22 +86,27 @@ class NetworkMixture:
         manifold: Manifold,
         guess: Guess,
         points: Array,
+        is_wild: Array,
         folds: list[Array],
         rng: np.random.Generator,
         n_jobs: int | None,
     ) -> Self:
-        """One network for each fold, which it never trains on, stopped when it does best there."""
+        """One network for each fold, which it never trains on, stopped when it does best there.
+
+        Wild rows are learnt from, but only the fixed chart is laid out to reach them.
+        """
         dim, is_atom = manifold.dim, manifold.is_atom(points)
-        usual = np.flatnonzero(~is_atom | is_atom.all())
-        usual = usual[:: 1 + len(usual) // _SAMPLE_ROWS]
-        anchor = manifold.project(manifold.embed(points[usual]).mean(axis=0, keepdims=True))
+        every = np.flatnonzero(~is_atom | is_atom.all())
+        every = every[:: 1 + len(every) // _SAMPLE_ROWS]
+        tame = every[~is_wild[every] | is_wild[every].all()]
+        anchor = manifold.project(manifold.embed(points[tame]).mean(axis=0, keepdims=True))
         wraps = np.isfinite(manifold.tangent_periods)
-        least = 1e-9 * manifold.tangent_scale(points[usual])
+        least = 1e-9 * manifold.tangent_scale(points[every])
         coordinates, log_jacobians = np.empty((len(points), 2, dim)), np.empty((len(points), 2))
         bases, floors = np.empty((2, dim, dim)), np.empty(2)
         periods = np.zeros((2, dim))
         for chart, (base, roots) in enumerate([(guess.centres, guess.roots), (anchor, None)]):
-            v = manifold.log(base, points)
+            v, usual = manifold.log(base, points), (tame, every)[chart]
             jacobians = manifold.volume_density(base, v)
             floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
             log_jacobians[:, chart] = np.log(np.maximum(jacobians, floors[chart]))
@@ -113,7 +121,7 @@ class NetworkMixture:
         log_jacobians += _log_diagonal(bases)
         slanted = dim <= _MOST_SLANTED
         counts = (3, 5) if slanted and len(points) > 300 else (1, 1 + slanted)
-        gains = _gains(guess.inputs[usual], coordinates[usual, 0])
+        gains = _gains(guess.inputs[tame], coordinates[tame, 0])
         lessons = network.Lessons(
             _with_bias(guess.inputs * gains),
             coordinates.clip(-1e4, 1e4).astype(np.float32),
@@ -130,7 +138,7 @@ class NetworkMixture:
 
     def at(self, guess: Guess, only: int | None = None) -> Mixtures:
         """The mixtures of all the networks together, or of `only` one."""
-        inputs, dim, count = _with_bias(guess.inputs * self.gains), self.manifold.dim, sum(self.counts)
+        inputs, count = _with_bias(guess.inputs * self.gains), sum(self.counts)
         networks = self.weights if only is None else self.weights[only : only + 1]
         outputs = np.stack([network.respond(weights, self.ends, inputs) for weights in networks], axis=1)
         outputs = outputs.astype(float)
@@ -140,17 +148,9 @@ class NetworkMixture:
         charts, first = [], 0
         for chart, base in enumerate([guess.centres, self.anchor.repeat(len(inputs), axis=0)]):
             own = slice(first, first := first + self.counts[chart])
-            basis = self.bases[chart]
-            if chart == 0 and guess.roots is not None:
-                basis = (guess.roots @ basis)[:, None]
-            means, roots = _components(
-                parameters[:, :, own].reshape(len(inputs), -1, parameters.shape[3]), dim, self.log_scale_limit
-            )
             share = shares[:, :, own].reshape(len(inputs), -1)
-            roots = basis @ roots
-            charts.append(
-                TangentMixture(base, share, (basis @ means[..., None])[..., 0], roots, self.degrees)
-            )
+            values = parameters[:, :, own].reshape(*share.shape, -1)
+            charts.append(self._chart(chart, base, share, values, None if chart else guess.roots))
         peaks = np.concatenate(
             [self.manifold.exp(chart.base[:, None], chart.means) for chart in charts], axis=1
         )
@@ -159,7 +159,7 @@ class NetworkMixture:
         height = (np.concatenate([chart.shares for chart in charts], axis=1) * heights).sum(axis=1)
         return Mixtures(tuple(charts), atom, peaks, height)
 
-    def log_density(self, charts: Sequence[TangentMixture], points: Array) -> Array:
+    def log_density(self, charts: Sequence[Chart], points: Array) -> Array:
         """`(m, k)`, by volume.
 
         Near a cut locus many coordinates share little volume, and even a far tail would become a spike.
@@ -180,6 +180,19 @@ class NetworkMixture:
             charts = self.at(guess.take(rows), only=k).charts
             logs.append(self.log_density(charts, points[rows, None])[:, 0])
         return np.concatenate(logs)
+
+    def _chart(self, chart: int, base: Array, shares: Array, parameters: Array, given: Array | None) -> Chart:
+        basis, dim = self.bases[chart], self.manifold.dim
+        if dim > 1 and parameters.shape[2] == 2 * dim and given is None:
+            offsets, scales = parameters[..., :dim], _scales(parameters, dim, self.log_scale_limit)
+            return AxisMixture(base, shares, offsets, scales, basis, self._whiteners[chart], self.degrees)
+        basis = basis if given is None else (given @ basis)[:, None]
+        means, roots = _components(parameters, dim, self.log_scale_limit)
+        return TangentMixture(base, shares, (basis @ means[..., None])[..., 0], basis @ roots, self.degrees)
+
+    @cached_property
+    def _whiteners(self) -> Array:
+        return np.linalg.inv(self.bases.mT)
 
     @cached_property
     def _periods(self) -> Array:
@@ -217,10 +230,13 @@ def _log_diagonal(roots: Array) -> Array:
     return np.log(np.einsum("...ii->...i", roots)).sum(axis=-1)
 
 
+def _scales(parameters: Array, dim: int, limit: float) -> Array:
+    return np.exp(-parameters[..., dim : 2 * dim].clip(-limit, limit))
+
+
 def _components(parameters: Array, dim: int, limit: float) -> tuple[Array, Array]:
     """Means and Cholesky roots, from the outputs that `network` describes."""
-    scales = np.exp(-parameters[..., dim : 2 * dim].clip(-limit, limit))
-    roots = scales[..., None] * np.eye(dim)
+    roots = _scales(parameters, dim, limit)[..., None] * np.eye(dim)
     slants = iter(np.moveaxis(parameters[..., 2 * dim :], -1, 0))
     for i, j in zip(*np.tril_indices(dim if parameters.shape[-1] > 2 * dim else 0, -1), strict=True):
         roots[..., i, :] -= next(slants)[..., None] * roots[..., j, :]
@@ -231,7 +247,7 @@ def _basis(v: Array, least: Array, *, diagonal: bool) -> Array:
     """A Cholesky root of the second moments, with correlations shrunk by as much as they are noise."""
     edge = np.quantile(abs(v), 0.98, axis=0)
     v = v.clip(-edge, edge) if len(v) > 50 and edge.all() else v
-    spreads = np.maximum(np.sqrt((v**2).mean(axis=0)), least)
+    spreads = np.maximum(root_mean_square(v), least)
     if diagonal:
         return np.diag(spreads)
     correlations = (v / spreads).T @ (v / spreads) / len(v)

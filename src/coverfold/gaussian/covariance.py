@@ -184,7 +184,15 @@ def mix_terms(matrix: Any, row_terms: RowTerms) -> Iterable[Any]:
 
 def row_norms(matrix: Any) -> Array:
     """The length of each row of a sparse matrix."""
-    return np.sqrt(matrix.power(2).sum(axis=1))
+    with np.errstate(over="ignore"):
+        norms = np.sqrt(matrix.power(2).sum(axis=1))
+    # Squares overflow or vanish there.
+    for shift, rows in ((2.0**-600, norms > 1e150), (2.0**600, norms < 1e-150)):
+        if rows.any():
+            norms[rows] = (
+                np.sqrt((matrix[np.flatnonzero(rows)].astype(float) * shift).power(2).sum(axis=1)) / shift
+            )
+    return np.asarray(norms)
 
 
 def unit_rows(matrix: Any) -> Any:

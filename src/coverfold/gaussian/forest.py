@@ -1,7 +1,9 @@
 """Regression with confidence regions for the true mean."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +19,13 @@ from coverfold.gaussian.smoother import tangent_covariance
 from coverfold.inputs.checks import check_level, generator
 from coverfold.inputs.estimator import ManifoldEstimator, all_or_nothing
 from coverfold.inputs.lazy import by_partition, gathers
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Euclidean, Manifold
 from coverfold.weights.features import Features
+from coverfold.weights.wild import ABSURD, wildness
+
+# A heavy tail is part of a mean. Short of the absurd, rows are left out only if so few and so far.
+_MOST_WILD_SHARE, _WILD_EXCESS = 0.03, 10.0
+_MOST_CURVED = 256  # Coordinates of an embedding. A region's memory grows with their square.
 
 
 class ForestRegressor(ManifoldEstimator):
@@ -38,6 +45,11 @@ class ForestRegressor(ManifoldEstimator):
         Seeds the forests.
     n_jobs : int
         Threads; -1 is every core.
+
+    Attributes
+    ----------
+    left_out_ : tuple of int
+        The rows whose responses were wild, such as codes for missing. `fit` warns of them.
     """
 
     values_: Array
@@ -45,6 +57,7 @@ class ForestRegressor(ManifoldEstimator):
     centre_: Array
     scales_: Array
     model_: MeanModel
+    left_out_: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -67,7 +80,18 @@ class ForestRegressor(ManifoldEstimator):
         rng = generator(self.random_state)
         self.values_, points = self._read_training(X, y)
         self.features_ = Features.learn(self.covariates_, self.values_)
-        self.centre_, self.scales_, targets = _standardise(self.manifold_.embed(points))
+        embedded = self.manifold_.embed(points)
+        self.left_out_ = _wild_rows(self.features_.expand(self.values_), embedded, self.n_jobs)
+        if self.left_out_:
+            warnings.warn(
+                f"y, row {self.left_out_[0]}: the response errs over {_WILD_EXCESS:.0f} times as much as "
+                f"ordinary ones do, so it is left out of the mean; left_out_ lists all {len(self.left_out_)}",
+                stacklevel=4,
+            )
+            self.values_, embedded = (
+                np.delete(part, self.left_out_, axis=0) for part in (self.values_, embedded)
+            )
+        self.centre_, self.scales_, targets = _standardise(embedded)
         with serial_blas():
             self.model_ = MeanModel.fit(self.features_.expand(self.values_), targets, rng, self.n_jobs)
         return self
@@ -88,7 +112,10 @@ class ForestRegressor(ManifoldEstimator):
         queries = self._read_queries(X)
         with serial_blas():
             parts = self.model_.weights(self.features_.expand(queries))
-            return sparse.hstack([sparse.csr_array(part) for _, part in parts], format="csr")
+            weights = sparse.hstack([sparse.csr_array(part) for _, part in parts], format="csr")
+        count = len(self.values_) + len(self.left_out_)
+        rows = np.delete(np.arange(count), list(self.left_out_))
+        return sparse.csr_array((weights.data, rows[weights.indices], weights.indptr), (len(queries), count))
 
     @gathers
     def confidence_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
@@ -96,6 +123,11 @@ class ForestRegressor(ManifoldEstimator):
         level, queries = check_level(confidence_level), self._read_queries(X)
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
+        if len(self.centre_) > _MOST_CURVED and not isinstance(self.manifold_, Euclidean):
+            raise ValueError(
+                f"{self.manifold_!r} is embedded in {len(self.centre_):,} coordinates, and a region on a "
+                f"manifold is made in at most {_MOST_CURVED}; fit the coordinates as plain outputs instead"
+            )
         features = self.features_.expand(queries)
         with serial_blas():
             factor, weights = self.model_.errors(features, self._sources, self.scales_)
@@ -111,6 +143,8 @@ class ForestRegressor(ManifoldEstimator):
         super()._check_state()
         series = self.model_.series
         require_array("values", self.values_, np.float64, len(self.model_.residuals), len(self.covariates_))
+        rows = (-1, *self.left_out_, len(self.values_) + len(self.left_out_))
+        require(all(a < b for a, b in pairwise(rows)), "rising numbers of the rows that were left out")
         require_array("centre", self.centre_, np.float64, self.manifold_._embedding_size)
         require_array("scales", self.scales_, np.float64, len(self.centre_))
         require(self._sources[-1] + 1 == len(series.noise), "an output for each column that varies")
@@ -129,6 +163,18 @@ class ForestRegressor(ManifoldEstimator):
 def _describe_points(model: MeanModel, features: Array, outside: Callable[[], Array]) -> dict[str, Array]:
     squares = sum((part**2).sum(axis=1) for _, part in model.weights(features))
     return {"outside_data": outside(), "effective_voters": 1 / np.asarray(squares)}
+
+
+def _wild_rows(features: Array, embedded: Array, n_jobs: int | None) -> tuple[int, ...]:
+    offsets = abs(embedded - np.quantile(embedded, 0.5, axis=0, method="lower"))
+    # Each column in its own unit, which rounding must not set.
+    columns = zip(offsets.T, (offsets > 1e-10 * abs(embedded)).T, strict=True)
+    sizes = np.array([np.median(column[apart]) if apart.any() else np.inf for column, apart in columns])
+    with np.errstate(over="ignore"):
+        standard = (embedded / sizes).clip(-1e100, 1e100)
+    excess = wildness(features, standard, None, n_jobs).excess
+    are_few = np.sum(excess > _WILD_EXCESS) <= _MOST_WILD_SHARE * len(excess)
+    return tuple(np.flatnonzero(excess > (_WILD_EXCESS if are_few else ABSURD)).tolist())
 
 
 def _standardise(embedded: Array) -> tuple[Array, Array, Array]:

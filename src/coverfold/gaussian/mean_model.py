@@ -13,13 +13,16 @@ from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks
 from coverfold.gaussian.local_bias import LocalBias
 from coverfold.weights.forest import Forest
+from coverfold.weights.scaling import Scaling
 from coverfold.weights.series.link import Link
 from coverfold.weights.series.smoother import Series
 from coverfold.weights.tree_growing import rank
+from coverfold.weights.wide_ridge import WideRidge
 
 _GROUPS = 2048
 _BLOCK = 2048
 _SCREENING_ROWS = 20_000
+_OMITTED_ROWS = 4000
 _LOCAL_FEATURES = 10
 _RESOLUTION = 1e-6  # Of the targets. A ridge regression by its Gram matrix cannot tell smaller errors.
 
@@ -36,6 +39,7 @@ class MeanModel:
     coordinates: Array  # (axes, rows)
     residuals: Array  # (rows, outputs), about the series
     own_doubt: float = 0.5  # Points in the same doubt need not err alike: this much of it is each one's own.
+    omitted: Array | None = None  # For each output: the effect of features that the series had no room for
 
     def __post_init__(self) -> None:
         require_constants(self, "own_doubt")
@@ -47,6 +51,8 @@ class MeanModel:
         require_array("correction", self.bias.correction, np.float64, None, outputs)
         require(outputs and self.bias.forest.row_count == len(self.residuals), "a residual for each row")
         require_array("flattened", self.flattened, np.float64, len(self.series.terms), outputs)
+        if self.omitted is not None:
+            require_array("omitted effects", self.omitted, np.float64, outputs)
         if self.link is not None:
             require_array("residuals", self.residuals, np.float64, len(self.link.levels), 1)
 
@@ -75,7 +81,8 @@ class MeanModel:
             link = Link.fit(levels.clip(places[:, 0].min(), places[:, 0].max())[:, 0], targets[:, 0])
         if link is not None:
             flattened = series.trend(coordinates, targets - link.apply(link.levels)[:, None])
-        return cls(series, bias, link, flattened, local, coordinates, residuals)
+        omitted = _omitted_effects(series, features[order[:_OMITTED_ROWS]], residuals[order[:_OMITTED_ROWS]])
+        return cls(series, bias, link, flattened, local, coordinates, residuals, omitted=omitted)
 
     @property
     def dof_per_row(self) -> float:
@@ -133,7 +140,8 @@ class MeanModel:
             flattened = series.terms.sums(coordinates, self.flattened) / series.noise
             shrinkage, remainder = slopes * shrinkage, np.hypot(slopes[:, 0] * remainder, flattened)
         remainder = np.hypot(remainder, np.linalg.norm(doubts / noise, axis=2) * self.own_doubt)
-        remainder = np.hypot(remainder, _RESOLUTION / series.noise)
+        least = _RESOLUTION if self.omitted is None else np.hypot(_RESOLUTION, self.omitted)
+        remainder = np.hypot(remainder, least / series.noise)
         parts = [
             noises,
             doubts,
@@ -197,6 +205,15 @@ def _relevance(features: Array, targets: Array, rng: np.random.Generator, n_jobs
         rank(features), targets, rng, trees=trees, leaf_size=leaf_size, feature_share=0.7, n_jobs=n_jobs
     )
     return forest.relevance
+
+
+def _omitted_effects(series: Series, features: Array, residuals: Array) -> Array | None:
+    """Columns that are each too faint to choose, as an embedding's are, may still add up to much."""
+    unused = ~series.terms.axes.directions.any(axis=0) & (features != features[0]).any(axis=0)
+    if not unused.any():
+        return None
+    scaled = Scaling.learn(features[:, unused]).apply(features[:, unused])
+    return WideRidge.of(scaled - scaled.mean(axis=0)).effect_sizes(residuals)
 
 
 def _kept_shares(series: Series, coordinates: Array) -> Array | float:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from coverfold.compute.arrays import Array, require_array, require_constants, require_indices
+from coverfold.compute.magnitudes import root_mean_square
 
 _NORMAL_SCORES = np.linspace(-3, 3, 25)
 _MOST_ROWS = 20_000
@@ -44,7 +45,7 @@ class Scaling:
         edge = len(ordered) // 100
         tame = ordered.clip(ordered[edge], ordered[-1 - edge])
         middle = tame.mean(axis=0)
-        spread = np.where(tame[0] < tame[-1], tame.std(axis=0), np.ptp(ordered, axis=0))
+        spread = np.where(tame[0] < tame[-1], root_mean_square(tame - middle), np.ptp(ordered, axis=0))
         spread[spread == 0] = np.inf  # A constant column says nothing, whatever a query holds there.
         standard = (tame - middle) / spread
         squares = standard * standard
@@ -61,7 +62,8 @@ class Scaling:
     def apply(self, features: Array) -> Array:
         """The scaled columns."""
         scaled = np.empty((len(features), len(self.middle) + len(self.skewed)))
-        knees = (features - self.middle) / (self.knee * self.spread)
+        with np.errstate(over="ignore"):
+            knees = ((features - self.middle) / (self.knee * self.spread)).clip(-1e300, 1e300)
         scaled[:, : len(self.middle)] = self.knee * np.arcsinh(knees)
         for k, feature in enumerate(self.skewed):
             scaled[:, len(self.middle) + k] = np.interp(

@@ -2,25 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, require, require_array, require_constants, times_rows
 from coverfold.compute.blas import serial_blas
-from coverfold.compute.threads import blocks, map_threads
 from coverfold.conformal.learnt.folds import folds
 from coverfold.conformal.learnt.guide import Guide, View
 from coverfold.conformal.learnt.islands import with_islands
 from coverfold.conformal.learnt.kernels import Kernels, Near
-from coverfold.conformal.learnt.wild import tamed
+from coverfold.conformal.learnt.tails import tamed
 from coverfold.conformal.scores import Conformity
+from coverfold.density.axis_mixture import AxisMixture
 from coverfold.density.mixture import TangentMixture
-from coverfold.density.network_mixture import Guess, NetworkMixture
+from coverfold.density.network_mixture import Chart, Guess, NetworkMixture
 from coverfold.density.rounding import dither, resolution
+from coverfold.inputs.limits import check_dimension, check_units, scaled_embedding
 from coverfold.manifolds import Manifold
+from coverfold.weights.wide_ridge import principal_axes
+from coverfold.weights.wild import ABSURD, wildness
 
 _MOST_KERNEL_DIMS = 10
+_MEAN_INPUTS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,8 @@ class LearntDensity:
     kernels: Kernels | None
     usual_height: float
     guess_unit: float = 2.0  # In spreads: what the networks' input of the guide's mean is divided by
+    mean_axes: Array | None = None  # In a large embedding, they see that mean only along these
+    reach: float = np.inf  # How far from it a part of the density may pull the centre, if rows were wild
     # `LocalDensity` explains the rest.
     atom_favour: float = 4.0
     height_share: float = 0.7  # The part of a row's height that its score keeps
@@ -50,7 +57,11 @@ class LearntDensity:
         require_array("middle", self.middle, np.float64, len(self.scale))
         require(self.networks.manifold == self.manifold, "networks on the density's manifold")
         require(len(self.scale) == self.manifold._embedding_size, "a scale for each axis of the embedding")
-        require(self.networks.ends[0] == 1 + len(self.guide.emphasis) + len(self.scale), "networks' inputs")
+        require(self.reach >= 0, "a reach from 0")
+        if self.mean_axes is not None:
+            require_array("axes of the mean", self.mean_axes, np.float64, None, len(self.scale))
+        means = len(self.scale if self.mean_axes is None else self.mean_axes)
+        require(self.networks.ends[0] == 1 + len(self.guide.emphasis) + means, "networks' inputs")
         if self.kernels:
             rows = self.guide.forest.row_count
             require_array("kernel inputs", self.kernels.inputs, np.float32, rows, len(self.guide.emphasis))
@@ -74,23 +85,35 @@ class LearntDensity:
         roots: Array | None = None,
     ) -> Self:
         """Learn from all these rows. Those of one unit are held out together, whenever any are."""
+        check_dimension(manifold)
+        check_units(manifold, points)
         with serial_blas():
             # Spread once, rounded points have a density of flat steps, which a threshold cuts into teeth.
             steps = resolution(manifold, points)
-            points = dither(manifold, dither(manifold, points, steps, rng), steps, rng)
+            given, points = points, dither(manifold, dither(manifold, points, steps, rng), steps, rng)
             scale = manifold.embedding_scale(points)
-            embedded = tamed(features, manifold.embed(points) / scale, units, rng, n_jobs)
+            predicted = np.zeros(1) if centres is None else scaled_embedding(manifold, centres, scale)
+            embedded = scaled_embedding(manifold, points, scale)
+            excess, errors = wildness(features, embedded - predicted, units, n_jobs)
+            if not (kept := excess < ABSURD).all():  # No network could reach them.
+                centres, roots = (None if part is None else part[kept] for part in (centres, roots))
+                units = np.unique(units[kept], return_inverse=True)[1]
+                return cls.fit(manifold, features[kept], given[kept], units, rng, n_jobs, centres, roots)
+            is_wild = excess > 0
+            embedded = tamed(
+                features, np.where(is_wild[:, None], errors + predicted, embedded), units, rng, n_jobs
+            )
             middle = embedded.mean(axis=0)
             embedded -= middle
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
-            guide = Guide.fit(features, embedded, units, rng, n_jobs)
-            rows = np.arange(len(points))
-            views = map_threads(lambda b: guide.view(features[b], rows[b]), blocks(len(rows), 2048), n_jobs)
-            view = View(*map(np.concatenate, zip(*views, strict=True)))
-            del views
-            guess = _guess(manifold, scale, middle, cls.guess_unit * spread, view, centres, roots)
+            guide, view = Guide.fit(
+                features, embedded, None if centres is None else errors, units, rng, n_jobs
+            )
+            axes = principal_axes(view.mean)[1][:_MEAN_INPUTS] if len(scale) > _MEAN_INPUTS else None
+            reach = np.linalg.norm(embedded - view.mean, axis=1).max() if is_wild.any() else np.inf
+            guess = _guess(manifold, scale, middle, cls.guess_unit * spread, axes, view, centres, roots)
             held_out = folds(units, rng)
-            networks = NetworkMixture.fit(manifold, guess, points, held_out, rng, n_jobs)
+            networks = NetworkMixture.fit(manifold, guess, points, is_wild, held_out, rng, n_jobs)
             kernels = None
             if manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
                 rival = networks.held_out_log_density(guess, points, held_out)
@@ -101,21 +124,36 @@ class LearntDensity:
                 kernels = placed.tuned(guide.forest, held_view, manifold.embed(points[rows]) / scale, rival)
             sample = slice(None, None, 1 + len(points) // 500)
             heights = networks.at(guess.take(sample)).height
-            return cls(manifold, scale, middle, spread, guide, networks, kernels, float(np.median(heights)))
+            parts = guide, networks, kernels, float(np.median(heights))
+            return cls(manifold, scale, middle, spread, *parts, mean_axes=axes, reach=float(reach))
 
     def at(self, rows: Array, centres: Array | None = None, roots: Array | None = None) -> "LocalDensity":
         """The densities at some rows of features."""
         manifold, view = self.manifold, self.guide.view(rows)
-        guess = _guess(manifold, self.scale, self.middle, self.guess_unit * self.spread, view, centres, roots)
+        unit = self.guess_unit * self.spread
+        guess = _guess(manifold, self.scale, self.middle, unit, self.mean_axes, view, centres, roots)
         charts, atom, peaks, height = self.networks.at(guess)
         near = self.kernels.near(self.guide.forest, view) if self.kernels else None
         if centres is None:
             shares = np.concatenate([chart.shares for chart in charts], axis=1)
-            mean = (shares[:, None] @ manifold.embed(peaks))[:, 0]
+            mean = self._total(shares, manifold.embed(peaks) / self.scale, view)
             if self.kernels and near:
-                mean = (mean + self.kernels.total(near) * self.scale) / (1 + near.odds[:, None])
-            centres = manifold.project(mean * (1 - atom[:, None]))
+                total = (
+                    self.kernels.total(near)
+                    if self.reach == np.inf
+                    else self._total(near.weights, self.kernels.centres_of(near), view)
+                )
+                mean = (mean + total) / (1 + near.odds[:, None])
+            centres = manifold.project(mean * self.scale * (1 - atom[:, None]))
         return LocalDensity(self, centres, charts, near, atom, height)
+
+    def _total(self, weights: Array, places: Array, view: View) -> Array:
+        """The weighted sum of each row's places in the scaled embedding, drawn in to within `reach`."""
+        if self.reach < np.inf:
+            mean = (view.mean + self.middle)[:, None]
+            distances = np.linalg.norm(places - mean, axis=2, keepdims=True)
+            places = mean + (places - mean) * np.minimum(self.reach / (distances + 1e-300), 1)
+        return (weights[:, None] @ places)[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +170,7 @@ class LocalDensity(Conformity):
 
     model: LearntDensity
     mean: Array
-    charts: tuple[TangentMixture, ...]
+    mixtures: tuple[Chart, ...]
     near: Near | None
     atom: Array  # Its probability
     height: Array  # The mean log-density at the components' peaks: low for a hard row
@@ -140,6 +178,11 @@ class LocalDensity(Conformity):
     @property
     def centre(self) -> Array:
         return self.mean
+
+    @cached_property
+    def charts(self) -> tuple[TangentMixture, ...]:
+        """The networks' mixtures, with a matrix for each component."""
+        return tuple(chart.dense() if isinstance(chart, AxisMixture) else chart for chart in self.mixtures)
 
     def log_density(self, points: Array) -> Array:
         """`(m, k)`, given that the response is not the atom. A little mass is lost past boundaries."""
@@ -166,7 +209,7 @@ class LocalDensity(Conformity):
         return with_islands(own, model.manifold, model.scale, model.kernels, self.near, margins), fixed
 
     def take(self, rows: Array) -> Self:
-        charts = tuple(chart.take(rows) for chart in self.charts)
+        charts = tuple(chart.take(rows) for chart in self.mixtures)
         near = self.near and Near(*(part[rows] for part in self.near))
         return type(self)(self.model, self.mean[rows], charts, near, self.atom[rows], self.height[rows])
 
@@ -174,7 +217,7 @@ class LocalDensity(Conformity):
         """The whole mixture's, and the networks' own."""
         model = self.model
         with np.errstate(all="ignore"):  # Searches try points so far out that their coordinates overflow.
-            logs = networks = model.networks.log_density(self.charts, points)
+            logs = networks = model.networks.log_density(self.mixtures, points)
             if model.kernels and self.near:
                 sums = model.kernels.density(self.near, model.manifold.embed(points) / model.scale)
                 logs = np.logaddexp(logs, np.log(sums)) - np.log1p(self.near.odds[:, None])
@@ -193,10 +236,12 @@ def _guess(
     scale: Array,
     middle: Array,
     unit: float,
+    axes: Array | None,
     view: View,
     centres: Array | None,
     roots: Array | None,
 ) -> Guess:
     if centres is None:
         centres = manifold.project((view.mean + middle) * scale)
-    return Guess(np.concatenate([view.inputs, view.mean / unit], axis=1), centres, roots)
+    mean = view.mean if axes is None else times_rows(axes, view.mean)
+    return Guess(np.concatenate([view.inputs, mean / unit], axis=1), centres, roots)

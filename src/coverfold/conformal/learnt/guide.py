@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, times_rows
-from coverfold.compute.threads import map_blocks
+from coverfold.compute.threads import blocks, map_blocks, map_threads
+from coverfold.weights.digest import FEW_COLUMNS, digest
 from coverfold.weights.forest import Forest
 from coverfold.weights.scaling import Scaling
 from coverfold.weights.tree_growing import Ranks, rank
@@ -36,29 +37,51 @@ class Guide:
     forest: Forest
     slopes: Array  # (embedding, scaled columns)
     detrended: Array  # The embedded responses less the trend
+    digest: Array | None = (
+        None  # Turns many scaled columns into few, which stand in for them and the features
+    )
 
     def __post_init__(self) -> None:
-        width = len(self.scaling.source)
+        width, features = len(self.scaling.source), len(self.scaling.middle)
+        if self.digest is not None:
+            require_array("digest", self.digest, np.float64, None, width)
+            width = features = len(self.digest)
         require_array("emphasis", self.emphasis, np.float64, width)
         require_array("directions", self.directions, np.float64, None, width)
         require_array("slopes", self.slopes, np.float64, None, width)
         require_array("detrended", self.detrended, np.float64, self.forest.row_count, len(self.slopes))
-        splits = len(self.scaling.middle) + len(self.directions)
+        splits = features + len(self.directions)
         require_array("relevance", self.forest.relevance, np.float64, splits)
 
     @classmethod
     def fit(
-        cls, features: Array, embedded: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
-    ) -> Self:
-        """Fit centred, embedded responses. Rows of one unit enter a tree's bag together."""
+        cls,
+        features: Array,
+        embedded: Array,
+        errors: Array | None,
+        units: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> tuple[Self, View]:
+        """Fit centred, embedded responses, and view each row with the trees that did not see its unit.
+
+        If the first features are another model's predictions, `errors` are theirs.
+        """
         count, scaling = len(features), Scaling.learn(features)
+        scaled, source, matrix = scaling.apply(features), scaling.source, None
+        if features.shape[1] > FEW_COLUMNS:
+            given = 0 if errors is None or errors.shape[1] > FEW_COLUMNS else errors.shape[1]
+            matrix, features = digest(
+                scaled, embedded if errors is None else errors, units, rng, n_jobs, given=given
+            )
+            scaled, source = features, np.arange(len(matrix))
         sample = np.sort(rng.permutation(count)[:_SAMPLE_ROWS])
         targets, ranks = _split_targets(embedded, sample, rng), rank(features, n_jobs)
         pilot_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
         pilot = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=pilot_share)
         relevance = pilot.relevance + 1e-6
-        emphasis = (relevance / relevance.max())[scaling.source] ** 0.25
-        inputs = scaling.apply(features) * emphasis
+        emphasis = (relevance / relevance.max())[source] ** 0.25
+        inputs = scaled * emphasis
         directions = _directions(inputs[sample], embedded[sample], relevance, emphasis, rng)
         mixes = times_rows(directions, inputs)
         # Few rows can afford more trees, and more trees can afford smaller leaves.
@@ -78,11 +101,23 @@ class Guide:
         both = np.c_[inputs, embedded]
         averages = map_blocks(lambda block: forest.average(leaves[block], both), len(sample), 1024, n_jobs)
         slopes = _ridge(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
-        return cls(scaling, emphasis, directions, forest, slopes, embedded - times_rows(slopes, inputs))
+        guide = cls(
+            scaling, emphasis, directions, forest, slopes, embedded - times_rows(slopes, inputs), matrix
+        )
+        rows = np.arange(count)
+        views = map_threads(
+            lambda b: guide._view(features[b], inputs[b], rows[b]), blocks(count, 2048), n_jobs
+        )
+        return guide, View(*map(np.concatenate, zip(*views, strict=True)))
 
-    def view(self, features: Array, training_rows: Array | None = None) -> View:
-        """Look at some rows; at `training_rows` only with the trees that did not see them."""
-        inputs = self.scaling.apply(features) * self.emphasis
+    def view(self, features: Array) -> View:
+        """Look at some new rows."""
+        scaled = self.scaling.apply(features)
+        if self.digest is not None:
+            features = scaled = times_rows(self.digest, scaled)
+        return self._view(features, scaled * self.emphasis, None)
+
+    def _view(self, features: Array, inputs: Array, training_rows: Array | None) -> View:
         mixed = np.concatenate([features, times_rows(self.directions, inputs)], axis=1)
         leaves = self.forest.leaves(mixed, training_rows)
         return View(

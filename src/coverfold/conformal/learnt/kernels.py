@@ -87,7 +87,8 @@ class Kernels:
 
         def stretch(block: slice) -> Array:
             jacobians = manifold.embedding_jacobian(centres[block]) / scale[:, None]
-            return np.sqrt(abs(np.linalg.det(jacobians.swapaxes(1, 2) @ jacobians)))
+            logs = np.linalg.slogdet(jacobians.mT @ jacobians)[1] / 2
+            return np.exp(np.where(logs < 600, logs, -np.inf))  # A kernel that would overflow is not used.
 
         stretches = map_blocks(stretch, len(points), 4096, 1) * ~manifold.is_atom(points)
         inputs, centres = view.inputs.astype(np.float32), manifold.embed(centres) / scale

@@ -7,16 +7,21 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, times_rows
 from coverfold.compute.blas import serial_blas
+from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_blocks
 from coverfold.conformal.scores import Conformity
 from coverfold.conformal.wrapping.ball import cover_ellipsoids, flat_log_volume, radii_of
 from coverfold.conformal.wrapping.factors import free_coordinates
 from coverfold.density.mixture import TangentMixture
+from coverfold.inputs.limits import check_dimension, check_units
 from coverfold.manifolds import Circle, Euclidean, Manifold
+from coverfold.weights.digest import FEW_COLUMNS, digest
 from coverfold.weights.forest import Forest
+from coverfold.weights.scaling import Scaling
 from coverfold.weights.tree_growing import rank
+from coverfold.weights.wild import wildness
 
 _MOST_SLANTED = 6  # In more dimensions only the variances vary, along the pooled ellipsoid's coordinates.
 _FEWEST_LOCAL_ROWS = 40
@@ -37,7 +42,7 @@ class GivenEllipsoid:
         return int(np.clip(2**19 // self.manifold.dim**2, 8, 2048))
 
     def at(self, rows: Array) -> "LocalEllipsoids":
-        return LocalEllipsoids(self.manifold, rows["centre"].copy(), rows["root"].copy())
+        return LocalEllipsoids.of(self.manifold, rows["centre"].copy(), rows["root"].copy())
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,7 @@ class LearntEllipsoid(GivenEllipsoid):
     moments: Array  # For each learning row: its whitened error's length, then products of its coordinates
     power: float  # Of the local length
     trust: float  # In the local shape
+    digest: tuple[Scaling, Array] | None = None  # Turns many features into the few that the forest sees
 
     def __post_init__(self) -> None:
         dim, rows = self.manifold.dim, self.forest.row_count if self.forest else 0
@@ -56,6 +62,8 @@ class LearntEllipsoid(GivenEllipsoid):
         require_array("moments", self.moments, np.float64, rows, None)
         require(self.moments.shape[1] - 1 in (dim, dim * (dim + 1) // 2), "variances or covariances")
         require(0 <= self.trust < 1, "a share of trust")
+        if self.digest:
+            require_array("digest", self.digest[1], np.float64, None, len(self.digest[0].source))
 
     @classmethod
     def fit(
@@ -68,22 +76,39 @@ class LearntEllipsoid(GivenEllipsoid):
         n_jobs: int | None,
     ) -> Self:
         """Learn from all these rows. Those of one unit enter a tree's bag together."""
-        errors = np.nan_to_num(_errors(manifold, rows["centre"], points[:, None])[:, 0]).clip(-1e100, 1e100)
+        check_dimension(manifold)
+        check_units(manifold, points)
+        scale, features = manifold.tangent_scale(points), np.ascontiguousarray(rows["features"])
+        with np.errstate(over="ignore"):
+            errors = np.nan_to_num(_errors(manifold, rows["centre"], points[:, None])[:, 0])
+            standard = (errors / scale).clip(-1e100, 1e100)
         with serial_blas():
-            root = _pooled_root(errors, 1e-9 * manifold.tangent_scale(points))
+            tame = wildness(features, standard, units, n_jobs).excess == 0
+            features, errors, units = features[tame], standard[tame] * scale, units[tame]
+            root = _pooled_root(errors, 1e-9 * scale)
             white = errors @ np.linalg.inv(root).T
             pooled = cls(manifold, root, None, np.empty((0, 1 + len(_pairs(manifold.dim)[0]))), 0.0, 0.0)
-            if len(rows) < _FEWEST_LOCAL_ROWS or not white.any():
+            if len(white) < _FEWEST_LOCAL_ROWS or not white.any():
                 return pooled
-            return pooled._localised(np.ascontiguousarray(rows["features"]), white, units, rng, n_jobs)
+            return pooled._localised(features, white, units, rng, n_jobs)
 
     def at(self, rows: Array) -> "LocalEllipsoids":
-        roots = np.tile(self.pooled, (len(rows), 1, 1))
+        centres, dim = rows["centre"].copy(), self.manifold.dim
+        stretches = np.ones((len(rows), dim))
         if self.forest:
-            means = self.forest.average(self.forest.leaves(rows["features"]), self.moments)
-            shapes = _shapes(means[:, 1:], self.trust, self.manifold.dim)
-            roots = roots @ shapes * (means[:, 0] ** self.power)[:, None, None]
-        return LocalEllipsoids(self.manifold, rows["centre"].copy(), roots)
+            features = rows["features"]
+            if self.digest:
+                features = times_rows(self.digest[1], self.digest[0].apply(features))
+            means = self.forest.average(self.forest.leaves(features), self.moments)
+            shapes, sizes = _shapes(means[:, 1:], self.trust, dim), means[:, :1] ** self.power
+            if shapes.ndim == 3:
+                return LocalEllipsoids.of(self.manifold, centres, self.pooled @ shapes * sizes[..., None])
+            stretches = shapes * sizes
+        return LocalEllipsoids(self.manifold, centres, self.pooled, self._whitener, stretches)
+
+    @cached_property
+    def _whitener(self) -> Array:
+        return np.linalg.inv(self.pooled.T)
 
     def _localised(
         self, features: Array, white: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
@@ -92,6 +117,11 @@ class LearntEllipsoid(GivenEllipsoid):
         lengths = np.linalg.norm(white, axis=1)
         lengths = np.maximum(lengths, 0.01 * np.median(lengths[lengths > 0]))
         logs, signs = np.log(lengths + 0.3 * np.median(lengths))[:, None], white / lengths[:, None]
+        reduction = None
+        if features.shape[1] > FEW_COLUMNS:
+            scaling = Scaling.learn(features)
+            matrix, features = digest(scaling.apply(features), white, units, rng, n_jobs, centred=True)
+            reduction = scaling, matrix
         forest = Forest.grow(
             rank(features, n_jobs),
             np.c_[logs, signs[:, first] * signs[:, second]] if dim <= _MOST_SLANTED else logs,
@@ -111,17 +141,26 @@ class LearntEllipsoid(GivenEllipsoid):
         products = forest.average(leaves[judged], moments)[:, 1:]
         power, trust = _likeliest(white[judged], sizes[judged, 0], products)
         return (
-            replace(self, forest=forest, moments=moments, power=power, trust=trust) if power + trust else self
+            replace(self, forest=forest, moments=moments, power=power, trust=trust, digest=reduction)
+            if power + trust
+            else self
         )
 
 
 @dataclass(frozen=True, eq=False)
 class LocalEllipsoids(Conformity):
-    """The ellipsoids of a block of rows."""
+    """The ellipsoids of a block of rows. A row's Cholesky root is `roots`, with its columns stretched."""
 
     manifold: Manifold
     centres: Array
-    roots: Array
+    roots: Array  # One a row, or one for all
+    whiteners: Array  # The transposes of their inverses
+    stretches: Array
+
+    @classmethod
+    def of(cls, manifold: Manifold, centres: Array, roots: Array) -> Self:
+        """From a root for each row."""
+        return cls(manifold, centres, roots, np.linalg.inv(roots.mT), np.ones(roots.shape[:2]))
 
     @property
     def centre(self) -> Array:
@@ -129,23 +168,21 @@ class LocalEllipsoids(Conformity):
 
     def score(self, points: Array) -> Array:
         with np.errstate(all="ignore"):  # A chart may end, or overflow, before a far point.
-            white = _errors(self.manifold, self.centres, points) @ self._whiteners
+            white = _errors(self.manifold, self.centres, points) @ self.whiteners / self.stretches[:, None]
             return np.fmax(-np.sqrt(np.einsum("mki,mki->mk", white, white)), -np.inf)
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        return cover_ellipsoids(self.manifold, self.centres, self.roots, thresholds)
+        return cover_ellipsoids(self.manifold, self.centres, self.roots * self.stretches[:, None], thresholds)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.centres[rows], self.roots[rows])
+        roots, whiteners = (part[rows] if part.ndim == 3 else part for part in (self.roots, self.whiteners))
+        return type(self)(self.manifold, self.centres[rows], roots, whiteners, self.stretches[rows])
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         if not isinstance(self.manifold, Euclidean | Circle):
             return None
-        return flat_log_volume(self.manifold.dim, radii_of(thresholds)) + _log_determinants(self.roots)
-
-    @cached_property
-    def _whiteners(self) -> Array:
-        return np.linalg.inv(self.roots.swapaxes(1, 2))
+        axes = _diagonal(self.roots) * self.stretches
+        return flat_log_volume(self.manifold.dim, radii_of(thresholds)) + np.log(axes).sum(axis=1)
 
 
 def _errors(manifold: Manifold, centres: Array, points: Array) -> Array:
@@ -158,8 +195,8 @@ def _pairs(dim: int) -> tuple[Array, ...]:
     return np.tril_indices(dim) if dim <= _MOST_SLANTED else np.diag_indices(dim)
 
 
-def _log_determinants(roots: Array) -> Array:
-    return np.log(np.einsum("mii->mi", roots)).sum(axis=1)
+def _diagonal(roots: Array) -> Array:
+    return np.einsum("...ii->...i", roots)
 
 
 def _pooled_root(errors: Array, least: Array) -> Array:
@@ -169,7 +206,7 @@ def _pooled_root(errors: Array, least: Array) -> Array:
     count, dim = errors.shape
     edge = 2 * np.quantile(abs(errors), 0.98, axis=0, method="lower")
     errors = np.where(edge > 0, errors.clip(-edge, edge), errors)
-    spreads = np.maximum(np.sqrt((errors**2).mean(axis=0)), least)
+    spreads = np.maximum(root_mean_square(errors), least)
     standard = errors / spreads
     correlations = standard.T @ standard / count
     np.fill_diagonal(correlations, 1)
@@ -178,9 +215,15 @@ def _pooled_root(errors: Array, least: Array) -> Array:
 
 
 def _shapes(products: Array, trust: float, dim: int) -> Array:
-    """Roots of local second moments, scaled to the identity's trace and shrunk towards it."""
-    moments = np.zeros((len(products), dim, dim))
-    first, second = np.tril_indices(dim) if products.shape[1] > dim else np.diag_indices(dim)
+    """Roots of local second moments, scaled to the identity's trace and shrunk towards it.
+
+    If the products are squares alone, the roots are diagonal, and only their diagonals are returned.
+    """
+    if products.shape[1] == dim:
+        return np.sqrt(
+            products * (trust * dim / np.maximum(products.sum(axis=1), 1e-100))[:, None] + 1 - trust
+        )
+    moments, (first, second) = np.zeros((len(products), dim, dim)), np.tril_indices(dim)
     moments[:, first, second] = products
     moments *= (trust * dim / np.maximum(np.einsum("mii->m", moments), 1e-100))[:, None, None]
     return np.linalg.cholesky(moments + (1 - trust) * np.eye(dim))  # It reads the lower triangle alone.
@@ -192,7 +235,11 @@ def _likeliest(white: Array, sizes: Array, products: Array) -> tuple[float, floa
     fits, logs = {}, np.log(sizes) - np.log(sizes).mean()
     for trust in _TRUSTS if dim > 1 else _TRUSTS[:1]:
         roots = _shapes(products, trust, dim)
-        lengths = (np.linalg.solve(roots, white[..., None]) ** 2).sum(axis=(1, 2))
+        is_full = roots.ndim == 3
+        lengths = ((np.linalg.solve(roots, white[..., None])[..., 0] if is_full else white / roots) ** 2).sum(
+            axis=1
+        )
+        log_volume = np.log(_diagonal(roots) if is_full else roots).sum(axis=1).mean()
         for power in _POWERS:
             squares = lengths * np.exp(-2 * power * logs)
             variance = squares.mean() / dim + 1e-100
@@ -202,7 +249,5 @@ def _likeliest(white: Array, sizes: Array, products: Array) -> tuple[float, floa
             tails = (_DEGREES + dim) * np.log1p(squares / variance / _DEGREES).mean()
             # Each must earn more than chance would give it.
             cost = 2 * (bool(power) + bool(trust)) / count
-            fits[power, trust] = (
-                -_log_determinants(roots).mean() - (dim * np.log(variance) + tails) / 2 - cost
-            )
+            fits[power, trust] = -log_volume - (dim * np.log(variance) + tails) / 2 - cost
     return max(fits, key=fits.__getitem__)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
-from coverfold.conformal.learnt.wild import tamed
+from coverfold.conformal.learnt.tails import tamed
 
 
 def test_a_few_codes_for_missing_do_not_widen_the_sets():

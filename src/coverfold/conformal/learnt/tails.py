@@ -1,4 +1,4 @@
-"""Responses so far out that a few of them would decide every average, such as a code for missing."""
+"""Responses so far out in a tail that a few of them would decide the guide's averages."""
 
 import numpy as np
 
