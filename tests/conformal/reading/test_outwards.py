@@ -93,6 +93,14 @@ def test_a_range_that_reaches_a_boundary_ends_exactly_on_it(manifold, base, colu
     assert one.to_frame()[f"{coordinates(manifold)[column].name}_low"][0] == 0
 
 
+@pytest.mark.parametrize("parts", [3, 4])
+def test_a_set_that_reaches_the_corners_of_a_simplex_has_their_ranges(parts):
+    manifold, centres = cf.Simplex(parts), np.random.default_rng(0).dirichlet(np.full(parts, 2), 30)
+    sets, furthest = balls(manifold, centres, [3] * 30), manifold.distance(centres[:, None], np.eye(parts))
+    np.testing.assert_allclose(sets.radius() - furthest.max(axis=1), 1e-13, atol=1e-13, rtol=0)
+    assert np.transpose(sets.bounds(lambda shares: shares[:, 0])).tolist() == [[0, 1]] * 30
+
+
 def test_a_calm_has_no_direction_in_a_product_either():
     (arc,) = ball(cf.Product(WIND, cf.Euclidean()), [90, 0.1, 0], np.radians(20)).arcs()
     assert arc == pytest.approx((70, 110), abs=1e-3)

@@ -38,7 +38,9 @@ def radius(cloud: Cloud, precision: float = EXACT) -> Array:
         values = np.where(cloud.inside, distance(np.arange(len(shapes)), cloud.points), -np.inf)
     size = values.max(axis=1, initial=0)
     peaks = maximise(cloud, np.arange(len(shapes)), distance, values, precision * size)
-    furthest = np.where(cloud.log_volume == np.inf, np.inf, peaks.ceiling.clip(0, diameter(manifold)))
+    # Even a search that ends exactly on a corner must allow for the rounding of distances.
+    furthest = (peaks.ceiling * (1 + 1e-14)).clip(0, diameter(manifold))
+    furthest[cloud.log_volume == np.inf] = np.inf
     if (calm := holds_atom(shapes)).any():
         to_calm = manifold.distance(shapes.centre[calm], np.asarray(atom_of(manifold)))
         furthest[calm] = np.maximum(furthest[calm], to_calm)

@@ -24,6 +24,7 @@ QUICK = 3e-3
 
 _GAUSSIAN = 1000.0  # Degrees of freedom enough.
 _APART = 0.25  # Nearer climbers count as one. The unit is the set's spread.
+_ELSEWHERE = 1.7  # In the same unit.
 _SLACK = 0.1  # A further climber starts within this share of the range from the best.
 
 
@@ -103,10 +104,10 @@ def _starts(cloud: Cloud, rows: Array, values: Array) -> tuple[Array, Array, Arr
         is_peak = ~(close & np.tri(size, k=-1, dtype=bool)).any(axis=2)
         starts |= is_peak & (heights > heights[:, :1] - _SLACK * range_of(values)[:, None])
     owners, firsts = np.nonzero(starts & (starts.cumsum(axis=1) <= (6 if dim <= 3 else 3)))
-    # Points that are better than its start would lead a climber away.
+    # Points that are better than its start, or far from it, would lead a climber away.
     squares = ((places[owners] - places[owners, firsts, None]) ** 2).sum(axis=2)
     squares[(np.arange(size) < firsts[:, None]) | (heights[owners] == -np.inf)] = np.inf
-    own = np.where(squares < np.inf, heights[owners], -np.inf)
+    own = np.where(squares < _ELSEWHERE**2, heights[owners], -np.inf)
     near = np.argsort(squares, axis=1, kind="stable")[:, : size // 4]
     near = np.take_along_axis(near, np.argsort(-np.take_along_axis(own, near, 1), kind="stable"), axis=1)
     return owners, points[owners[:, None], near], np.take_along_axis(own, near, axis=1)
