@@ -176,7 +176,7 @@ def test_every_one_of_many_small_islands_is_within_the_ranges():
 )
 def test_a_union_of_a_small_set_and_a_far_larger_ellipsoid(dim, place, size):
     manifold, axes = cf.Euclidean(dim), np.linspace(1, 0.5, dim)
-    ellipsoid = LocalEllipsoids(manifold, place * np.eye(1, dim), np.diag(axes)[None])
+    ellipsoid = LocalEllipsoids.of(manifold, place * np.eye(1, dim), np.diag(axes)[None])
     small = Blobs(manifold, np.zeros((1, 1, dim)), np.ones((1, 1)), 0.3)
     union = Union(small, LevelSets(manifold, ellipsoid, np.array([-size], float)))
     one, size = cf.PredictionSets(manifold, 0.9, union.take, [0])[0], max(size, 0)
