@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.threads import blocks
 from coverfold.conformal.learnt.density import LocalDensity
 from coverfold.conformal.measuring.proposal import safe_root, wrap
 from coverfold.conformal.reading.cloud import atom_of
@@ -20,7 +21,8 @@ from coverfold.density.mixture import TangentMixture, log_standard, standard_dra
 from coverfold.manifolds import Manifold
 
 _DEGREES = 4.0  # Of the Student t from which points come. Its tails reach rare events.
-_MASS_POINTS, _PROBABILITY_POINTS = 2**11, 2**13
+_FIRST_ROUND, _MASS_POINTS, _PROBABILITY_POINTS = 2**10, 2**11, 2**13
+_ENTRIES_AT_ONCE = 2**16  # Of one component's matrix, over a block of rows
 
 
 def log_density(local: LocalDensity, points: Array) -> Array:
@@ -39,7 +41,7 @@ def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
     draws = np.empty((len(seeds), n, *manifold.shape))
     for row, parts in enumerate(_parts_of(local)):
         rng = np.random.default_rng(seeds[row])
-        draws[row] = reject(manifold, parts.propose, n, rng)
+        draws[row] = reject(manifold, parts.propose, n, _FIRST_ROUND, rng)
         if local.atom[row]:
             draws[row, rng.random(n) < local.atom[row]] = atom_of(manifold)
     return draws
@@ -109,6 +111,12 @@ class _Parts:
 
 
 def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
+    rows = np.arange(len(local.mean))
+    for block in blocks(len(rows), max(1, _ENTRIES_AT_ONCE // local.model.manifold.dim**2)):
+        yield from _parts_of_block(local.take(rows[block]))
+
+
+def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
     model, manifold, near = local.model, local.model.manifold, local.near
     counts = [chart.shares.shape[1] for chart in local.charts]
     groups = [

@@ -36,12 +36,12 @@ def seeds_of(rows: Array, seed: int) -> list[int]:
     return seeds
 
 
-def reject(manifold: Manifold, propose: Propose, n: int, rng: np.random.Generator) -> Array:
-    """The first n of an endless run of draws: NaN if no point has any weight.
+def reject(manifold: Manifold, propose: Propose, n: int, size: int, rng: np.random.Generator) -> Array:
+    """The first n of an endless run of draws, from rounds of at least `size`: NaN if no point has any weight.
 
     A point is kept with a chance of its weight over the greatest weight met so far.
     """
-    size, ceiling, kept, count, misses = round_size(manifold), -np.inf, [], 0, 0
+    ceiling, kept, count, misses = -np.inf, [], 0, 0
     while count < n and misses < _MOST_MISSES:
         points, log_weights = propose(size, rng)
         if (top := log_weights.max()) > -np.inf:
@@ -67,7 +67,7 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
         for one in np.argwhere(integral.log_value > -np.inf):
             proposers[rows[one[0]]] = partial(_inside, shapes.take(rows[one]), integral.proposal.take(one))
     return [
-        reject(manifold, proposers[row], n, np.random.default_rng(seed))
+        reject(manifold, proposers[row], n, round_size(manifold), np.random.default_rng(seed))
         if row in proposers
         else np.full((n, *manifold.shape), np.nan)
         for row, (n, seed) in enumerate(zip(counts, seeds, strict=True))
