@@ -72,4 +72,5 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=4)
     options = parser.parse_args()
     warnings.simplefilter("error", UserWarning)  # A whole-manifold set would flatter the coverage.
+    warnings.filterwarnings("ignore", ".*so far outside the data")
     print_table(coverages(options.data, options.repeats))

@@ -1,13 +1,20 @@
 """No row is ranked beside its own copy, or by a model that learnt it."""
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    BaggingRegressor,
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
 
 import coverfold as cf
 from coverfold.inputs.copies import originals
@@ -59,7 +66,10 @@ def test_shuffled_and_numbered_copies_are_covered():
             model.predict_set(pd.DataFrame(new[0]).add_prefix("x").assign(id="?")).contains(new[1])
         )
     assert np.mean(coverages) == pytest.approx(0.9, abs=0.03)
-    assert len(kept(np.c_[np.arange(900), X[drawn]], y[drawn])) == len(set(drawn))
+    assert len(kept(np.c_[10 * rng.permutation(900), X[drawn]], y[drawn])) == len(set(drawn))
+    assert len(kept(np.r_[X, X.astype(np.float32)], np.r_[y, y])) == 300
+    many = np.repeat(np.arange(300), rng.integers(8, 16, 300))
+    assert len(kept(X[many], y[many])) == 300
 
 
 @pytest.mark.parametrize("columns", [1, 2, 4])
@@ -76,6 +86,7 @@ def test_other_ties_that_chance_explains_all_stay():
     assert len(kept(x, x[:, 0] + rng.choice([-1, 0, 0, 1], 800))) == 800
     assert len(kept(x, rng.exponential(size=800) * (rng.random(800) < 0.1))) == 800
     assert len(kept(level, rng.poisson(level[:, 0]))) == 800
+    assert len(kept(level, rng.normal(level[:, 0]).round(2))) == 800
     assert len(kept(level, level.sum(axis=1))) == 800
 
 
@@ -107,6 +118,8 @@ def test_rounded_wind_that_recurs_by_chance_is_not_refused():
         (RandomForestRegressor(10, min_samples_leaf=5, random_state=0), False),
         (ExtraTreesRegressor(3, random_state=0), True),
         (KNeighborsRegressor(), True),
+        (SVR(C=100), True),
+        (BaggingRegressor(random_state=0), True),
         (HistGradientBoostingRegressor(max_iter=20), False),
         (LinearRegression(), False),
     ],
@@ -121,11 +134,13 @@ def test_other_models_that_show_their_training_rows_are_refused(theirs, some):
 
 
 @pytest.mark.parametrize("theirs", [make_pipeline(StandardScaler(), LinearRegression()), cf.PNNRegressor()])
-def test_a_model_that_was_fitted_again_must_be_calibrated_again(theirs):
+def test_a_model_that_was_fitted_again_must_be_calibrated_again(theirs, tmp_path):
     X, y = rows(300, 0, 2)
     wrapper = cf.ConformalRegressor(theirs.fit(X[:100], y[:100]), shape="ball").conformalize(
         X[100:200], y[100:200]
     )
+    joblib.dump(wrapper, tmp_path / "wrapper")
+    assert np.array_equal(joblib.load(tmp_path / "wrapper").p_value(X, y), wrapper.p_value(X, y))
     theirs.fit(X[:100], y[:100] + 5)
     with pytest.raises(ValueError, match="fitted again"):
         wrapper.predict_set(X)

@@ -42,6 +42,20 @@ def test_memory_does_not_grow_with_the_square_of_the_columns(name, columns, dim)
     assert peak < 8 * max(columns**2, 100 * dim**2)
 
 
+@pytest.mark.filterwarnings("ignore:.*(clipped|effective sample size)")
+def test_a_likelihood_ratio_takes_thousands_of_columns():
+    X = np.random.default_rng(0).normal(size=(300, 5000))
+    X[200:] += 0.05
+    tracemalloc.start()
+    try:
+        ratios = cf.LikelihoodRatio(random_state=0).fit(X[:100], X[200:250]).predict(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * 5000**2
+    assert np.median(ratios[250:]) > np.median(ratios[100:200])
+
+
 @pytest.mark.parametrize("dim", [20, 300])
 def test_a_partitions_kernels_reach_each_other_in_many_dimensions(dim):
     rng = np.random.default_rng(0)
@@ -78,11 +92,11 @@ def test_units_change_no_p_value(name):
 
 
 @pytest.mark.parametrize("unit", [1e200, 1e-200])
-@pytest.mark.parametrize("name", SETS)
+@pytest.mark.parametrize("name", [*SETS, "ball"])
 def test_responses_that_cannot_be_squared_are_refused_by_column(name, unit):
     X, y = plane()
     with pytest.raises(ValueError, match=r"y, column 1: values of about \de[-+]200.*change their unit"):
-        SETS[name](None, X, y * [1, unit])
+        (SETS.get(name) or wrapper(name))(None, X, y * [1, unit])
 
 
 @pytest.mark.parametrize("unit", [2.0**660, 2.0**-660])

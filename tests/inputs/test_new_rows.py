@@ -1,5 +1,6 @@
 """A later table is read as the fit's was, however it spells, types and orders things."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -73,11 +74,12 @@ def test_spellings_whose_responses_differ_stay_apart():
         (np.arange(200).astype(str), np.arange(200)),
         ([*NUMBERS[1:], "n/a"], [*NUMBERS[1:], np.nan]),
         (["0.5", "1.5", "", None], [0.5, 1.5, np.nan, np.nan]),
-        (pd.Series((MOMENTS - pd.Timestamp(0)).dt.to_pytimedelta(), dtype=object), SECONDS),
+        (pd.Series([timedelta(seconds=s) for s in SECONDS], dtype=object), SECONDS),
         (MOMENTS.dt.time, SECONDS % 86400 / 3600),
         (MOMENTS.dt.strftime("%H:%M"), SECONDS % 86400 / 3600),
         (MOMENTS.dt.to_period("D"), SECONDS // 86400 * 86400),
         (MOMENTS.astype(str), SECONDS),
+        (["1970-01-01", "1970-01-02"] * 99, [0, 86400] * 99),
     ],
 )
 def test_numbers_and_times_are_not_taken_for_labels(column, expected):
@@ -97,6 +99,8 @@ def test_polars_decimals_and_times_are_read_and_a_time_of_day_wraps():
         ([*NUMBERS[:7], "broken", *NUMBERS], "row 7, column 'a': 'broken'"),
         ([f"{k},5" for k in range(50)], "row 0, column 'a': '0,5'"),
         ([f"{k}/02/2020" for k in range(1, 29)], "row 0, column 'a': '1/02/2020'"),
+        ([f"${x}" for x in NUMBERS], r"row 0, column 'a': '\$"),
+        ([f"{k} Jan 2020" for k in range(1, 29)], "row 0, column 'a': '1 Jan 2020'"),
         ([[1], [2]], r"row 0, column 'a': \[1\] is not a single value"),
         ([*MOMENTS.astype(str), "2020-01-01T00:00Z"], "row 200, column 'a'.*has a time zone"),
     ],
@@ -141,12 +145,23 @@ def test_responses_are_matched_by_name(kind, make, tmp_path):
     sets, plain = model.predict_set(X), y.to_numpy()
     assert sets.contains(plain).mean() > 0.8
     assert np.array_equal(sets.contains(swapped), sets.contains(plain))
+    assert np.array_equal(sets.contains(make({"V": plain[:, 1], "U": plain[:, 0]})), sets.contains(plain))
     assert np.array_equal(sets[0].contains(swapped), sets[0].contains(plain))
     assert np.array_equal(model.p_value(X, swapped), model.p_value(X, plain))
     assert cf.evaluate(model, X, swapped, volume_rows=2).covered == sets.contains(plain).sum()
     assert np.array_equal(sets.contains(make({"a": plain[:, 0], "b": plain[:, 1]})), sets.contains(plain))
     with pytest.raises(ValueError, match="with 'v' in another place"):
         sets.contains(make({"v": plain[:, 1], "w": plain[:, 0]}))
+
+
+@pytest.mark.parametrize("model", [cf.ForestRegressor(), cf.PNNRegressor(20)])
+def test_a_regions_values_are_matched_by_name(model):
+    rng = np.random.default_rng(0)
+    X, y = rng.random((200, 1)), pd.DataFrame(rng.normal([0, 50], size=(200, 2)), columns=["u", "v"])
+    model.fit(X, y)
+    region = getattr(model, "confidence_region", None) or model.expectation_region
+    assert region(X[:1]).contains(pd.DataFrame(model.predict(X[:1])[:, ::-1], columns=["v", "u"]))
+    assert model.score(X, y[["v", "u"]]) == model.score(X, y)
 
 
 def test_a_sparse_table_teaches_a_wrappers_shape():

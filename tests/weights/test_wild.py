@@ -66,7 +66,7 @@ def test_a_partition_has_centres_without_them():
     X, mean, y = line()
     y[::50] = 1e9
     model = cf.ConformalPartition(random_state=0).fit(X, y)
-    assert abs(model.densities_.centres[model.apply(X)] - mean).max() < 1.2
+    assert abs(model.predict_set(X).centre - mean).max() < 1.2
     assert model.predict(X).max() > 1e6  # The paper's mean
 
 

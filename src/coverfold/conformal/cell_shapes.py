@@ -33,8 +33,8 @@ class CellShapes(Shapes):
 
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
-        """The cells' Fréchet means."""
-        return self._densities.means[self._cells]
+        """The cells' Fréchet means, without any wild rows."""
+        return self._densities.centres[self._cells]
 
     def contains(self, points: Array) -> Array:
         """Whether p > α, settled by bounds wherever they can."""

@@ -52,6 +52,7 @@ class ConformalForest(ManifoldEstimator):
     density_: LearntDensity
     ranking_: Ranking
     widening_: Widening | None = None
+    fit_widening_: Widening | None = None  # As it was before `conformalize`
 
     def __init__(
         self,
@@ -91,7 +92,7 @@ class ConformalForest(ManifoldEstimator):
         hashes = row_hashes(values, points)
         self.learnt_rows_ = hashes[np.isin(hashes, hashes[learning])]
         self.widening_ = Widening.learn(self.manifold_, self.covariates_, values[kept], points[kept], split)
-        self.features_ = Features.learn(self.covariates_, values[learning])
+        self.features_, self.fit_widening_ = Features.learn(self.covariates_, values[learning]), None
         if self.widening_:
             self.features_ = self.features_.within(values[learning], ~self.widening_.support.extrapolates)
         features, units = self.features_.expand(values[learning]), split.units
@@ -102,6 +103,7 @@ class ConformalForest(ManifoldEstimator):
         return self
 
     @gathers
+    @all_or_nothing
     def conformalize(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
@@ -111,6 +113,9 @@ class ConformalForest(ManifoldEstimator):
         embedded = self.manifold_.embed(points)
         roles = Roles.read(len(values), strata, groups, likelihood_ratio, embedded)
         kept = originals(values, embedded, roles.strata, self.covariates_.is_label)
+        self.fit_widening_ = self.fit_widening_ or self.widening_
+        if self.fit_widening_ and len(kept):
+            self.widening_ = self.fit_widening_.including(values[kept])
         self.ranking_ = Ranking.of(self._queries(values[kept]).scores(points[kept]), roles.take(kept))
         return self
 
@@ -180,8 +185,8 @@ class ConformalForest(ManifoldEstimator):
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
         require(len(self.features_) == len(self.density_.guide.scaling.middle), "a scale for each feature")
-        if self.widening_:
-            self.widening_.check(self.manifold_, self.covariates_)
+        for widening in filter(None, (self.widening_, self.fit_widening_)):
+            widening.check(self.manifold_, self.covariates_)
 
     def _queries(self, values: Array) -> Queries:
         values = self.widening_.support.folded(values) if self.widening_ else values

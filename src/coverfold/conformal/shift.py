@@ -137,7 +137,9 @@ def _classify(design: Array, is_target: Array, linear: int) -> tuple[Array, floa
     from sklearn.model_selection import cross_val_score
 
     def model(penalty: float) -> Any:
-        plain = LogisticRegression(solver="newton-cholesky", tol=1e-3)
+        # A Hessian grows with the square of the columns, and conjugate gradients never form it.
+        solver = "newton-cholesky" if design.shape[1] <= 512 else "newton-cg"
+        plain = LogisticRegression(solver=solver, tol=1e-3)
         # scikit-learn 1.10 replaces C with its inverse.
         return plain.set_params(alpha=penalty) if hasattr(plain, "alpha") else plain.set_params(C=1 / penalty)
 

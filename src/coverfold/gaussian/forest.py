@@ -137,7 +137,8 @@ class ForestRegressor(ManifoldEstimator):
         covariance = tangent_covariance(self.manifold_, means, factor, weights, terms, sizes, worth)
         outside = partial(outside_data, self.values_, queries, self.covariates_.periods)
         describe = partial(_describe_points, self.model_, features, outside)
-        return GaussianRegion(self.manifold_, self.manifold_.project(means), covariance, level, describe)
+        region = GaussianRegion(self.manifold_, self.manifold_.project(means), covariance, level, describe)
+        return region.named(self.response_names_)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -123,7 +123,10 @@ class PNNRegressor(ManifoldEstimator):
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
         weights, allowances = self._all_weights(queries), Allowances(*self.allowances_)
-        return voters_region(self.manifold_, weights, self.embedded_, level, self.index_, queries, allowances)
+        region = voters_region(
+            self.manifold_, weights, self.embedded_, level, self.index_, queries, allowances
+        )
+        return region.named(self.response_names_)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -12,6 +12,7 @@ from coverfold.gaussian.covariance import Covariance, HypothesisTest
 from coverfold.gaussian.diagnostics import normality
 from coverfold.gaussian.tangent import linearise_contrasts
 from coverfold.inputs.checks import check_level
+from coverfold.inputs.names import Names, by_name
 from coverfold.manifolds import Euclidean, Manifold
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class GaussianRegion:
     manifold : Manifold
     confidence_level : float
     """
+
+    _names: Names = None
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class GaussianRegion:
             value = np.full(self.estimate.shape, 0 if value is None else value)
         if value is None:
             raise ValueError(f"{self.manifold!r} has no zero: give the points to test as value, or give c")
-        points = self.manifold.validate(value)
+        points = self.manifold.validate(by_name(value, self._names, "value"))
         if len(self) == 1 and points.shape == self.manifold.shape:
             points = points[None]
         if points.shape != self.estimate.shape:
@@ -113,7 +116,12 @@ class GaussianRegion:
             rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
             errors = self._by_point(self._covariance.standard_errors)
             estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
-        return self.mapped(matrix, flat, estimate)
+        return self.mapped(matrix, flat, estimate).named(self._names if flat is self.manifold else None)
+
+    def named(self, names: Names) -> "GaussianRegion":
+        """The same region, which now matches a frame's columns to these names of the response's."""
+        self._names = names
+        return self
 
     def mapped(self, jacobian: Any, manifold: Manifold, estimate: Array) -> "GaussianRegion":
         """The region about `estimate` whose errors are a sparse `jacobian` times these `m·dim` errors."""

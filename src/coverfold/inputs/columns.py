@@ -20,9 +20,13 @@ FEW_LABELS = 32  # Each of so many gets a feature of its own.
 _GAPS = {"", "-", "--", ".", "?", "n/a", "#n/a", "na", "nan", "nat", "none", "null", "<na>"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?")
 _CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
-# Numbers and dates that only their writer can read, such as 1,234 and 01/02/2024
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# Numbers and dates in a form that only their writer can vouch for, such as 1,234, $3, 5% and 01/02/2024
 _AMBIGUOUS = re.compile(
-    r"[-+]?[\d.]*\d,[\d.,]+|\d\d?[-/.]\d\d?[-/.]\d{2,4}( .*)?|\d{4}[/.]\d\d?[/.]\d\d?( .*)?"
+    r"[-+]?[\d.]*\d,[\d.,]+|-?[$€£¥] ?-?[\d.,]+|[-+]?[\d.,]+ ?[%$€£°]"
+    rf"|(\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d{{4}}[/.]\d\d?[/.]\d\d?"
+    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}})( .*)?",
+    re.IGNORECASE,
 )
 _UNREADABLE, _GAP = "unreadable", "gap"
 
@@ -32,7 +36,7 @@ class _Cell(NamedTuple):
     number: float = np.nan
     zone: str = ""
     is_clock: bool = False
-    is_code: bool = False  # Text that may well be a label, though it reads as a number or a date
+    is_code: bool = False  # Text that may well be a label, though it reads as a number
 
 
 class Column:
@@ -55,7 +59,7 @@ class Column:
 
     @cached_property
     def kind(self) -> str:
-        """That of most of its distinct cells. A few recurring whole numbers or dates as text are labels."""
+        """That of most of its distinct cells. A few recurring whole numbers as text are labels."""
         if self._typed_kind or self.is_categorical:
             return self._typed_kind or CATEGORY
         distinct = self._distinct[0]
@@ -159,7 +163,7 @@ def _text_cell(text: str) -> _Cell:
         return _clock_cell(*map(float, clock.groups("0")))
     try:
         if _ISO_DATE.fullmatch(text):
-            return _date_cell(text)._replace(is_code=True)
+            return _date_cell(text)
         number = float(plain.replace("−", "-").replace("_", " "))  # Python would read 1_2 as 12.
     except ValueError:
         return _Cell(_UNREADABLE if _AMBIGUOUS.fullmatch(text) else CATEGORY)

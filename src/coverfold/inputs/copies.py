@@ -8,8 +8,9 @@ import numpy as np
 from coverfold.compute.arrays import Array
 
 _TOLERATED = 0.03  # So small a share of copies costs under half a point of coverage.
-_FEWEST_DISTINCT = 20
-_MOST_COPIES = 10  # A row that recurs more often is a common case, and new rows will repeat it too.
+_FEWEST_DISTINCT, _MANY_DISTINCT = 20, 100
+# A row that recurs more often is a common case, which new rows will repeat too, unless many rows all do so.
+_MOST_COPIES = 10
 
 
 def row_hashes(*tables: Array) -> Array:
@@ -29,17 +30,18 @@ def row_hashes(*tables: Array) -> Array:
 def originals(values: Array, embedded: Array, strata: Array, is_label: Array | bool = False) -> Array:
     """The positions of the rows that are not copies of earlier ones. Ties that chance explains all stay.
 
-    Columns that only number the rows, or give each a label of its own, do not make a copy another row.
+    A column that gives each row its own whole number, time or label does not make a copy another row.
     """
     rows, responses = np.arange(len(values)), row_hashes(embedded)
     if len(np.unique(responses)) >= (1 - _TOLERATED) * len(rows):
         return rows
-    is_serial = (np.diff(values, axis=0) == 1).all(axis=0)
-    for j in np.flatnonzero(is_label):
+    is_serial = np.zeros(values.shape[1], bool)
+    for j in np.flatnonzero(is_label | (values % 1 == 0).all(axis=0)):
         is_serial[j] = len(np.unique(values[:, j], equal_nan=False)) == len(rows)
     if is_serial.all():
         return rows
-    values = np.c_[values[:, ~is_serial], strata]
+    with np.errstate(over="ignore"):  # A copy may have been stored with fewer digits.
+        values = np.c_[values[:, ~is_serial].astype(np.float32), strata].astype(float)
     places = row_hashes(values)
     _, firsts, kinds, counts = np.unique(
         3 * places + responses, return_index=True, return_inverse=True, return_counts=True
@@ -47,7 +49,9 @@ def originals(values: Array, embedded: Array, strata: Array, is_label: Array | b
     if len(counts) < _FEWEST_DISTINCT:
         return rows
     wanted = counts // np.gcd.reduce(counts)  # This undoes a file that was appended to itself.
-    is_suspect = (wanted > 1) & (wanted <= _MOST_COPIES)
+    is_suspect = (wanted > 1) & (
+        (wanted <= _MOST_COPIES) | (np.median(wanted) > _MOST_COPIES / 2 and len(wanted) >= _MANY_DISTINCT)
+    )
     if (wanted[is_suspect] - 1).sum() > _TOLERATED * wanted.sum() and _beyond_chance(
         values[firsts], embedded[firsts], places[firsts], responses[firsts], wanted
     ):
@@ -76,7 +80,7 @@ def _beyond_chance(values: Array, embedded: Array, places: Array, responses: Arr
     By chance, equal covariates come with equal responses about as often as neighbouring covariates do, and
     at most about twice as often as they come with responses that differ by any one other amount.
     """
-    order = np.lexsort((row_hashes(values, embedded), *values.T))
+    order = np.lexsort((*embedded.T, *values.T))
     embedded, places, responses, repeats = embedded[order], places[order], responses[order], counts[order] > 1
     is_shared = places[1:] == places[:-1]
     steps = abs(np.diff(embedded, axis=0))[is_shared].astype(np.float32).astype(float)

@@ -22,7 +22,8 @@ class Covariates:
     """The columns that a model was fitted on.
 
     In the matrix that `read` returns, a periodic column lies in [0, period), a date is seconds since 1970
-    in UTC, a category is its position in `categories`, and a missing value or an unseen category is NaN.
+    in UTC, a category is its position in `categories`, and a missing value is NaN. So is an unseen
+    category, but with its sign set.
     """
 
     names: tuple[str, ...] | None
@@ -92,6 +93,10 @@ class Covariates:
         """Which columns hold categories."""
         return np.array(self.kinds) == CATEGORY
 
+    def is_new_label(self, values: Array) -> Array:
+        """Which cells of a matrix that `read` gave hold an unseen category, and not a missing one."""
+        return np.isnan(values) & np.signbit(values) & self.is_label
+
     def label(self, column: int) -> str:
         """How messages name a column."""
         return _label(self.names, column)
@@ -130,8 +135,8 @@ class Covariates:
         column = Column(series, self.label(j))
         if self.kinds[j] == CATEGORY:
             texts, positions = column.texts()
-            codes = np.r_[self._indices[j].codes(texts), -1][positions]
-            return np.where(codes < 0, np.nan, codes)
+            codes = self._indices[j].codes(texts)
+            return np.r_[np.where(codes < 0, -np.nan, codes), np.nan][positions]
         values = column.read(self.kinds[j])
         if self.zones and self.zones[j] is not None and column.zone is not None:
             self._check_zones(j, self.zones[j], column.zone)

@@ -80,6 +80,16 @@ def test_coverage_stays_exact_when_a_small_table_is_often_passed():
     assert np.mean(coverages) == pytest.approx(0.9, abs=3 * stats.sem(coverages))
 
 
+def test_a_weak_covariate_far_outside_gives_finite_sets_that_cover():
+    X, y = rows(1500, 0, "line", 0, 10)
+    model, (new, truth) = (
+        forest().fit(X, y + 6 * np.random.default_rng(5).normal(size=1500)),
+        rows(500, 1, "line", 15, 40),
+    )
+    assert coverage(model, new, truth + 6 * np.random.default_rng(6).normal(size=500)) > 0.9
+    assert model.predict_set([[1e9, 0]]).volume() < np.inf
+
+
 def test_a_long_tail_is_not_outside_the_data():
     rng = np.random.default_rng(0)
     X = rng.lognormal(0, 1.5, (20_300, 1))
@@ -246,3 +256,59 @@ def test_nearest_distances_match_their_naive_twin():
     assert furthest(queries, places) == pytest.approx(naive.max())
     between = np.linalg.norm(places[:, None] - places, axis=2) + 99 * np.eye(70)
     assert furthest(places, places, own=True) == pytest.approx(between.min(axis=1).max())
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.exponential(size=1000),
+        lambda rng: rng.uniform(0, 10, 1000) * (rng.random(1000) < 0.1),
+    ],
+    ids=["long tail", "mostly zero"],
+)
+def test_far_values_of_a_lopsided_column_are_covered(draw):
+    rng, (X, y) = np.random.default_rng(0), rows(300, 1, "line", 15, 25)
+    x = draw(rng)
+    assert coverage(forest().fit(x[:, None], x + 0.3 * rng.normal(size=1000)), X[:, :1], y) > 0.85
+
+
+@pytest.mark.parametrize(("count", "gaps"), [(100, 3), (300, 9), (1000, 40)])
+def test_a_few_gaps_do_not_teach_what_a_gap_means(count, gaps):
+    (new, truth), coverages = rows(500, 99), []
+    for seed in range(4):
+        X, y = rows(count, seed)
+        X[:gaps, 0] = np.nan
+        coverages.append(coverage(forest(seed=seed).fit(X, y), new * [np.nan, 1], truth))
+    assert np.mean(coverages) > 0.85
+
+
+def test_a_new_label_is_not_a_blank():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=1500)
+    X, y = pd.DataFrame({"kind": np.array(["a", "b", None])[kind]}), 5 * kind + rng.normal(size=1500)
+    model = forest().fit(X[:1000], y[:1000])
+    assert not model.predict_set(X[1000:]).outside_data.any()
+    assert coverage(model, X[1000:].assign(kind="z"), y[1000:]) > 0.85
+
+
+def test_rows_that_were_ranked_later_are_inside_the_data():
+    model, (X, y) = forest().fit(*rows(500, 0)), rows(2000, 2, "line", 15, 25)
+    sets = model.conformalize(X[:1000], y[:1000]).predict_set(X[1000:])
+    assert sets.outside_data.mean() < 0.01
+    assert sets.contains(y[1000:]).mean() == pytest.approx(0.9, abs=0.04)
+    assert model.conformalize(*rows(500, 3)).predict_set(X).outside_data.all()
+
+
+def test_a_slight_slope_and_a_growing_spread_are_noticed():
+    rng = np.random.default_rng(0)
+    x, days = rng.uniform(0, 10, (500, 1)), np.arange(800)
+    assert forest().fit(x, 0.1 * x[:, 0] + rng.normal(size=500)).predict_set([[20]]).outside_data
+    model = forest().fit(dated(days), np.exp(days / 400) * rng.normal(size=800))
+    assert model.predict_set(dated([900])).outside_data
+
+
+def test_more_columns_than_rows_do_not_all_seem_to_matter():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 500))
+    sets = cf.ConformalPartition().fit(X[:100], rng.normal(size=100)).predict_set(X[100:])
+    assert sets.outside_data.mean() < 0.1

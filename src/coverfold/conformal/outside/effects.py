@@ -43,6 +43,7 @@ def measure_effects(
             loss.mean() > _SIGNIFICANT * loss.std() / np.sqrt(len(rows))
             for loss in (losses[:, :-1].sum(axis=1), losses[:, -1])
         )
+        shows = shows or (len(covariates) == 1 and ridge.has_slope[columns].any())
         return float(np.sqrt((change**2).sum(axis=1).mean() / 2 / len(covariates))) * shows
 
     promise = forest.relevance * left.var(axis=0).sum() + (ridge.slopes**2).sum(axis=1)
@@ -58,15 +59,19 @@ class _Ridge:
     """With the penalty that leaving one row out likes best. What it says of a row leaves that row out."""
 
     def __init__(self, inputs: Array, targets: Array) -> None:
-        left, singular, right = np.linalg.svd(inputs, full_matrices=False)
+        left, singular, right = np.linalg.svd(inputs - inputs.mean(axis=0), full_matrices=False)
         products, best = left.T @ targets, np.inf
         for penalty in len(inputs) * np.geomspace(1e-3, 1e3, 7):
             kept = singular**2 / (singular**2 + penalty)
-            errors = (targets - left @ (kept[:, None] * products)) / (1 - left**2 @ kept)[:, None]
+            leverages = left**2 @ kept + 1 / len(inputs)
+            errors = (targets - left @ (kept[:, None] * products)) / (1 - leverages)[:, None]
             if (loss := (errors**2).sum()) < best:
                 best, self.errors, inverse = loss, errors, singular / (singular**2 + penalty)
         self._pulls = (left * inverse) @ right  # Of each row's error on the slopes
         self.slopes = self._pulls.T @ targets
+        errors = np.sqrt((self._pulls**2).T @ self.errors**2)
+        by_chance = np.sqrt(2 * np.log(self.slopes.size))  # The largest of so many standard normals
+        self.has_slope = (abs(self.slopes) > max(_SIGNIFICANT, by_chance + 1) * errors).any(axis=1)
 
     def change(self, columns: Array, moves: Array) -> Array:
         """In each row's prediction, when these columns move."""

@@ -18,7 +18,7 @@ from coverfold.weights.scaling import Scaling
 MOST_ROWS, _MOST_CELLS = 1024, 2**21
 _FEWEST_ROWS = 10
 _MOST_OUTPUTS = 8
-_LEARNT_GAPS = 30, 0.02  # So many rows with a gap, or such a share of them, teach a model what it means.
+_GAPS_SHARE, _FEWEST_GAPS, _ENOUGH_GAPS = 0.05, 10, 100  # The rows that teach a model what a gap means
 
 
 def fit_support(covariates: Covariates, values: Array, targets: Array, split: Split) -> Support | None:
@@ -51,11 +51,12 @@ def fit_support(covariates: Covariates, values: Array, targets: Array, split: Sp
     slopes = effects / np.sqrt(np.bincount(source, tried.var(axis=0), len(covariates)) + 1e-300)
     slow, wanders = np.zeros((2, len(covariates)))
     for j in np.flatnonzero(is_date):
-        slow[j], drifts = measure_wander(rows[:, j], residuals)
+        slow[j], drifts = measure_wander(rows[:, j], np.c_[residuals, np.linalg.norm(residuals, axis=1)])
         wanders[j] = slow[j] * drifts
     weights = np.where(is_time, wanders[source], slopes[source] * is_tried)
 
     places = np.ascontiguousarray((inputs * weights)[:, weights > 0], np.float32)
+    places[np.isnan(rows[:, source[weights > 0]])] = np.nan
     noise = np.quantile(np.linalg.norm(residuals, axis=1), 0.9) / NORMAL_90
     support = Support(
         covariates,
@@ -65,7 +66,8 @@ def fit_support(covariates: Covariates, values: Array, targets: Array, split: Sp
         surprises=np.zeros(len(covariates)),
         ranges=ranges,
         reaches=reaches,
-        knows_gaps=np.isnan(learning).sum(axis=0) >= min(_LEARNT_GAPS[0], _LEARNT_GAPS[1] * len(learning)),
+        spreads=_spreads(rows),
+        knows_gaps=_learnt_gaps(covariates, learning),
         features=features,
         scaling=scaling,
         weights=weights,
@@ -97,6 +99,36 @@ def with_memories(support: Support, values: Array, errors: Callable[[Array], Arr
     return replace(support, surprises=surprises)
 
 
+def including(support: Support, values: Array) -> Support:
+    """With rows that were ranked later, which are no longer outside the data."""
+    (low, high), reaches = _ranges(support.covariates, values)
+    is_wider = np.isfinite(low) & np.array([low < support.ranges[0], high > support.ranges[1]])
+    places = support.place(values[:: 1 + len(values) // MOST_ROWS])
+    return replace(
+        support,
+        ranges=np.where(is_wider, [low, high], support.ranges),
+        reaches=np.where(is_wider, np.maximum(reaches, support.reaches), support.reaches),
+        knows_gaps=support.knows_gaps | _learnt_gaps(support.covariates, values),
+        novelty=max(support.novelty, furthest(places, support.places)),
+    )
+
+
+def _learnt_gaps(covariates: Covariates, values: Array) -> Array:
+    is_new = covariates.is_new_label(values)
+    counts = np.array([(np.isnan(values) & ~is_new).sum(axis=0), is_new.sum(axis=0)])
+    return counts >= np.clip(_GAPS_SHARE * len(values), _FEWEST_GAPS, _ENOUGH_GAPS)
+
+
+def _spreads(values: Array) -> Array:
+    """Each covariate's standard deviation, which a few wild values do not move."""
+    filled = np.where(
+        np.isnan(values), np.nan_to_num(np.fmin.reduce(values) / 2 + np.fmax.reduce(values) / 2), values
+    )
+    with np.errstate(over="ignore"):
+        plain = filled.std(axis=0)
+    return np.fmin(Scaling.learn(filled).spread, np.where(plain > 0, plain, np.inf))
+
+
 def _ranges(covariates: Covariates, values: Array) -> tuple[Array, Array]:
     """Each covariate's range, and how far beyond either end the rows can say anything at all.
 
@@ -121,7 +153,8 @@ def _ranges(covariates: Covariates, values: Array) -> tuple[Array, Array]:
 
 def _bulk(targets: Array, rng: np.random.Generator) -> Array:
     """Centred targets with the wildest drawn in, in a few random directions if there are many."""
-    targets = targets.clip(*np.quantile(targets, [0.02, 0.98], axis=0))
+    low, high = np.quantile(targets, [0.02, 0.98], axis=0)
+    targets = targets.clip(2 * low - high, 2 * high - low)
     if targets.shape[1] > _MOST_OUTPUTS:
         targets = targets @ rng.normal(0, _MOST_OUTPUTS**-0.5, (targets.shape[1], _MOST_OUTPUTS))
     return targets - targets.mean(axis=0)

@@ -32,7 +32,8 @@ class Support:
     surprises: Array  # The model's own added error beyond each range, however far beyond
     ranges: Array  # (2, covariates)
     reaches: Array  # (2, covariates): so far below or above its range, nothing is known
-    knows_gaps: Array
+    spreads: Array
+    knows_gaps: Array  # (2, covariates): whether the model learnt missing values, and new labels
     features: Features
     scaling: Scaling
     weights: Array  # Of the features, in the distance between rows
@@ -44,24 +45,28 @@ class Support:
     per_root_reach: float = 2.5  # The same for drift, which at first grows as a random walk does
     per_distance: float = 3.0
     surprise_share: float = 0.1  # Of a number's reach, over which its surprise sets in
+    least: float = 0.05  # Of the noise: any less would not show in a set
     neighbours: int = 64
+    fellows: int = 20
     gap_quantile: float = 0.95
     onset: float = 3.0  # A small ignorance counts so many times over, until it is simply added to the noise.
 
     def __post_init__(self) -> None:
         width, used = len(self.covariates), int(np.count_nonzero(self.weights))
-        for name in ("effects", "wanders", "turns", "surprises"):
+        for name in ("effects", "wanders", "turns", "surprises", "spreads"):
             require_array(name, getattr(self, name), np.float64, width)
         for name in ("ranges", "reaches"):
             require_array(name, getattr(self, name), np.float64, 2, width)
-        require_array("known gaps", self.knows_gaps, np.bool_, width)
+        require_array("known gaps", self.knows_gaps, np.bool_, 2, width)
         require(self.features.width == width, "features of these covariates")
         require(len(self.scaling.middle) == len(self.features), "a scale for each feature")
         require_array("weights", self.weights, np.float64, len(self.features))
         require_array("places", self.places, np.float32, None, used)
         require_array("targets", self.targets, np.float32, len(self.places), None)
         require(len(self.places) and self.gap_quantile <= 1, "rows, and a quantile of them")
-        constants = "per_reach per_root_reach per_distance surprise_share neighbours gap_quantile onset"
+        constants = (
+            "per_reach per_root_reach per_distance surprise_share least neighbours fellows gap_quantile onset"
+        )
         require_constants(self, *constants.split())
 
     @cached_property
@@ -97,30 +102,45 @@ class Support:
         ignorance = np.minimum(np.hypot(self.noise, excess), self.onset * excess)
         for row in np.flatnonzero(gaps):
             # The response is then that of any row that is alike in the other covariates.
-            squares = np.nansum((self.places - self.place(values[row : row + 1])) ** 2, axis=1)
+            place = self.place(values[row : row + 1])
+            squares = np.nansum((self.places - place) ** 2, axis=1)
             near = np.argsort(squares, kind="stable")[: min(self.neighbours, 1 + len(squares) // 2)]
+            shares_gaps = np.isnan(self.places[:, np.isnan(place[0])]).all(axis=1)
+            if (
+                np.isnan(place).any()
+                and not self.covariates.is_new_label(values[row]).any()
+                and shares_gaps.sum() >= self.fellows
+            ):
+                near = np.flatnonzero(shares_gaps)  # They show what such a gap means.
             errors = np.linalg.norm(self.targets[near] - guesses[row], axis=1)
             spread = np.quantile(errors, self.gap_quantile) / NORMAL_90
             ignorance[row] = np.hypot(ignorance[row], min(spread, self.onset * gaps[row]))
         return ignorance
 
     def _gap_effects(self, values: Array) -> Array:
-        return np.sqrt((np.isnan(values) * np.where(self.knows_gaps, 0, self.effects**2)).sum(axis=1))
+        is_known = np.where(self.covariates.is_new_label(values), self.knows_gaps[1], self.knows_gaps[0])
+        return np.sqrt(((np.isnan(values) & ~is_known) * self.effects**2).sum(axis=1))
 
     def _excess(self, values: Array) -> Array:
         """How far the response may have moved, on the way from the nearest rows to these."""
         (low, high), (down, up) = self.ranges, self.reaches
         with np.errstate(all="ignore"):
-            share = np.minimum(np.fmax(np.fmax((low - values) / down, (values - high) / up), 0), 1)
-            moves = self.per_reach * self.effects * self.extrapolates * share
-            moves += self.per_root_reach * self.wanders * np.sqrt(share)
-            squares = (np.where(moves > 0, moves / (1 - share), 0) ** 2).sum(axis=1)
+            share = np.fmax(np.fmax((low - values) / down, (values - high) / up), 0).clip(max=1e300)
+            left = np.maximum(1 - share, 0)
+            steps = np.fmax(np.fmax(low - values, values - high) / self.spreads, 0).clip(max=1e300)
+            # A wild value in a column that moves the response less than noise does is no reason to give up.
+            strong = np.maximum(self.per_reach * share / left, steps)
+            weak = self.per_reach * np.arcsinh(np.maximum(share, steps / self.per_reach))
+            moves = np.where(
+                self.extrapolates, self.effects * np.where(self.effects > self.noise, strong, weak), 0
+            )
+            moves += np.where(self.wanders > 0, self.per_root_reach * self.wanders * np.sqrt(share) / left, 0)
+            squares = (moves**2).sum(axis=1)
         onsets = np.where(self.covariates.is_date, share > 0, np.minimum(share / self.surprise_share, 1))
         nearest = distances(self.place(values), self.places, self.novelty)
         steps = np.clip(self.onset * (nearest - self.novelty), 0, nearest)
-        return np.sqrt(
-            squares + (self.surprises * onsets).max(axis=1) ** 2 + (self.per_distance * steps) ** 2
-        )
+        squares += ((self.surprises * onsets) ** 2).sum(axis=1) + (self.per_distance * steps) ** 2
+        return np.sqrt(squares * (squares > (self.least * self.noise) ** 2))
 
     def place(self, values: Array) -> Array:
         """Weighted features, NaN at a gap. They stop at the edge of `places`, where the ranges take over."""
@@ -134,5 +154,5 @@ class Support:
     @cached_property
     def _edges(self) -> Array:
         """A feature that follows a cycle has no range, and so no edge."""
-        edges = np.array([self.places.min(axis=0), self.places.max(axis=0)])
+        edges = np.array([np.fmin.reduce(self.places), np.fmax.reduce(self.places)])
         return np.where(self.features.is_plain[self.weights > 0], edges, [[-np.inf], [np.inf]])

@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
-from coverfold.conformal.outside.fitting import MOST_ROWS, fit_support, with_memories
+from coverfold.conformal.outside.fitting import MOST_ROWS, fit_support, including, with_memories
 from coverfold.conformal.outside.support import NORMAL_90, Support
 from coverfold.conformal.ranks import significance, warn
 from coverfold.conformal.scores import Conformity, LevelSets
@@ -71,7 +71,7 @@ class Widening:
         if widening is None:
             return None
         noise = float(np.quantile(np.linalg.norm(widening.support.targets, axis=1), 0.9)) / NORMAL_90
-        surprises = np.full(values.shape[1], noise / 2)
+        surprises = np.full(values.shape[1], noise * min(0.5, values.shape[1] ** -0.5))
         return replace(widening, support=replace(widening.support, noise=noise, surprises=surprises))
 
     def with_memories(self, values: Array, points: Array, centres: Callable[[Array], Array]) -> Self:
@@ -82,6 +82,10 @@ class Widening:
             return (self.manifold.embed(points) - self.manifold.embed(centres(moved))) / self.scale
 
         return replace(self, support=with_memories(self.support, values, errors))
+
+    def including(self, values: Array) -> Self:
+        """With rows that were ranked later."""
+        return replace(self, support=including(self.support, values))
 
     def check(self, manifold: Manifold, covariates: Covariates) -> None:
         """Require it to belong to a model with this manifold and these covariates."""

@@ -13,6 +13,7 @@ from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.conformal.scores import Conformity
 from coverfold.conformal.wrapping.factors import distances, factors, free_coordinates, magnitudes, spans
 from coverfold.density.mixture import TangentMixture
+from coverfold.inputs.limits import check_units
 from coverfold.manifolds import (
     Circle,
     Cylinder,
@@ -54,6 +55,7 @@ class Ball:
     @classmethod
     def of(cls, manifold: Manifold, predicted: Array, observed: Array) -> Self:
         """The ball that will rank these rows."""
+        check_units(manifold, observed)
         if not len(predicted) or len(list(factors(manifold, predicted))) == 1:
             return cls(manifold, np.empty((0, *manifold.shape)), np.empty((1, 0)), np.empty((0, 1)))
         ring = predicted[np.random.default_rng(0).permutation(len(predicted))]

@@ -68,25 +68,35 @@ def _sign_in_errors(y: Array, errors: Array) -> str | None:
 
 
 def _sign_in_state(model: Any, inputs: Callable[[], Any], y: Array) -> str | None:
-    from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+    from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 
-    if isinstance(model, RandomForestRegressor | ExtraTreesRegressor) and len(model.estimators_) > 1:
-        trees, X = model.estimators_[:_MOST_TREES], inputs()
-        X = X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
-        if len(y) == trees[0].tree_.weighted_n_node_samples[0] and np.allclose(
-            y[model.estimators_samples_[0]].mean(axis=0), trees[0].tree_.value[0, :, 0], 1e-12, 0
-        ):
-            return "its first tree was grown on just these responses"
-        rows = slice(None, None, 1 + len(y) // _MOST_ROWS)
-        votes = np.array([tree.predict(X[rows]).reshape(len(y[rows]), -1) for tree in trees])
-        # At a new row, a tree agrees with the response no more often than it does with another tree.
-        right, agreed = (votes == y[rows]).all(axis=2).mean(), (votes[1:] == votes[:-1]).all(axis=2).mean()
-        if right > agreed / 2 + 0.3 and agreed < 0.7:
-            return "its trees give their responses exactly"
-    for name in ("_fit_X", "X_train_", "X_fit_"):  # Of neighbours, Gaussian processes and kernel ridge
+    if isinstance(model, BaggingRegressor | ExtraTreesRegressor | RandomForestRegressor):
+        return _sign_in_trees(model, inputs(), y)
+    # Those of neighbours, Gaussian processes, kernel ridge and support vectors
+    for name in ("_fit_X", "X_train_", "X_fit_", "support_vectors_"):
         if isinstance(learnt := getattr(model, name, None), np.ndarray) and np.ndim(inputs()) == 2:
-            refuse_learnt(row_hashes(np.asarray(inputs(), float)), row_hashes(learnt.astype(float)))
+            ours, theirs = [np.asarray(inputs(), float)], [learnt.astype(float)]
+            if hasattr(model, "_y"):
+                ours, theirs = [*ours, y], [*theirs, np.asarray(model._y, float)]
+            refuse_learnt(row_hashes(*ours), row_hashes(*theirs))
     return None
+
+
+def _sign_in_trees(model: Any, X: Any, y: Array) -> str | None:
+    trees, X = model.estimators_[:_MOST_TREES], X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
+    if len(trees) < 2 or not hasattr(trees[0], "tree_"):
+        return None
+    first, bag = trees[0].tree_, model.estimators_samples_[0]
+    is_varied = bag.max() < len(y) and len(np.unique(y)) > _FEWEST_ROWS  # Or the means may agree by chance.
+    if is_varied and np.allclose(y[bag].mean(axis=0), first.value[0, :, 0], 1e-12, 0):
+        return "its first tree was grown on just these responses"
+    rows = slice(None, None, 1 + len(y) // _MOST_ROWS)
+    columns = getattr(model, "estimators_features_", [slice(None)] * len(trees))
+    votes = np.array([tree.predict(X[rows][:, own]) for tree, own in zip(trees, columns, strict=False)])
+    votes = votes.reshape(len(trees), *y[rows].shape)
+    # At a new row, a tree agrees with the response no more often than it does with another tree.
+    right, agreed = (votes == y[rows]).all(axis=2).mean(), (votes[1:] == votes[:-1]).all(axis=2).mean()
+    return "its trees give their responses exactly" if right > agreed / 2 + 0.3 and agreed < 0.7 else None
 
 
 def _steps(estimator: Any) -> Iterator[Any]:

@@ -155,6 +155,14 @@ class ConformalRegressor(ManifoldEstimator):
         """An uncalibrated copy around the same fitted estimator."""
         return type(self)(**self.get_params(deep=False))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_fit_marks": self._fit_marks and []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._fit_marks is not None:
+            self._fit_marks = fit_marks(self.estimator)
+
     def _check_state(self) -> None:
         super()._check_state()
         require(callable(getattr(self.estimator, "predict", self.estimator)), "a model inside the wrapper")
