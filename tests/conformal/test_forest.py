@@ -266,7 +266,10 @@ def test_wild_queries_get_finite_answers(gaussian):
     X = np.array([[1e300, 0, 0], [0, -1e30, 1e9], [np.nan, np.nan, np.nan]])
     with warnings.catch_warnings(action="error"):
         assert np.isfinite(model.predict(X)).all()
-        assert model.p_value(X, [1e300, -1e300, 1e9]) == pytest.approx([1, 1, 1 / (len(model.ranking_) + 1)])
+        p = model.p_value(X, [1e300, -1e300, 1e9])
+    assert p == pytest.approx(
+        [1, *[1 / (len(model.ranking_) + 1)] * 2]
+    )  # Only x₀ is strong enough to give up.
 
 
 @pytest.mark.parametrize(

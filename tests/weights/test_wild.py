@@ -34,9 +34,9 @@ def test_the_forests_centres_stay_near_the_mean_and_inside_their_sets(rows, valu
     assert sets.contains(sets.centre).all()
 
 
-@pytest.mark.parametrize(("rows", "value"), CODES.values(), ids=CODES)
-def test_the_mean_leaves_them_out_and_says_so(rows, value):
-    X, mean, y = line()
+@pytest.mark.parametrize("name", ["two", "neighbours", "outage", "huge"])
+def test_the_mean_leaves_out_absurd_ones_and_says_so(name):
+    (X, mean, y), (rows, value) = line(), CODES[name]
     y[rows] = value
     with pytest.warns(UserWarning, match="left out of the mean"):
         model = cf.ForestRegressor(random_state=0).fit(X, y)
@@ -79,7 +79,7 @@ def test_a_code_is_found_beside_a_steep_trend():
     assert mended[:, 0] == pytest.approx(mean + 1000 * X[:, 0], abs=10)
 
 
-@pytest.mark.parametrize("kind", ["peak", "claims", "events", "mode"])
+@pytest.mark.parametrize("kind", ["peak", "claims", "events", "mode", "jackpot"])
 def test_the_mean_keeps_what_is_foretold_or_common_or_part_of_a_tail(kind):
     rng = np.random.default_rng(0)
     X, noise, chance = rng.random((1000, 2)), rng.normal(size=1000), rng.random(1000)
@@ -88,6 +88,7 @@ def test_the_mean_keeps_what_is_foretold_or_common_or_part_of_a_tail(kind):
         "claims": (chance < 0.05) * np.exp(7 + 1.5 * noise),
         "events": 1.0 * (chance < 0.02),
         "mode": noise + 100 * (chance < 0.06),
+        "jackpot": noise + 500 * (chance < 0.005),
     }[kind]
     assert cf.ForestRegressor(random_state=0).fit(X, y).left_out_ == ()
 

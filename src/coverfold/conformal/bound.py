@@ -173,7 +173,8 @@ class ConformalBound(BaseEstimator):
             rows = self.model._queries(self.model._read_queries(X)).rows
             if not len(rows):
                 return np.empty((0, 2))
-            return map_blocks(lambda block: self._under_density(rows[block]), len(rows), 64, self.n_jobs)
+            size = min(64, self.model.density_.block_size)
+            return map_blocks(lambda block: self._under_density(rows[block]), len(rows), size, self.n_jobs)
         features = self._features(X, strays.clues if strays else None)
         if not strays:
             return np.c_[features[:, 0], np.ones(len(features))]

@@ -200,7 +200,7 @@ class ConformalForest(ManifoldEstimator):
             return read(self.density_.at(self._queries(values[block]).rows), block)
 
         return (
-            map_blocks(work, len(values), _ESTIMATES_AT_ONCE, self.n_jobs)
+            map_blocks(work, len(values), min(_ESTIMATES_AT_ONCE, self.density_.block_size), self.n_jobs)
             if len(values)
             else np.empty((0, *shape))
         )

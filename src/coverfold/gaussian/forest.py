@@ -24,7 +24,6 @@ from coverfold.weights.features import Features
 from coverfold.weights.wild import ABSURD, wildness
 
 # A heavy tail is part of a mean. Short of the absurd, rows are left out only if so few and so far.
-_MOST_WILD_SHARE, _WILD_EXCESS = 0.03, 10.0
 _MOST_CURVED = 256  # Coordinates of an embedding. A region's memory grows with their square.
 
 
@@ -84,7 +83,7 @@ class ForestRegressor(ManifoldEstimator):
         self.left_out_ = _wild_rows(self.features_.expand(self.values_), embedded, self.n_jobs)
         if self.left_out_:
             warnings.warn(
-                f"y, row {self.left_out_[0]}: the response errs over {_WILD_EXCESS:.0f} times as much as "
+                f"y, row {self.left_out_[0]}: the response errs over {ABSURD:.0f} times as much as "
                 f"ordinary ones do, so it is left out of the mean; left_out_ lists all {len(self.left_out_)}",
                 stacklevel=4,
             )
@@ -174,8 +173,7 @@ def _wild_rows(features: Array, embedded: Array, n_jobs: int | None) -> tuple[in
     with np.errstate(over="ignore"):
         standard = (embedded / sizes).clip(-1e100, 1e100)
     excess = wildness(features, standard, None, n_jobs).excess
-    are_few = np.sum(excess > _WILD_EXCESS) <= _MOST_WILD_SHARE * len(excess)
-    return tuple(np.flatnonzero(excess > (_WILD_EXCESS if are_few else ABSURD)).tolist())
+    return tuple(np.flatnonzero(excess > ABSURD).tolist())
 
 
 def _standardise(embedded: Array) -> tuple[Array, Array, Array]:

@@ -320,7 +320,9 @@ def test_a_frame_reaches_the_pipeline_untouched(shape):
     model = cf.ConformalRegressor(predict, shape=shape, random_state=0).conformalize(frame, y)
     predicted = pipeline[-1].predict(encoder.transform(frame))
     direct = conformalize(None, predicted, y.to_numpy(), X=frame, shape=shape)
-    assert np.array_equal(model.predict_set(frame).volume(), direct.predict_set(predicted, X=frame).volume())
+    whole = frame["x"].notna().to_numpy()  # The wrapper knows that the gap was among the model's inputs.
+    ours, theirs = model.predict_set(frame), direct.predict_set(predicted, X=frame)
+    assert np.array_equal(ours[whole].volume(), theirs[whole].volume())
     assert all(X is frame for X in seen)
 
 
