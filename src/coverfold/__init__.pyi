@@ -2,19 +2,17 @@
 
 from . import datasets as datasets
 from . import plots as plots
-from .conformal.bound import ConformalBound as ConformalBound
-from .conformal.forest import ConformalForest as ConformalForest
-from .conformal.online import OnlineConformal as OnlineConformal
-from .conformal.partition import ConformalPartition as ConformalPartition
-from .conformal.sets import PredictionSets as PredictionSets
-from .conformal.shift import LikelihoodRatio as LikelihoodRatio
-from .conformal.wrapping.predictions import ConformalPredictions as ConformalPredictions
-from .conformal.wrapping.wrapper import ConformalRegressor as ConformalRegressor
-from .conformal.wrapping.wrapper import conformalize as conformalize
+from .estimators.conformal_bound import ConformalBound as ConformalBound
+from .estimators.conformal_forest import ConformalForest as ConformalForest
+from .estimators.conformal_partition import ConformalPartition as ConformalPartition
+from .estimators.conformal_predictions import ConformalPredictions as ConformalPredictions
+from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor
+from .estimators.conformal_regressor import conformalize as conformalize
+from .estimators.forest_regressor import ForestRegressor as ForestRegressor
+from .estimators.likelihood_ratio import LikelihoodRatio as LikelihoodRatio
+from .estimators.online_conformal import OnlineConformal as OnlineConformal
+from .estimators.pnn_regressor import PNNRegressor as PNNRegressor
 from .evaluation import evaluate as evaluate
-from .gaussian.forest import ForestRegressor as ForestRegressor
-from .gaussian.pnn import PNNRegressor as PNNRegressor
-from .gaussian.region import GaussianRegion as GaussianRegion
 from .io.model_file import load as load
 from .io.model_file import save as save
 from .manifolds import SPD as SPD
@@ -30,5 +28,7 @@ from .manifolds import Sphere as Sphere
 from .manifolds import Stiefel as Stiefel
 from .manifolds import Torus as Torus
 from .manifolds import check_manifold as check_manifold
+from .regions.region import GaussianRegion as GaussianRegion
+from .sets.prediction_sets import PredictionSets as PredictionSets
 
 __version__: str

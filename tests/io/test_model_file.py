@@ -118,8 +118,8 @@ def test_loading_imports_only_what_the_file_names(path):
     cf.save(cf.PNNRegressor().fit(X, Y), path)
     script = "import sys, coverfold; coverfold.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
-    assert "coverfold.gaussian.pnn" in modules
-    assert not {"coverfold.conformal", "dask", "distributed", "matplotlib"} & set(modules)
+    assert "coverfold.estimators.pnn_regressor" in modules
+    assert not {"coverfold.calibration", "dask", "distributed", "matplotlib"} & set(modules)
 
 
 def test_someone_elses_model_is_left_out_and_can_be_given_back(path):

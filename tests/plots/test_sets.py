@@ -12,7 +12,7 @@ from matplotlib.text import Text
 import coverfold as cf
 from coverfold import plots
 from tests.cases import MANIFOLDS, base_point, regression
-from tests.conformal.shapes import Shell, blobs
+from tests.sets.shapes import Shell, blobs
 
 SPHERE, WIND = cf.Sphere(2), cf.Cylinder(period=360)
 place = cf.Sphere.from_lat_lon

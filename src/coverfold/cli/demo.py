@@ -8,7 +8,7 @@ from coverfold.cli.terminal import progress, show
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from coverfold.conformal.sets import PredictionSet
+    from coverfold.sets.prediction_sets import PredictionSet
 
 _LEVEL = 0.9
 _MEASURED = 100  # Held-out hours whose sets' areas are averaged.

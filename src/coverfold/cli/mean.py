@@ -10,8 +10,8 @@ from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Seed, Variable
 from coverfold.cli.terminal import by_cause, counted, progress, row_counts, say, say_left_out, show, show_json
 
 if TYPE_CHECKING:
-    from coverfold.gaussian.region import GaussianRegion
     from coverfold.io.response import ResponseFormat
+    from coverfold.regions.region import GaussianRegion
 
 EXAMPLES = """
     coverfold mean tests.csv --manifold euclidean --response strength \\
@@ -63,7 +63,7 @@ def mean(
     from coverfold.cli.rows import Rows, require_rows
     from coverfold.cli.training import periods_of, read_training
     from coverfold.compute.outcomes import attempt
-    from coverfold.gaussian.forest import ForestRegressor
+    from coverfold.estimators.forest_regressor import ForestRegressor
     from coverfold.io.table import Table
 
     response, covariates = variables.response_format(), variables.covariate_columns()
@@ -125,8 +125,8 @@ def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, A
     """Each coordinate's standard error, interval and band, in its own unit."""
     import numpy as np
 
-    from coverfold.conformal.reading.coordinates import coordinates
-    from coverfold.gaussian.linearise import linearise
+    from coverfold.regions.linearise import linearise
+    from coverfold.sets.coordinates import coordinates
 
     every = coordinates(region.manifold)
     names = response.names if len(response.names) == len(every) else [each.name for each in every]

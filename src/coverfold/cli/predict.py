@@ -60,7 +60,7 @@ def predict(
     from coverfold.cli.rows import Rows, map_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
-    from coverfold.conformal.partition import ConformalPartition
+    from coverfold.estimators.conformal_partition import ConformalPartition
     from coverfold.io.table import CHUNK_ROWS, Table
     from coverfold.manifolds import Sphere
 
@@ -103,7 +103,7 @@ def predict(
 
 def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
-    from coverfold.conformal.reading.coordinates import coordinates
+    from coverfold.sets.coordinates import coordinates
 
     first, named = question
     sets, names = model.estimator.predict_set(first, level, **named), model.response.names

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
-from coverfold.conformal.partition import ConformalPartition
+from coverfold.estimators.conformal_partition import ConformalPartition
 from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
 from coverfold.io.model_file import load_described, save
 from coverfold.io.response import ResponseFormat

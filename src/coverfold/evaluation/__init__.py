@@ -9,13 +9,13 @@
 
 from typing import Any
 
+from coverfold.estimators.lazy import is_lazy
 from coverfold.evaluation.drift import Drift
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.scoring import Scored, score_rows
 from coverfold.evaluation.slices import Slice
 from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 from coverfold.evaluation.tally import Tally
-from coverfold.inputs.lazy import is_lazy
 
 __all__ = [
     "Drift",

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.calibration.ranks import Calibration, significance
 from coverfold.compute.arrays import Array
-from coverfold.conformal.bound import ConformalBound
-from coverfold.conformal.online import OnlineConformal
-from coverfold.conformal.partition import ConformalPartition
-from coverfold.conformal.ranks import Calibration, significance
-from coverfold.conformal.sets import PredictionSets
+from coverfold.estimators.conformal_bound import ConformalBound
+from coverfold.estimators.conformal_partition import ConformalPartition
+from coverfold.estimators.online_conformal import OnlineConformal
 from coverfold.inputs.checks import check_lengths, check_level
 from coverfold.inputs.labels import read_strata
 from coverfold.manifolds import Manifold
+from coverfold.sets.prediction_sets import PredictionSets
 
 
 @dataclass(frozen=True)

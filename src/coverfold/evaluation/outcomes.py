@@ -13,10 +13,10 @@ from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.evaluation.columns import Column, needs_bins
 from coverfold.inputs.covariates import DATE
 from coverfold.manifolds import Manifold
+from coverfold.sets.coordinates import coordinates
 
 _FEWEST_ROWS, _MOST_QUERIES = 20, 1000
 _MOST_ROUGHNESS = 0.15  # That of the response plus a seventh as much noise

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from dask.delayed import delayed
 
+from coverfold.estimators.dask_frames import map_partitions
+from coverfold.estimators.lazy import Arguments, is_lazy
 from coverfold.evaluation.scoring import score_rows
 from coverfold.evaluation.tally import Tally
-from coverfold.inputs.lazy import Arguments, is_lazy
-from coverfold.inputs.partitions import map_partitions
 
 _MERGED_AT_ONCE = 8
 

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.sets import PredictionSets
 from coverfold.evaluation import words
 from coverfold.evaluation.drift import Drift
 from coverfold.evaluation.slices import Slice
+from coverfold.sets.prediction_sets import PredictionSets
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading.coordinates import coordinates
-from coverfold.conformal.wrapping.predictions import ConformalPredictions
+from coverfold.estimators.conformal_predictions import ConformalPredictions
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally
 from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
 from coverfold.manifolds import Manifold
+from coverfold.sets.coordinates import coordinates
 
 _PARTS = 10
 _LEAST_SHARE, _LEAST_ROWS = 0.08, 20

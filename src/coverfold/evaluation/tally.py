@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.calibration.ranks import significance
 from coverfold.compute.arrays import Array
-from coverfold.conformal.ranks import significance
 from coverfold.evaluation.columns import Column, check_label_count, needs_bins
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.scoring import Scored

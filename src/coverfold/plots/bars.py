@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading import ranges
-from coverfold.conformal.reading.coordinates import Coordinate, coordinates
-from coverfold.conformal.reading.search import QUICK
 from coverfold.manifolds import Grassmann, Manifold, Product, Rotations
 from coverfold.plots import style
 from coverfold.plots.scene import Layer, Options, Scene, Sets
+from coverfold.sets import ranges
+from coverfold.sets.coordinates import Coordinate, coordinates
+from coverfold.sets.search import QUICK
 
 _MOST_ROWS = 12
 

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import MaxNLocator
 
-from coverfold.conformal.reading import ranges
-from coverfold.conformal.reading.coordinates import Coordinate, coordinates
 from coverfold.manifolds import Circle, Cylinder
 from coverfold.plots import style, tracing
 from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.sets import ranges
+from coverfold.sets.coordinates import Coordinate, coordinates
 
 _RING = (0.76, 1.0)
 

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.manifolds import Circle, Euclidean, Manifold, Product, Simplex, Torus
 from coverfold.plots import style, tracing
 from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.sets.coordinates import coordinates
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, sqrt(3) / 2]])
 

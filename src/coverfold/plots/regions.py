@@ -10,11 +10,11 @@ from matplotlib.typing import ColorType
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading.coordinates import coordinates
-from coverfold.gaussian.region import GaussianRegion
 from coverfold.inputs.checks import check_lengths
 from coverfold.manifolds import Circle, Cylinder, Euclidean, Torus
 from coverfold.plots import style
+from coverfold.regions.region import GaussianRegion
+from coverfold.sets.coordinates import coordinates
 
 _FARTHEST = 1e6  # Standard errors, past which an ellipse counts as unbounded.
 

@@ -14,10 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverfold import __version__
-from coverfold.conformal.reading.coordinates import coordinates
 from coverfold.evaluation import Evaluation, Examples, words
 from coverfold.plots.choice import plot_set, subplot_kw
 from coverfold.plots.evaluation import plot_calibration, plot_drift
+from coverfold.sets.coordinates import coordinates
 
 _MOST_GROUPS = 60
 # Text stays text, for the browser's fonts to draw in any script; and the same result gives the same page.

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from coverfold.compute.arrays import Array
-from coverfold.conformal.reading.cloud import Cloud, holds, step, survey
-from coverfold.conformal.sets import PredictionSet, PredictionSets
 from coverfold.manifolds import Manifold
 from coverfold.plots import style
+from coverfold.sets.cloud import Cloud, holds, step, survey
+from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
 
 Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
 Place = Callable[[Array], Sequence[Array]]  # From points to their x and y on the axes.

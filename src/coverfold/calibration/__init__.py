@@ -1,0 +1,1 @@
+"""From scores to p-values and thresholds: the rank rule, splits, strata, groups and ratios."""

@@ -1,0 +1,105 @@
+"""The prediction sets of a partition's cells."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from coverfold.calibration.ranks import critical_rank
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import map_blocks
+from coverfold.learners.kernels.cover import cover_cells
+from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
+from coverfold.scores.cells import TIE, CellDensities
+from coverfold.sets.shapes import Shapes
+from coverfold.sets.volumes.integrals import integrate
+
+_MOST_SITES = 2048
+
+
+class CellShapes(Shapes):
+    """The sets of some cells, at one level: the paper's equation 7."""
+
+    def __init__(self, densities: CellDensities, level: float, cells: Array) -> None:
+        # The base class would want the centres now, which cost far more than membership does.
+        self.manifold, self._densities, self._level, self._cells = densities.manifold, densities, level, cells
+        self._ranks = critical_rank(densities.counts[cells], level)
+        self._critical = densities.critical_sums(cells, self._ranks)
+        # Rows that no kernel reaches tie with every candidate, however far away.
+        self.whole, self.empty = self._critical <= 1 + TIE, self._critical == np.inf
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    @cached_property
+    def centre(self) -> Array:  # type: ignore[override]
+        """The cells' Fréchet means, without any wild rows."""
+        return self._densities.centres[self._cells]
+
+    def contains(self, points: Array) -> Array:
+        """Whether p > α, settled by bounds wherever they can."""
+        cells, ranks = (np.repeat(values, points.shape[1]) for values in (self._cells, self._ranks))
+        inside = self._densities.reach_rank(cells, points.reshape(-1, *self.manifold.shape), ranks)
+        return inside.reshape(points.shape[:2])
+
+    def margin(self, points: Array) -> Array:
+        """The logarithm of the density over its threshold, which itself rises a little near a candidate."""
+        margins = np.repeat(np.where(self.whole, np.inf, -np.inf)[:, None], points.shape[1], axis=1)
+        for row in np.flatnonzero(~self.whole & ~self.empty):
+            margins[row] = self._densities.margins(self._cells[row], points[row], self._ranks[row])
+        return margins
+
+    def cover(self) -> Sequence[TangentMixture]:
+        """Gaussians around the rows that lie in or near each set."""
+        densities = self._densities
+        # An empty cell has no rows of its own, and any will do for a set that is whole.
+        cells = np.where(densities.counts[self._cells] > 0, self._cells, 0)
+        members = map(densities.members, cells, np.where(self.empty, 0, self._critical - 1))
+        first, *others = cover_cells(self.manifold, densities.scale, members, whole_kernels=False)
+        return [replace(first, sites=self._sites(cells)), *others]
+
+    def take(self, rows: Array) -> Self:
+        """The sets at these positions."""
+        return type(self)(self._densities, self._level, self._cells[rows])
+
+    def _sites(self, cells: Array) -> Sites:
+        """The responses that lie in or near each set, since every peak of a kernel sum is close to one."""
+        densities, manifold = self._densities, self.manifold
+        chosen = list(map(self._telling_rows, cells, self._critical))
+        counts = np.array([len(rows) for rows in chosen])
+        points = densities.points[np.array([np.resize(rows, counts.max()) for rows in chosen])]
+        stretches = np.linalg.norm(
+            manifold.embedding_jacobian(points[:, 0]) / densities.scale[:, None], axis=1
+        )
+        widths = densities.bandwidths[cells, None] / np.where(stretches > 0, stretches, 1)
+        return Sites(points, (np.arange(counts.max()) < counts[:, None])[..., None] * widths[:, None])
+
+    def _telling_rows(self, cell: int, critical: float) -> Array:
+        """The row of highest sum in each box a bandwidth wide. If they are many, those nearest the edge."""
+        densities = self._densities
+        rows = np.arange(*densities.offsets[cell : cell + 2])
+        rows = rows[np.argsort(-densities.sums[rows], kind="stable")]
+        rows = rows[: max(1, np.sum(densities.sums[rows] > np.exp(-SHORTFALL) * (critical - 1)))]
+        boxes = np.floor(densities.embedded[rows] / densities.bandwidths[cell]) + 0.0
+        rows = rows[np.unique(boxes.view(f"V{boxes[0].nbytes}"), return_index=True)[1]]
+        return rows[np.argsort(abs(densities.sums[rows] + 1 - critical), kind="stable")[:_MOST_SITES]]
+
+
+def cell_densities(densities: CellDensities, cells: Array, points: Array, n_jobs: int | None) -> Array:
+    """Equation 4, scaled to integrate to 1 over the manifold; uniform in the empty cell."""
+    manifold, masses, filled = densities.manifold, densities.masses, densities.counts[cells] > 0
+    new = np.unique(cells[filled & np.isnan(masses[cells])])
+
+    def mass(block: slice) -> Array:
+        def log_sums(rows: Array, at: Array) -> Array:
+            own, flat = np.repeat(new[block][rows], at.shape[1]), at.reshape(-1, *manifold.shape)
+            return np.log(densities.sums_at(own, flat, None, tails=False)).reshape(at.shape[:2])
+
+        cover = cover_cells(manifold, densities.scale, map(densities.members, new[block]), whole_kernels=True)
+        return np.exp(integrate(manifold, cover, log_sums, tolerance=0.002).log_value)
+
+    if len(new):
+        masses[new] = map_blocks(mass, len(new), 1, n_jobs)
+    return np.where(filled, densities.sums_at(cells, points, n_jobs) / masses[cells], 1 / manifold.volume)

@@ -1,0 +1,164 @@
+"""Larger sets for rows outside the data: each is joined to a ball as wide as the row's ignorance.
+
+No calibration can speak for such a row, so the ball's radius is that of a Gaussian error at the same level.
+Sets only grow, so the guarantee for exchangeable rows stands.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from coverfold.calibration.ranks import significance
+from coverfold.calibration.splits import BLOCKS, Split, count_blocks
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.blas import serial_blas
+from coverfold.compute.outcomes import warn
+from coverfold.inputs.covariates import Covariates
+from coverfold.learners.mixture import TangentMixture
+from coverfold.learners.support.fitting import MOST_ROWS, fit_support, including, with_memories
+from coverfold.learners.support.ignorance import NORMAL_90, Support
+from coverfold.manifolds import Manifold
+from coverfold.scores.ball import cover_ellipsoids
+from coverfold.scores.base import Conformity
+from coverfold.sets.prediction_sets import PredictionSets
+from coverfold.sets.shapes import LevelSets, Shapes
+
+
+@dataclass(frozen=True, eq=False)
+class Widening:
+    """A model's `support`, with what turns a row's ignorance into a ball on the manifold."""
+
+    manifold: Manifold
+    origin: Array  # In the embedding
+    scale: Array  # Divides the embedding
+    support: Support
+    of_errors: bool  # A covariate matters if it moves a prediction's error, and not the response itself.
+    widens: bool = True
+
+    def __post_init__(self) -> None:
+        require_array("scale", self.scale, np.float64, self.manifold._embedding_size)
+        require_array("origin", self.origin, np.float64, len(self.scale))
+        require(self.support.targets.shape[1] == len(self.scale), "targets in the embedding")
+
+    @classmethod
+    def learn(
+        cls,
+        manifold: Manifold,
+        covariates: Covariates,
+        values: Array,
+        points: Array,
+        split: Split,
+        predicted: Array | None = None,
+    ) -> Self | None:
+        """From a whole table. With `predicted` points, the covariates only tell how these err."""
+        points = points[split.learning]
+        if not len(points):
+            return None
+        scale, targets = manifold.embedding_scale(points), manifold.embed(points)
+        origin = np.median(targets[:: 1 + len(targets) // 1000], axis=0)
+        targets = targets - (origin if predicted is None else manifold.embed(predicted[split.learning]))
+        is_path = count_blocks(targets, values[split.learning]) < BLOCKS
+        with serial_blas():
+            support = fit_support(covariates, values, targets / scale, split, is_path)
+        return cls(manifold, origin, scale, support, predicted is not None) if support else None
+
+    @classmethod
+    def of_predictions(cls, manifold: Manifold, predicted: Array, points: Array, split: Split) -> Self | None:
+        """For a shape that was learnt from predictions. Far from those, a ball of their errors stands in."""
+        values = manifold.embed(predicted)
+        widening = cls.learn(manifold, Covariates.learn(values, None), values, points, split, predicted)
+        if widening is None:
+            return None
+        noise = float(np.quantile(np.linalg.norm(widening.support.targets, axis=1), 0.9)) / NORMAL_90
+        surprises = np.full(values.shape[1], noise * min(0.5, values.shape[1] ** -0.5))
+        return replace(widening, support=replace(widening.support, noise=noise, surprises=surprises))
+
+    def with_memories(self, values: Array, points: Array, centres: Callable[[Array], Array]) -> Self:
+        """With what a model recalls of its dates. It ranked these rows, and `centres` predicts any."""
+        values, points = (part[:: 1 + len(values) // MOST_ROWS] for part in (values, points))
+
+        def errors(moved: Array) -> Array:
+            return (self.manifold.embed(points) - self.manifold.embed(centres(moved))) / self.scale
+
+        return replace(self, support=with_memories(self.support, values, errors))
+
+    def including(self, values: Array) -> Self:
+        """With rows that were ranked later."""
+        return replace(self, support=including(self.support, values))
+
+    def check(self, manifold: Manifold, covariates: Covariates) -> None:
+        """Require it to belong to a model with this manifold and these covariates."""
+        require(
+            self.manifold == manifold and self.support.covariates == covariates, "the model's own support"
+        )
+
+    def outside(self, values: Array, n_jobs: int | None, consequence: str) -> Array:
+        """The positions of the rows outside the data. It warns of the `consequence` for the furthest."""
+        rows = self._outside(values, n_jobs)
+        if len(rows) and len(lost := rows[self.support.is_unknown(values[rows])]):
+            others = f" (one of {len(lost)} such rows)" if len(lost) > 1 else ""
+            warn(f"X, row {lost[0]}{others}: it lies so far outside the data that {consequence}")
+        return rows
+
+    def sets(self, sets: PredictionSets, values: Array, n_jobs: int | None) -> PredictionSets:
+        """The sets of the rows that have these `values`."""
+        rows = self.outside(values, n_jobs, "its set is the whole manifold")
+        width = ndtri(1 - significance(sets.confidence_level) / 2)
+
+        def balls(chosen: Array, centres: Array) -> Shapes:
+            radii = width * self.ignorance(values[chosen], centres)
+            return LevelSets(self.manifold, _Chords(self.manifold, self.scale, centres), -radii)
+
+        return sets.joined(rows, balls, outside=True)
+
+    def p_values(
+        self, p: Array, values: Array, points: Array, centres: Callable[[Array], Array], n_jobs: int | None
+    ) -> Array:
+        """The p-values that go with those sets. `centres` gives the predictions at some rows."""
+        rows = self._outside(values, n_jobs)
+        if len(rows):
+            predicted = centres(rows)
+            ignorance = self.ignorance(values[rows], predicted)
+            chords = _Chords(self.manifold, self.scale, predicted).score(points[rows, None])[:, 0]
+            with np.errstate(all="ignore"):
+                p[rows] = np.fmax(p[rows], np.where(ignorance < np.inf, 2 * ndtr(chords / ignorance), 1))
+        return p
+
+    def ignorance(self, values: Array, centres: Array) -> Array:
+        """That of rows with these predictions."""
+        guesses = (self.manifold.embed(centres) - self.origin) / self.scale
+        return self.support.ignorance(values, guesses * (not self.of_errors))
+
+    def _outside(self, values: Array, n_jobs: int | None) -> Array:
+        return np.flatnonzero(self.widens and self.support.is_outside(values, n_jobs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Chords(Conformity):
+    """Scores by the straight distance from each row's centre, in the scaled embedding."""
+
+    manifold: Manifold
+    scale: Array
+    centres: Array
+
+    @property
+    def centre(self) -> Array:
+        return self.centres
+
+    def score(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            steps = (self.manifold.embed(points) - self.manifold.embed(self.centres)[:, None]) / self.scale
+            return np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
+
+    def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
+        stretches = np.linalg.norm(
+            self.manifold.embedding_jacobian(self.centres) / self.scale[:, None], axis=1
+        )
+        roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
+        return cover_ellipsoids(self.manifold, self.centres, roots, thresholds)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.manifold, self.scale, self.centres[rows])

@@ -1,1 +1,0 @@
-"""Prediction sets with finite-sample coverage."""

@@ -1,1 +1,0 @@
-"""The conditional density that a forest and a network learn together."""

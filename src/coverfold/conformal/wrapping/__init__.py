@@ -1,1 +1,0 @@
-"""Sets around predictions that another model made."""

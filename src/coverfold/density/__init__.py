@@ -1,1 +1,0 @@
-"""Densities on manifolds: kernel sums and mixtures."""

@@ -1,0 +1,1 @@
+"""What is learnt from rows: trees, networks, kernels, series and neighbours."""

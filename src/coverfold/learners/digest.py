@@ -1,0 +1,133 @@
+"""Many columns, such as an embedding's, reduced to the few that the rows at hand can teach."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from coverfold.compute.arrays import Array, times_rows
+from coverfold.learners.trees.forest import Forest
+from coverfold.learners.trees.growing import rank
+from coverfold.learners.wide_ridge import WideRidge, principal_axes
+
+FEW_COLUMNS = 32  # So many need no digest.
+_MOST_ROWS = 12_000
+_ALL_KEPT, _MOST_KEPT = 48, 256
+_MOST_OUTPUTS = 8
+_COMPONENTS = 16
+_BINS = 4
+
+
+class Digest(NamedTuple):
+    """Each row of `matrix` picks a column or mixes them all."""
+
+    matrix: Array
+    columns: Array  # Of the rows that it was learnt from. A fitted mix has not seen a row's own unit.
+
+
+def digest(
+    scaled: Array,
+    targets: Array,
+    units: Array,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    *,
+    given: int = 0,
+    centred: bool = False,
+) -> Digest:
+    """What standardised columns say of the mean of `(rows, outputs)` targets, and of their errors' size.
+
+    For each of the two, that is the columns and principal components that matter alone, and a ridge
+    regression for what is spread over all. The first `given` columns are kept in any case. If the targets
+    are taken as `centred`, only their size is asked about.
+    """
+    sample = np.sort(rng.permutation(len(scaled))[:_MOST_ROWS])
+    inputs, errors = scaled[sample] - scaled[sample].mean(axis=0), targets[sample]
+    ridge, (count, width) = WideRidge.of(inputs), inputs.shape
+    # Independent columns give components up to half this size, which are no better than the columns.
+    strong = np.flatnonzero(ridge.squares[:_COMPONENTS] > 2 * (count**0.5 + width**0.5) ** 2)
+    components = ridge.axes[strong] * (count / ridge.squares[strong, None]) ** 0.5
+    candidates = np.c_[inputs, inputs @ components.T]
+    ranks = rank(candidates, n_jobs).codes
+    bins = (ranks * (_BINS / (ranks.max(axis=1, keepdims=True) + 1.0))).astype(np.int8)
+    # The share of idle columns that pass: all of a few, which may be faint or act in pairs, but few of many.
+    chance = max((_ALL_KEPT / width) ** 3, len(scaled) / 200 / width)
+    most = min(_ALL_KEPT + len(scaled) // 50, _MOST_KEPT)
+
+    def chosen(p_values: Array) -> Array:
+        best = np.argsort(p_values, kind="stable")[:most]
+        return best[np.minimum(3 * p_values[best], 1) <= chance]  # About three tests are made of each.
+
+    def mixed(values: Array, p_values: Array) -> tuple[Array, Array]:
+        slopes, fitted = ridge.fit(values, units[sample], rng)
+        plain = np.argsort(p_values, kind="stable")[:_COMPONENTS]
+        adds = _adds(fitted, candidates[:, plain[p_values[plain] < 0.1 / width]], values)
+        return slopes[adds], fitted[:, adds]
+
+    fits, tests = [], []
+    if not centred:
+        targets = _leading(errors)
+        tests.append(_p_values(bins, targets))
+        fits.append(mixed(targets, tests[0]))
+        known = np.c_[candidates[:, chosen(tests[0])], fits[0][1]]
+        errors = _errors(known, errors - errors.mean(axis=0), units[sample], rng, n_jobs)
+        tests.append(_p_values(bins, _leading(errors)))
+    sizes = np.linalg.norm(errors, axis=1, keepdims=True)
+    sizes = np.log(sizes + (np.median(sizes) or sizes.mean() or 1))
+    tests.append(_p_values(bins, sizes))
+    fits.append(mixed(sizes, tests[-1]))
+    if 1 < errors.shape[1] <= _MOST_OUTPUTS:  # One output's errors may grow as another's shrink.
+        tests.append(_p_values(bins, abs(errors)))
+    p_values, (slopes, fitted) = np.min(tests, axis=0), zip(*fits, strict=True)
+    kept = np.union1d(chosen(p_values), [*range(given), p_values.argmin()])
+    picks = (kept[kept < width, None] == np.arange(width)).astype(float)
+    matrix = np.r_[picks, components[kept[kept >= width] - width], *slopes]
+    columns, mixes = times_rows(matrix, scaled), np.hstack(fitted)
+    columns[sample, len(kept) :] = mixes + columns[sample, len(kept) :].mean(axis=0)
+    return Digest(matrix, columns)
+
+
+def _leading(values: Array) -> Array:
+    """The columns, centred; or if they are many, their first principal components."""
+    values = values - values.mean(axis=0)
+    return (
+        values
+        if values.shape[1] <= _MOST_OUTPUTS or not values.any()
+        else values @ principal_axes(values)[1][:_MOST_OUTPUTS].T
+    )
+
+
+def _p_values(bins: Array, targets: Array) -> Array:
+    """For each row of `bins`: an analysis of variance of the target that it tells most of."""
+    targets = targets - targets.mean(axis=0)
+    edge = np.quantile(abs(targets), 0.99, axis=0)
+    targets = np.where(edge > 0, targets.clip(-edge, edge), targets)
+    targets = (targets - targets.mean(axis=0)) / (targets.std(axis=0) + 1e-300)
+    squares, used = np.zeros((len(bins), targets.shape[1])), np.zeros(len(bins))
+    for members in (bins == k for k in range(_BINS)):
+        counts = members.sum(axis=1)
+        squares += (members @ targets) ** 2 / np.maximum(counts, 1)[:, None]
+        used += counts > 0
+    return special.chdtrc(np.maximum(used - 1, 1), squares.max(axis=1)) * targets.shape[1]
+
+
+def _adds(mixes: Array, plain: Array, targets: Array) -> Array:
+    """Which mixes tell more of some target than the `plain` columns do. A needless mix would hide those."""
+    both = np.c_[mixes, targets]
+    both -= both.mean(axis=0)
+    both -= plain @ np.linalg.lstsq(plain, both)[0]
+    mixes, targets = np.hsplit(both / (both.std(axis=0) + 1e-300), [mixes.shape[1]])
+    return np.asarray((mixes.T @ targets).max(axis=1) > 2 * np.sqrt(len(both)))
+
+
+def _errors(
+    known: Array, targets: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+) -> Array:
+    """What a line through the `known` columns, and then a forest out of bag, leave of the targets."""
+    if not known.size:
+        return targets
+    errors = targets - known @ np.linalg.lstsq(known, targets)[0]
+    groups = units if units.max() >= 9 else None
+    forest = Forest.grow(rank(known, n_jobs), _leading(errors), rng, trees=32, groups=groups, n_jobs=n_jobs)
+    rest = forest.average(forest.leaves(known, np.arange(len(known)), n_jobs), errors)
+    return errors - rest * np.clip((errors * rest).sum() / ((rest**2).sum() or 1), 0, 1.5)

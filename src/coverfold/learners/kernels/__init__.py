@@ -1,0 +1,1 @@
+"""Kernel densities of responses."""

@@ -1,0 +1,1 @@
+"""Small networks whose outputs are mixtures."""

@@ -1,0 +1,85 @@
+"""How one network starts, how long it learns, and when it stops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.blas import serial_blas
+from coverfold.learners.networks.network import Lessons, Trainer, matrices
+
+_CHECKS = 20
+_PATIENCE = 5
+_RATE, _DECAY, _NOISE = 0.006, 0.1, 0.12
+_EPOCHS, _LEAST_STEPS = 45, 1500
+_MEMORY = 200  # Steps over which the weights are averaged
+_AS_GOOD = 0.01  # A loss of mean log-likelihood that does not count
+
+
+class Plan(NamedTuple):
+    """What sets one network of an ensemble apart."""
+
+    held_out: Array
+    seed: int
+
+
+def train(lessons: Lessons, ends: Array, plan: Plan) -> Array:
+    """The weights that did best on the held-out rows.
+
+    Noise on the inputs fades as training goes on, so the choice of when to stop is also that of how
+    smooth to be.
+    """
+    rng, count = np.random.default_rng(plan.seed), len(lessons.inputs)
+    rows = np.delete(np.arange(count), plan.held_out)
+    batch = 64 if count < 30_000 else 128
+    # Past some ten thousand rows, each needs to be seen less often.
+    visits = _EPOCHS * len(rows) * min(1, 10_000 / len(rows)) ** 0.5
+    visits = max(visits, min(_LEAST_STEPS * batch, 200 * len(rows)))
+    stretch = -(-int(visits) // (_CHECKS * batch)) * batch
+    order = np.concatenate([rng.permutation(rows) for _ in range(stretch * _CHECKS // len(rows) + 1)])
+    noise = rng.standard_normal((min(stretch, 4099), ends[0]), np.float32)
+    noise[:, 0] = 0
+    with serial_blas():
+        trainer = Trainer(_first_weights(lessons, ends, rows, rng), ends, lessons, batch)
+        best, best_fit, waited = trainer.average.copy(), -np.inf, 0
+        for check in range(_CHECKS + 1 if len(plan.held_out) else 0):
+            left = 1 - check / (_CHECKS + 1)
+            if check:
+                rate, shake = _RATE * min(1, 2 * left), _NOISE * left**2
+                memory = float(min(_MEMORY, 2 * stretch // batch))
+                trainer.train(
+                    order[(check - 1) * stretch : check * stretch], noise * shake, rate, _DECAY, memory
+                )
+            fit = trainer.log_likelihoods(plan.held_out).mean()
+            # A later network that is about as good is preferred: few held-out rows stop too early by chance.
+            if fit > best_fit - _AS_GOOD:
+                best, best_fit, waited = trainer.average.copy(), max(fit, best_fit), 0
+            elif (waited := waited + 1) == _PATIENCE:
+                break
+    return best
+
+
+def _first_weights(lessons: Lessons, ends: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """Random hidden layers under outputs that ignore them, and give a sound density from the start."""
+    weights = np.zeros(np.diff(ends) @ ends[:-1], np.float32)
+    *hidden, last = matrices(weights, ends)
+    for matrix in hidden:
+        matrix[:] = rng.standard_normal(matrix.shape) / np.sqrt(matrix.shape[1])
+        matrix[:, 0] = 0.5 * rng.standard_normal(len(matrix))
+    count, dim = len(lessons.chart_of), lessons.coordinates.shape[2]
+    last[count, 0] = np.log(count * lessons.is_atom[rows].mean() + 1e-9)
+    sample = rows[:: 1 + len(rows) // 5000]
+    inputs, fixed = lessons.inputs[sample].astype(float), lessons.coordinates[sample, 1].astype(float)
+    slopes = np.zeros((ends[0], dim))
+    if not lessons.periods[1].any() and len(sample) > 5 * ends[0]:
+        slopes = np.linalg.solve(inputs.T @ inputs + 3 * np.eye(ends[0]), inputs.T @ fixed)
+    residuals = lessons.coordinates[sample, 0], fixed - inputs @ slopes
+    for chart, outputs in zip(
+        lessons.chart_of, last[count + 1 :].reshape(count, -1, last.shape[1]), strict=True
+    ):
+        errors, apart = residuals[chart], (lessons.chart_of == chart).sum() > 1
+        outputs[:dim, : ends[0]] = slopes.T * chart
+        outputs[:dim, 0] += 0.6 * apart * errors[rng.integers(len(errors))].clip(-3, 3)
+        spread = np.sqrt((errors.clip(-4, 4) ** 2).mean(axis=0) + 1e-6)
+        outputs[dim : 2 * dim, 0] = (0.3 if apart else 0.1) - np.log(spread)
+    return weights

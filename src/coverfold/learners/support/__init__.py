@@ -1,0 +1,1 @@
+"""Where a table's rows lie, and which of its columns matter."""

@@ -1,0 +1,165 @@
+"""The forest that finds each row's neighbours and a first guess at its response."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require_array, times_rows
+from coverfold.compute.threads import blocks, map_blocks, map_threads
+from coverfold.learners.digest import FEW_COLUMNS, digest
+from coverfold.learners.scaling import Scaling
+from coverfold.learners.trees.forest import Forest
+from coverfold.learners.trees.growing import Ranks, rank
+
+_WAVES = 4
+_MOST_OBLIQUE = 16
+_MOST_OUTPUTS = 8
+_SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
+_FULL_BAG_ROWS = 40_000
+
+
+class View(NamedTuple):
+    """What the guide makes of some rows."""
+
+    inputs: Array  # The scaled features, the relevant ones largest
+    leaves: Array
+    mean: Array  # In the embedding, about the responses' overall mean
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """A forest that splits on the features and on oblique mixes of them, plus the trend that it flattens."""
+
+    scaling: Scaling
+    emphasis: Array  # For each scaled column
+    directions: Array  # (mixes, scaled columns)
+    forest: Forest
+    slopes: Array  # (embedding, scaled columns)
+    detrended: Array  # The embedded responses less the trend
+    digest: Array | None = (
+        None  # Turns many scaled columns into few, which stand in for them and the features
+    )
+
+    def __post_init__(self) -> None:
+        width, features = len(self.scaling.source), len(self.scaling.middle)
+        if self.digest is not None:
+            require_array("digest", self.digest, np.float64, None, width)
+            width = features = len(self.digest)
+        require_array("emphasis", self.emphasis, np.float64, width)
+        require_array("directions", self.directions, np.float64, None, width)
+        require_array("slopes", self.slopes, np.float64, None, width)
+        require_array("detrended", self.detrended, np.float64, self.forest.row_count, len(self.slopes))
+        splits = features + len(self.directions)
+        require_array("relevance", self.forest.relevance, np.float64, splits)
+
+    @classmethod
+    def fit(
+        cls,
+        features: Array,
+        embedded: Array,
+        errors: Array | None,
+        units: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> tuple[Self, View]:
+        """Fit centred, embedded responses, and view each row with the trees that did not see its unit.
+
+        If the first features are another model's predictions, `errors` are theirs.
+        """
+        count, scaling = len(features), Scaling.learn(features)
+        scaled, source, matrix = scaling.apply(features), scaling.source, None
+        if features.shape[1] > FEW_COLUMNS:
+            given = 0 if errors is None or errors.shape[1] > FEW_COLUMNS else errors.shape[1]
+            matrix, features = digest(
+                scaled, embedded if errors is None else errors, units, rng, n_jobs, given=given
+            )
+            scaled, source = features, np.arange(len(matrix))
+        sample = np.sort(rng.permutation(count)[:_SAMPLE_ROWS])
+        targets, ranks = _split_targets(embedded, sample, rng), rank(features, n_jobs)
+        pilot_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
+        pilot = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=pilot_share)
+        relevance = pilot.relevance + 1e-6
+        emphasis = (relevance / relevance.max())[source] ** 0.25
+        inputs = scaled * emphasis
+        directions = _directions(inputs[sample], embedded[sample], relevance, emphasis, rng)
+        mixes = times_rows(directions, inputs)
+        # Few rows can afford more trees, and more trees can afford smaller leaves.
+        trees = int(np.clip(400_000 / count // 16 * 16, 64, 160))
+        forest = Forest.grow(
+            Ranks(*map(np.concatenate, zip(ranks, rank(mixes, n_jobs), strict=True))),
+            targets,
+            rng,
+            trees=trees,
+            leaf_size=2 if trees > 100 else round(3 * max(1, count / 10_000) ** 0.2),
+            feature_share=0.3,
+            bag_share=0.5 * min(1, _FULL_BAG_ROWS / count) ** 0.5,
+            groups=units,
+            n_jobs=n_jobs,
+        )
+        leaves = forest.leaves(np.c_[features[sample], mixes[sample]], sample, n_jobs)
+        both = np.c_[inputs, embedded]
+        averages = map_blocks(lambda block: forest.average(leaves[block], both), len(sample), 1024, n_jobs)
+        slopes = _ridge(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
+        guide = cls(
+            scaling, emphasis, directions, forest, slopes, embedded - times_rows(slopes, inputs), matrix
+        )
+        rows = np.arange(count)
+        views = map_threads(
+            lambda b: guide._view(features[b], inputs[b], rows[b]), blocks(count, 2048), n_jobs
+        )
+        return guide, View(*map(np.concatenate, zip(*views, strict=True)))
+
+    def view(self, features: Array) -> View:
+        """Look at some new rows."""
+        scaled = self.scaling.apply(features)
+        if self.digest is not None:
+            features = scaled = times_rows(self.digest, scaled)
+        return self._view(features, scaled * self.emphasis, None)
+
+    def _view(self, features: Array, inputs: Array, training_rows: Array | None) -> View:
+        mixed = np.concatenate([features, times_rows(self.directions, inputs)], axis=1)
+        leaves = self.forest.leaves(mixed, training_rows)
+        return View(
+            inputs, leaves, self.forest.average(leaves, self.detrended) + times_rows(self.slopes, inputs)
+        )
+
+
+def _split_targets(embedded: Array, sample: Array, rng: np.random.Generator) -> Array:
+    """The responses and a few random waves of them, so that splits see modes and spread as well as means."""
+    standard = embedded / (np.sqrt((embedded[sample] ** 2).sum(axis=1).mean()) or 1)
+    if standard.shape[1] > _MOST_OUTPUTS:
+        standard = standard @ np.linalg.eigh(standard[sample].T @ standard[sample])[1][:, -_MOST_OUTPUTS:]
+    # The waves fill the outputs to a multiple of four, which a tree adds up at no extra cost.
+    width = standard.shape[1]
+    waves = -(-(width + _WAVES) // 4) * 4 - width
+    phases = standard @ rng.normal(0, 2, (width, waves)) + rng.uniform(0, 2 * np.pi, waves)
+    return np.c_[standard, np.sqrt(1.3 / waves) * np.cos(phases)]
+
+
+def _directions(
+    inputs: Array, embedded: Array, relevance: Array, emphasis: Array, rng: np.random.Generator
+) -> Array:
+    """The main directions of a linear fit, and random mixes of pairs of relevant features."""
+    width = len(relevance)
+    if width == 1:
+        return np.empty((0, inputs.shape[1]))
+    slopes = _ridge(inputs, embedded)
+    fitted = inputs @ slopes.T
+    strengths, axes = np.linalg.eigh(fitted.T @ fitted)
+    linear = axes.T[strengths > 0.01 * strengths[-1]][-3:] @ slopes
+    pairs = np.zeros((min(2 * width, _MOST_OBLIQUE), inputs.shape[1]))
+    for pair in pairs:
+        chosen = rng.choice(width, 2, replace=False, p=relevance / relevance.sum())
+        pair[chosen] = rng.choice([-1, 1], 2) * rng.uniform(0.5, 1, 2) / emphasis[chosen]
+    return np.r_[linear, pairs]
+
+
+def _ridge(inputs: Array, outputs: Array) -> Array:
+    """`(outputs, inputs)` slopes, with the penalty that generalised cross-validation likes best."""
+    squares, axes = np.linalg.eigh(inputs.T @ inputs)
+    products, count = axes.T @ inputs.T @ outputs, len(inputs)
+    shrunk = 1 / (squares + np.geomspace(1e-4, 1e2, 13)[:, None] * count)
+    left = (outputs**2).sum() - (shrunk * (2 - shrunk * squares)) @ (products**2).sum(axis=1)
+    best = np.argmin(left / np.maximum(count - 1.5 * shrunk @ squares, 1e-3) ** 2)
+    return np.ascontiguousarray((axes @ (shrunk[best, :, None] * products)).T)

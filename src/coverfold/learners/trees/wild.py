@@ -1,0 +1,91 @@
+"""Responses that stand far apart from all the others for no reason that the features give."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.learners.trees.forest import Forest
+from coverfold.learners.trees.growing import rank
+
+ABSURD = 1e3  # An excess that only a mistake explains
+_GAP = 8.0  # A tail, even a heavy one, seldom leaves such a factor between one row and the next.
+_HINT = 2.0  # The same before the features are allowed for
+_MOST_SHARE = 0.1
+_LEAST_ROWS = 10
+_LEAST_FORETOLD = 5  # Fewer rows may be neighbours by chance.
+_FORETOLD = 0.25  # The share of far rows among the neighbours of far rows, which chance does not reach
+
+
+class Wildness(NamedTuple):
+    """For each row."""
+
+    excess: Array  # By what factor its error stands apart from smaller ones; 0 unless it is wild
+    mended: Array  # Its response; for a wild row, what its neighbours have
+
+
+def wildness(features: Array, responses: Array, units: Array | None, n_jobs: int | None) -> Wildness:
+    """Find the wild rows among `(rows, outputs)` responses, whose columns are on one scale."""
+    middle, excess = np.median(responses, axis=0), np.zeros(len(responses))
+    far = _beyond_gap(_offsets(responses, middle), _HINT)
+    if not far.any():
+        return Wildness(excess, responses)
+    near = np.where(far[:, None], 0, responses - middle)
+    values = np.c_[far, near / abs(near).max() * 4]
+    rng, share = np.random.default_rng(0), 0.5 * min(1, 40_000 / len(far))
+    forest = Forest.grow(
+        rank(features, n_jobs),
+        values,
+        rng,
+        trees=32,
+        leaf_size=2,
+        feature_share=1,
+        bag_share=share,
+        groups=units,
+        n_jobs=n_jobs,
+    )
+    means = forest.average(forest.leaves(features, np.arange(len(far)), n_jobs), np.c_[far, near])
+    expected = middle + means[:, 1:] / np.maximum(1 - means[:, :1], 1e-6)
+    errors = np.maximum(_offsets(responses, expected), 1e-3 * abs(near).max())  # There may be no noise.
+    suspects = np.flatnonzero(far & _beyond_gap(errors, _GAP))
+    if not len(suspects):
+        return Wildness(excess, responses)
+    suspects, ordinary = suspects[np.argsort(errors[suspects])], np.delete(errors, suspects).max()
+    # Rows of one size are judged together, and one absurd value in all is a code, wherever they lie.
+    for tier in np.split(suspects, 1 + np.flatnonzero(np.diff(np.log(errors[suspects])) > np.log(_GAP))):
+        far_out = np.where(errors[tier] > ABSURD * ordinary, errors[tier] / ordinary, 0)
+        is_code = (
+            far_out.all()
+            and ((responses[tier] == responses[tier[0]]) & (responses[tier[0]] != middle)).all(axis=0).any()
+        )
+        if is_code or len(tier) < _LEAST_FORETOLD or np.median(means[tier, 0]) < _FORETOLD:
+            # Rows that merely lie far along a tail have no gap beneath them.
+            gap = errors[tier[0]] / errors[errors < errors[tier[0]]].max()
+            excess[tier] = np.maximum(max(gap, excess.max()), far_out)
+    return Wildness(excess, np.where(excess[:, None] > 0, expected, responses))
+
+
+def stand_apart(responses: Array) -> Array:
+    """Which rows are wild, if no features are known."""
+    if len(responses) < _LEAST_ROWS:
+        return np.zeros(len(responses), bool)
+    return _beyond_gap(_offsets(responses, np.median(responses, axis=0)), _GAP)
+
+
+def _offsets(responses: Array, centres: Array) -> Array:
+    """Each row's largest distance in any one column, or 0 where rounding could explain it."""
+    distances = abs(responses - centres)
+    return np.where(distances > 1e-10 * abs(centres), distances, 0).max(axis=1)
+
+
+def _beyond_gap(distances: Array, gap: float) -> Array:
+    """Which of the largest tenth lie `gap` times further than the next, or `gap`² times the other tenths.
+
+    Zeros give no scale, so at least half of the other distances count as ordinary.
+    """
+    ordered = np.sort(distances[distances > 0])
+    most = min(int(np.ceil(_MOST_SHARE * len(distances))), len(ordered) // 2)
+    if len(ordered) < _LEAST_ROWS:
+        return np.zeros(len(distances), bool)
+    top = ordered[-1 - most :]
+    return distances > min(top[:-1][top[1:] / gap > top[:-1]].min(initial=np.inf), gap**2 * top[0])

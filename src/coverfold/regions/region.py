@@ -1,0 +1,172 @@
+"""A joint Gaussian confidence region for means at several points."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from coverfold.compute.arrays import Array
+from coverfold.inputs.checks import check_level
+from coverfold.inputs.responses import Names, by_name
+from coverfold.manifolds import Euclidean, Manifold
+from coverfold.regions.covariance import Covariance, HypothesisTest
+from coverfold.regions.diagnostics import normality
+from coverfold.regions.tangent import linearise_contrasts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class GaussianRegion:
+    """Where the means at m points lie. It says nothing of where a new response will fall.
+
+    Regressors make these. On a manifold other than `Euclidean`, `covariance`, `standard_errors`,
+    `intervals()` and `band()` are in tangent coordinates at each `estimate`, with angles in radians.
+
+    Attributes
+    ----------
+    estimate : array of m points
+    manifold : Manifold
+    confidence_level : float
+    """
+
+    _names: Names = None
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        estimate: Array,
+        covariance: Covariance,
+        confidence_level: float,
+        describe_points: Callable[[], dict[str, Array]] = dict,
+    ) -> None:
+        self.manifold, self.estimate = manifold, estimate
+        self.confidence_level = check_level(confidence_level)
+        self._covariance, self._describe_points = covariance, describe_points
+
+    def __len__(self) -> int:
+        return len(self.estimate)
+
+    def __repr__(self) -> str:
+        return f"<GaussianRegion: {len(self)} means on {self.manifold!r} at {self.confidence_level:g}>"
+
+    @cached_property
+    def covariance(self) -> Array:
+        """`(m·dim, m·dim)`, point by point. It is formed only when asked for."""
+        return self._covariance.dense()
+
+    @property
+    def standard_errors(self) -> Array:
+        """`(m,)` for numbers, else `(m, dim)`. Infinite where a lone voter leaves the noise unmeasured."""
+        return self._by_point(np.where(self._covariance.dof > 0, self._covariance.standard_errors, np.inf))
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        """The ellipsoid's number of axes: the rank of the covariance."""
+        return self._covariance.rank
+
+    def intervals(self) -> Array:
+        """`(m, 2)` for numbers, else `(m, dim, 2)`: limits that each hold their own mean."""
+        return self._limits(1 - self.confidence_level)
+
+    def band(self) -> Array:
+        """Limits, shaped like `intervals()`, that hold all the means at once."""
+        return self._limits(self._covariance.pointwise_alpha(1 - self.confidence_level))
+
+    def contains(self, values: Any) -> bool:
+        """Whether these m points, taken together, lie in the joint ellipsoid."""
+        return self.test(value=values).p_value > 1 - self.confidence_level
+
+    def test(self, c: Any = None, value: Any = None) -> HypothesisTest:
+        """Test that `c @ means` equals `value`, or zero. Without `c`, test the means themselves."""
+        if c is not None:
+            return self.contrast(c).test(value=value)
+        if self._is_flat and np.ndim(value) == 0:
+            value = np.full(self.estimate.shape, 0 if value is None else value)
+        if value is None:
+            raise ValueError(f"{self.manifold!r} has no zero: give the points to test as value, or give c")
+        points = self.manifold.validate(by_name(value, self._names, "value"))
+        if len(self) == 1 and points.shape == self.manifold.shape:
+            points = points[None]
+        if points.shape != self.estimate.shape:
+            raise ValueError(
+                f"the values have shape {points.shape}, but the means have {self.estimate.shape}"
+            )
+        return self._covariance.test(self.manifold.log(self.estimate, points).ravel())
+
+    def contrast(self, c: Any) -> "GaussianRegion":
+        """The region for `c @ means`, where `c` is `(m,)` or `(r, m)`, dense or sparse.
+
+        Several outputs are each combined alike, or mixed by a `c` of shape `(r, m, outputs)`. On a curved
+        manifold each row of `c` must sum to zero. It then combines the means' tangent coordinates at the
+        estimate with the most negative coefficient, so `[-1, 1]` is the step from the first to the second.
+        """
+        flat: Manifold
+        dim = self.manifold.dim
+        mixes_outputs = self._is_flat and np.ndim(c) == 3 and np.shape(c)[1:] == (len(self), dim)
+        if mixes_outputs:
+            matrix, flat = _read_contrasts(np.reshape(c, (len(c), -1)), len(self) * dim), Euclidean()
+            estimate = matrix @ self.estimate.ravel()
+        elif self._is_flat:
+            rows, flat = _read_contrasts(c, len(self)), self.manifold
+            estimate, matrix = rows @ self.estimate, sparse.kron(rows, sparse.eye_array(dim), format="csr")
+        else:
+            rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
+            errors = self._by_point(self._covariance.standard_errors)
+            estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
+        return self.mapped(matrix, flat, estimate).named(self._names if flat is self.manifold else None)
+
+    def named(self, names: Names) -> "GaussianRegion":
+        """The same region, which now matches a frame's columns to these names of the response's."""
+        self._names = names
+        return self
+
+    def mapped(self, jacobian: Any, manifold: Manifold, estimate: Array) -> "GaussianRegion":
+        """The region about `estimate` whose errors are a sparse `jacobian` times these `m·dim` errors."""
+        return GaussianRegion(manifold, estimate, self._covariance.combine(jacobian), self.confidence_level)
+
+    def diagnostics(self) -> "pd.DataFrame":
+        """Has the Gaussian set in? One row a point, for the worst of its coordinates.
+
+        `effective_voters` is the number of equal voters that would give the same variance. `largest_share`
+        is the most of the variance that one row supplies. `berry_esseen` estimates the bound on how far any
+        probability is from the Gaussian's. `outside_data` flags a point beyond the rows or in a gap between
+        them. A contrast has no voters or place of its own, so only `largest_share` and `berry_esseen`.
+        """
+        import pandas as pd
+
+        worst = {
+            name: np.fmax.reduce(figures.reshape(len(self), self.manifold.dim), axis=1)
+            for name, figures in normality(self._covariance.row_terms()).items()
+        }
+        return pd.DataFrame(self._describe_points() | worst).rename_axis("point")
+
+    @property
+    def _is_flat(self) -> bool:
+        return isinstance(self.manifold, Euclidean)
+
+    def _by_point(self, coordinates: Array) -> Array:
+        return coordinates.reshape(self.estimate.shape if self._is_flat else (len(self), self.manifold.dim))
+
+    def _limits(self, alpha: float) -> Array:
+        centre = self.estimate if self._is_flat else 0
+        half_widths = self._by_point(self._covariance.half_widths(alpha))
+        return np.stack([centre - half_widths, centre + half_widths], axis=-1)
+
+
+def _read_contrasts(c: Any, count: int) -> Any:
+    """A new CSR matrix with `count` columns."""
+    c = c if sparse.issparse(c) else np.asarray(c, dtype=float)
+    if c.ndim not in (1, 2) or c.shape[-1] != count or not c.shape[0]:
+        raise ValueError(
+            f"c has shape {c.shape}, but needs one coefficient a point: ({count},) or (r, {count})"
+        )
+    rows = sparse.csr_array(c.reshape(-1, count), dtype=float, copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    sizes = abs(rows).sum(axis=1)
+    if len(bad := np.flatnonzero(~np.isfinite(sizes) | (sizes == 0))):
+        raise ValueError(f"c, row {bad[0]}: the coefficients must be finite, and not all zero")
+    return rows

@@ -1,0 +1,116 @@
+"""From a linear smoother's weights to its means and their region."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from coverfold.compute.arrays import Array
+from coverfold.learners.neighbours.index import NeighbourIndex
+from coverfold.manifolds import Euclidean, Manifold
+from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
+from coverfold.regions.diagnostics import outside_data
+from coverfold.regions.few_voters import Allowances, borrow_noise
+from coverfold.regions.region import GaussianRegion
+from coverfold.regions.tangent import projection_jacobian
+
+_ROUNDING = 16 * np.finfo(float).eps
+_LONE_VOTER = 1e-6  # A residual that keeps less of its noise than this belongs to a row with all the weight.
+
+
+def embedded_means(weights: Any, embedded: Array) -> Array:
+    """`weights @ embedded`, for CSR rows that sum to 1. Voters that agree give their value exactly."""
+    starts, counts = weights.indptr[:-1], np.diff(weights.indptr)
+    means = embedded[weights.indices[starts]]
+    for mean, column in zip(means.T, embedded.T, strict=True):
+        mean += np.add.reduceat(weights.data * (column[weights.indices] - np.repeat(mean, counts)), starts)
+    return means
+
+
+def voters_region(
+    manifold: Manifold,
+    weights: Any,
+    embedded: Array,
+    level: float,
+    index: NeighbourIndex,
+    queries: Array,
+    allowances: Allowances,
+) -> GaussianRegion:
+    """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed."""
+    means = embedded_means(weights, embedded)
+    residuals, dof_per_row = _residuals_about_means(weights, embedded, means)
+    terms = (weights.data[:, None] * residuals)[..., None]
+    own = sparse.bsr_array((terms, weights.indices, weights.indptr), (means.size, len(embedded))).tocsr()
+    borrowed, dof_per_row = borrow_noise(
+        weights, residuals, dof_per_row, embedded, index, queries, allowances
+    )
+    factor, sizes = sparse.hstack([own, borrowed], format="csr"), weights @ abs(embedded)
+    covariance = tangent_covariance(
+        manifold, means, factor, weights, partial(iter, [own]), sizes, dof_per_row
+    )
+    describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
+    covariance = _loosen_twins(covariance, weights, queries, allowances.swapped)
+    return GaussianRegion(manifold, manifold.project(means), covariance, level, describe)
+
+
+def tangent_covariance(
+    manifold: Manifold,
+    means: Array,
+    factor: Any,
+    weights: Any,
+    row_terms: RowTerms,
+    sizes: Array,
+    dof_per_row: Array | float,
+) -> Covariance:
+    """The covariance of the projection of embedded `means`, `(m, D)`, whose own is `factor @ factor.T`.
+
+    Both matrices are CSR. `sizes` are the magnitudes that were added to make each mean, which set its
+    rounding error.
+    """
+    (count, width), dim = means.shape, manifold.dim
+    rounding = _ROUNDING * sizes.ravel()
+    if not isinstance(manifold, Euclidean):
+        jacobians = projection_jacobian(manifold, means, row_norms(factor).reshape(count, width))
+        carry = sparse.bsr_array(
+            (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)
+        ).tocsr()
+        factor, rounding = carry @ factor, 100 * (abs(carry) @ rounding + _ROUNDING)
+        row_terms = partial(mix_terms, carry, row_terms)
+    design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
+    worth = np.repeat(np.broadcast_to(dof_per_row, count), dim)
+    return Covariance.of(factor, design, row_terms, dim, worth, rounding)
+
+
+def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple[Array, Array]:
+    """A residual for each weight, and its worth. Equal weights give Student's s²/N on N − 1 degrees."""
+    w, counts = weights.data, np.diff(weights.indptr)
+    total = partial(np.add.reduceat, indices=weights.indptr[:-1])
+    squares = total(w**2)
+    # Under unit noise, residuals i and j have the covariance [i = j] + u[i] + u[j].
+    u = np.repeat(squares / 2, counts) - w
+    measured = total(1 + 2 * u < _LONE_VOTER) == 0
+    variances = np.maximum(1 + 2 * u, _LONE_VOTER)
+    a = w**2 / variances
+    spread = total(a**2 * (1 + 4 * u)) + 2 * total(a) * total(a * u**2) + 2 * total(a * u) ** 2
+    residuals = (embedded[weights.indices] - np.repeat(means, counts, axis=0)) / np.sqrt(variances)[:, None]
+    return residuals, measured * total(w**4) / np.where(measured, spread, 1)
+
+
+def _loosen_twins(covariance: Covariance, weights: Any, points: Array, most: float) -> Covariance:
+    """Let different points that happen to have the same weights differ by the swap of one voter.
+
+    Another sample would part them, so their expectations differ although their estimates do not.
+    """
+    spans = map(slice, weights.indptr[:-1], weights.indptr[1:])
+    codes: dict[bytes, int] = {}
+    keys = (weights.indices[span].tobytes() + weights.data[span].tobytes() for span in spans)
+    kinds = np.array([codes.setdefault(key, len(codes)) for key in keys])
+    _, firsts, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    is_twin = np.bincount(kinds[firsts])[kinds] > 1
+    shares = is_twin * np.minimum(row_norms(weights) ** 2, most)
+    return covariance.loosen(shares, places.ravel()) if is_twin.any() else covariance
+
+
+def _describe_points(voters: Array, index: NeighbourIndex, queries: Array) -> dict[str, Array]:
+    return {"outside_data": outside_data(index.values, queries, index.periods), "effective_voters": voters}

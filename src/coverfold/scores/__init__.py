@@ -1,0 +1,1 @@
+"""How well a point suits a row: `Score`, and its kinds."""

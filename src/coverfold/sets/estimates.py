@@ -1,0 +1,151 @@
+"""The fitted density as a distribution: normalised, sampled and integrated.
+
+A point is placed in one of the networks' components or in one kernel, and weighed against that part alone.
+So no part is too narrow to be found, and weights vary little but for curvature and boundaries.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.threads import blocks
+from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
+from coverfold.manifolds import Manifold
+from coverfold.scores.density import LocalDensity
+from coverfold.sets.cloud import atom_of
+from coverfold.sets.sampling import reject
+from coverfold.sets.volumes.proposal import safe_root, wrap
+
+_DEGREES = 4.0  # Of the Student t from which points come. Its tails reach rare events.
+_FIRST_ROUND, _MASS_POINTS, _PROBABILITY_POINTS = 2**10, 2**11, 2**13
+_ENTRIES_AT_ONCE = 2**16  # Of one component's matrix, over a block of rows
+
+
+def log_density(local: LocalDensity, points: Array) -> Array:
+    """Each row's normalised log-density at its point; at an atom, the logarithm of its probability."""
+    manifold = local.model.manifold
+    even = _even_draws(_MASS_POINTS, manifold.dim)
+    masses = np.array([np.logaddexp.reduce(parts.place(*even)[1]) for parts in _parts_of(local)])
+    with np.errstate(divide="ignore"):
+        spread = local.log_density(points[:, None])[:, 0] - masses + np.log(_MASS_POINTS * (1 - local.atom))
+        return np.where(manifold.is_atom(points), np.log(local.atom), spread)
+
+
+def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
+    """`(m, n, *shape)` independent draws, from one seed a row."""
+    manifold = local.model.manifold
+    draws = np.empty((len(seeds), n, *manifold.shape))
+    for row, parts in enumerate(_parts_of(local)):
+        rng = np.random.default_rng(seeds[row])
+        draws[row] = reject(manifold, parts.propose, n, _FIRST_ROUND, rng)
+        if local.atom[row]:
+            draws[row, rng.random(n) < local.atom[row]] = atom_of(manifold)
+    return draws
+
+
+def probability(local: LocalDensity, event: Callable[[Array], Array]) -> Array:
+    """Each row's probability of the points at which `event` is true."""
+    manifold, chances = local.model.manifold, np.empty(len(local.mean))
+    even = _even_draws(_PROBABILITY_POINTS, manifold.dim)
+    for row, parts in enumerate(_parts_of(local)):
+        points, log_weights = parts.place(*even)
+        weights = special.softmax(log_weights) * (1 - local.atom[row])
+        if local.atom[row]:
+            points, weights = np.r_[points, [atom_of(manifold)]], np.r_[weights, local.atom[row]]
+        points, weights = points[weights > 0], weights[weights > 0]
+        happens = np.asarray(event(points))
+        if happens.shape != weights.shape or happens.dtype != bool:
+            raise ValueError(
+                f"event must turn {len(points)} points into as many truth values; "
+                f"it returned {happens.dtype} of shape {happens.shape}"
+            )
+        chances[row] = weights[happens].sum() / weights.sum()
+    return chances
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """One row's density: the networks' components and then the kernels, each in a chart of its own."""
+
+    manifold: Manifold
+    bases: Array
+    mixture: TangentMixture  # Of one row. Its own base is not used.
+    floors: Array  # One for each of the networks' components
+    scale: Array
+    centres: Array  # The kernels', in the embedding over `scale`
+    bandwidths: Array
+
+    def propose(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent points, with the logarithms of their weights."""
+        return self.place(rng.random(size), standard_draws(size, self.manifold.dim, _DEGREES, rng))
+
+    def place(self, picks: Array, standard: Array) -> tuple[Array, Array]:
+        """The same, from uniform numbers that pick the parts, and draws of the standard t."""
+        manifold, dim, edges = self.manifold, self.manifold.dim, self.mixture.shares[0].cumsum()
+        part = np.searchsorted(edges[:-1], picks * edges[-1], side="right")
+        v, bases = self.mixture.place(part[None], standard)[0], self.bases.take(part, axis=0)
+        valid = np.ones(len(part), bool)
+        for a in np.flatnonzero(manifold.tangent_periods < np.inf):
+            valid &= abs(v[:, a] - self.mixture.means[0, part, a]) < manifold.tangent_periods[a] / 2
+        wrap(manifold, v)
+        squares = np.einsum("ij,ij->i", standard, standard)
+        with np.errstate(all="ignore"):  # The tails reach where exp overflows.
+            points, volumes = manifold.exp(bases, v), manifold.volume_density(bases, v)
+            floors = self.floors.take(part, mode="clip")
+            logs = log_standard(squares, dim, self.mixture.dof) + np.log(np.minimum(volumes / floors, 1))
+            if len(at := np.flatnonzero(part >= len(self.floors))):
+                kernel = part[at] - len(self.floors)
+                gaps = manifold.embed(points.take(at, axis=0)) / self.scale - self.centres.take(
+                    kernel, axis=0
+                )
+                spans = np.einsum("ij,ij->i", gaps, gaps) / self.bandwidths[kernel] ** 2
+                logs[at] = log_standard(spans, dim, np.inf) + np.log(volumes[at])
+        valid &= np.isfinite(logs) & ~manifold.is_atom(points)
+        if not np.isfinite(points).all():
+            valid &= np.isfinite(points).reshape(len(part), -1).all(axis=1)
+        return points, np.where(valid, logs - log_standard(squares, dim, _DEGREES), -np.inf)
+
+
+def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
+    rows = np.arange(len(local.mean))
+    for block in blocks(len(rows), max(1, _ENTRIES_AT_ONCE // local.model.manifold.dim**2)):
+        yield from _parts_of_block(local.take(rows[block]))
+
+
+def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
+    model, manifold, near = local.model, local.model.manifold, local.near
+    counts = [chart.shares.shape[1] for chart in local.charts]
+    groups = [
+        (chart.base[:, None].repeat(count, axis=1), chart.shares, chart.means, chart.roots)
+        for chart, count in zip(local.charts, counts, strict=True)
+    ]
+    centres = bandwidths = np.empty((len(local.mean), 0))
+    if model.kernels and near:
+        centres, bandwidths = model.kernels.centres_of(near), near.bandwidths
+        # A kernel's height allows for the embedding's stretch where it lay before its shift.
+        bases = manifold.project(model.kernels.centres[near.rows] * model.scale)
+        jacobians = manifold.embedding_jacobian(bases) / model.scale[:, None]
+        roots = bandwidths[..., None, None] * safe_root(np.linalg.inv(jacobians.swapaxes(2, 3) @ jacobians))
+        groups.append(
+            (bases, near.weights, manifold.log(bases, manifold.project(centres * model.scale)), roots)
+        )
+    bases, shares, means, roots = (np.concatenate(part, axis=1) for part in zip(*groups, strict=True))
+    mixtures = TangentMixture(local.mean, shares, means, roots, local.charts[0].dof)
+    floors = model.networks.floors.repeat(counts)
+    for row in range(len(bases)):
+        mixture = mixtures.take(np.array([row]))
+        yield _Parts(manifold, bases[row], mixture, floors, model.scale, centres[row], bandwidths[row])
+
+
+@lru_cache(maxsize=4)
+def _even_draws(n: int, dim: int) -> tuple[Array, Array]:
+    """Evenly spread arguments for `_Parts.place`."""
+    from scipy.stats import qmc
+
+    uniform = qmc.Sobol(dim + 2, rng=0).random(n) + 2.0**-31
+    radii = np.sqrt(_DEGREES / special.chdtri(_DEGREES, uniform[:, 1:2]))
+    return uniform[:, 0], special.ndtri(uniform[:, 2:]) * radii

@@ -1,0 +1,188 @@
+"""The values that a function or a coordinate takes over a set. Every end errs outwards."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.sets.cloud import Cloud, atom_of, holds_atom
+from coverfold.sets.coordinates import Coordinate, diameter
+from coverfold.sets.results import Arc, Bounds
+from coverfold.sets.search import EXACT, highest, maximise, range_of
+from coverfold.sets.volumes.proposal import total
+
+Function = Callable[[Array], Any]
+_MOST_GAPS = 32
+
+
+def bounds(cloud: Cloud, f: Function, precision: float = EXACT) -> Array:
+    """`(m, 3)`: the least and greatest value of `f` over each set, its calm included, and their error."""
+    found = _extremes(cloud, f, precision)
+    if (calm := holds_atom(cloud.shapes)).any():
+        at_calm = values_of(f, np.asarray(atom_of(cloud.shapes.manifold))[None])
+        found[calm, 0], found[calm, 1] = np.fmin(found[calm, 0], at_calm), np.fmax(found[calm, 1], at_calm)
+    found[cloud.log_volume == np.inf] = -np.inf, np.inf, np.inf
+    return found
+
+
+def radius(cloud: Cloud, precision: float = EXACT) -> Array:
+    """`(m, 2)`: the distance from each centre to the furthest point of its set, and its error."""
+    shapes, manifold = cloud.shapes, cloud.shapes.manifold
+
+    def distance(rows: Array, points: Array) -> Array:
+        return manifold.distance(shapes.centre[rows, None], points)
+
+    with np.errstate(all="ignore"):  # Points outside may be too far away to measure.
+        values = np.where(cloud.inside, distance(np.arange(len(shapes)), cloud.points), -np.inf)
+    size = values.max(axis=1, initial=0)
+    peaks = maximise(cloud, np.arange(len(shapes)), distance, values, precision * size)
+    # Even a search that ends exactly on a corner must allow for the rounding of distances.
+    furthest = (peaks.ceiling * (1 + 1e-14)).clip(0, diameter(manifold))
+    furthest[cloud.log_volume == np.inf] = np.inf
+    if (calm := holds_atom(shapes)).any():
+        to_calm = manifold.distance(shapes.centre[calm], np.asarray(atom_of(manifold)))
+        furthest[calm] = np.maximum(furthest[calm], to_calm)
+    return np.c_[furthest, peaks.error]
+
+
+def span(cloud: Cloud, coordinate: Coordinate, precision: float) -> Array:
+    """`(m, 2)`: the ends of the shortest interval or arc that holds all that a coordinate takes."""
+    if coordinate.period:
+        return np.array(
+            [row[0] if row else (np.nan, np.nan) for row in arcs(cloud, coordinate, precision, 1)]
+        )
+    ends = bounds(cloud, coordinate.read, precision)[:, :2].clip(*coordinate.limits)
+    ends[cloud.shapes.whole] = coordinate.limits
+    return ends
+
+
+def intervals(cloud: Cloud, coordinate: Coordinate) -> list[list[Bounds]]:
+    """For each set, the disjoint intervals that a number takes, ascending. A calm adds its speed of 0."""
+    gaps, calm, result = _gaps(cloud, coordinate, EXACT, _MOST_GAPS), holds_atom(cloud.shapes), []
+    skipped = np.array([sum(end - start for start, end, _ in own) for own in gaps])
+    hulls = _extremes(cloud, coordinate.read, EXACT, skipped)
+    hulls[:, :2] = hulls[:, :2].clip(*coordinate.limits)
+    for row, (low, high, error) in enumerate(hulls.tolist()):
+        edges = [(low, low, error), *gaps[row], (high, high, error)] if low <= high else []
+        found = [Bounds(left[1], right[0], max(left[2], right[2])) for left, right in pairwise(edges)]
+        if calm[row]:
+            still = float(coordinate.read(np.asarray(atom_of(cloud.shapes.manifold))))
+            if found and low - still <= max(error, 1e-3 * (high - low)):
+                found[0] = Bounds(still, found[0].high, found[0].error)
+            else:
+                found.insert(0, Bounds(still, still))
+        result.append([Bounds(*coordinate.limits)] if cloud.shapes.whole[row] else found)
+    return result
+
+
+def arcs(
+    cloud: Cloud, coordinate: Coordinate, precision: float = EXACT, most: int = _MOST_GAPS
+) -> list[list[Arc]]:
+    """For each set, the disjoint arcs that an angle takes, by their starts. A calm has no direction."""
+    period, first, result = coordinate.period, coordinate.limits[0], []
+    having = cloud.inside & ~coordinate.is_void(cloud.points)
+    for row, gaps in enumerate(_gaps(cloud, coordinate, precision, most)):
+        found = []
+        for (_, start, error), (end, _, other) in zip(gaps, gaps[1:] + gaps[:1], strict=True):
+            width = (end - start + 1e-12 * period) % period - 1e-12 * period
+            start, end = ((angle - first) % period + first for angle in (start, end))
+            found.append(Arc(start, end, max(width, 0.0), max(error, other)))
+        if cloud.shapes.whole[row] or (not gaps and having[row].any()):
+            found = [Arc(*coordinate.limits, period)]
+        result.append(sorted(found))
+    return result
+
+
+def _extremes(cloud: Cloud, f: Function, precision: float, skipped: Array | float = 0.0) -> Array:
+    """`bounds` without the calm: NaN where there is nothing else.
+
+    The precision is a share of the range, less what `f` is known to have `skipped` between pieces.
+    """
+    values = np.zeros(cloud.inside.shape)
+    if cloud.inside.any():
+        values[cloud.inside] = values_of(f, cloud.points[cloud.inside])
+
+    rows, signs = np.tile(np.arange(len(values)), 2), np.repeat([-1, 1], len(values))
+
+    def signed(searches: Array, points: Array) -> Array:
+        found = values_of(f, points.reshape(-1, *points.shape[2:]))
+        return signs[searches, None] * found.reshape(points.shape[:2])
+
+    heights = np.where(cloud.inside[rows], signs[:, None] * values[rows], -np.inf)
+    extent = range_of(heights[: len(values)]) - skipped
+    peaks = maximise(cloud, rows, signed, heights, precision * extent[rows].clip(0))
+    ends = peaks.ceiling
+    if (atom := atom_of(manifold := cloud.shapes.manifold)) is not None:
+        # A search can near the calm but never land on it. The value there is the limit, and is exact.
+        reach = manifold.distance(cloud.points[:, ::16], atom).max(
+            axis=1, where=cloud.inside[:, ::16], initial=0
+        )
+        if len(at := np.flatnonzero(manifold.distance(peaks.point, atom) < precision * reach[rows])):
+            with np.errstate(all="ignore"):
+                limits = signs[at] * np.asarray(f(atom[None].copy()), dtype=float)
+            ends[at] = np.where(limits >= peaks.value[at], np.minimum(limits, ends[at]), ends[at])
+    found = np.c_[(signs * ends + 0.0).reshape(2, -1).T, peaks.error.reshape(2, -1).max(axis=0)]
+    found[~cloud.inside.any(axis=1), :2] = np.nan
+    return found
+
+
+def values_of(f: Function, points: Array) -> Array:
+    """The user's function at some points, checked."""
+    values = np.asarray(f(points.copy()), dtype=float)
+    if values.shape != points.shape[:1]:
+        raise ValueError(
+            f"f must turn an array of n points into n numbers, but for shape {points.shape} it gave "
+            f"shape {values.shape}; write points[:, 0], say, and not points[0]"
+        )
+    if len(bad := np.flatnonzero(np.isnan(values))):
+        raise ValueError(f"f is NaN at {points[bad[0]]}, a point of the set")
+    return values
+
+
+def _gaps(cloud: Cloud, coordinate: Coordinate, precision: float, most: int) -> list[list[tuple[float, ...]]]:
+    """For each set, the stretches that a coordinate skips, ascending, as (from, to, error).
+
+    A wide space between the cloud's values may be a gap or chance. From each side a search pushes towards
+    its middle, and if either gets there it was chance.
+    """
+    period, m = coordinate.period, len(cloud.inside)
+    values, inside = coordinate.read(cloud.points), cloud.inside & ~coordinate.is_void(cloud.points)
+    ordered = np.sort(np.where(inside, values % period if period else values, np.nan), axis=1)
+    spaces = np.diff(ordered, axis=1, append=np.nan)
+    if period:
+        last = (np.arange(m), np.maximum(inside.sum(axis=1) - 1, 0))
+        spaces[last] = ordered[:, 0] + period - ordered[last]
+    spaces = np.nan_to_num(spaces)
+    widest = np.sort(highest(spaces, most), axis=1)
+    widths = np.take_along_axis(spaces, widest, axis=1)
+    # The extent without the widest spaces, so that small pieces far apart are each read as finely as one.
+    whole = total(spaces)
+    extent = np.maximum(whole - widths.sum(axis=1), 0)
+    rows, which = np.nonzero(widths > 2 * (extent / np.maximum(inside.sum(axis=1), 1))[:, None])
+    middles = ordered[rows, widest[rows, which]] + widths[rows, which] / 2
+    both, middle = np.tile(rows, 2), np.tile(middles, 2)[:, None]
+    side = np.repeat([1, -1], len(rows))[:, None]
+
+    def height(searches: Array | slice, reached: Array) -> Array:
+        past = side[searches] * (reached - middle[searches])
+        past = past - period * np.rint(past / period) if period else past
+        # Points past the middle rank last but still count: a side with few points has no shape of its own.
+        return np.where(past <= 0, past, -past - whole[both[searches], None])
+
+    def at_points(searches: Array, points: Array) -> Array:
+        return np.where(coordinate.is_void(points), -np.inf, height(searches, coordinate.read(points)))
+
+    heights = np.where(inside[both], height(slice(None), values[both]), -np.inf)
+    width = np.tile(widths[rows, which], 2)
+    peaks = maximise(
+        cloud, both, at_points, heights, precision * np.minimum(extent[both], 8 * width), -width / 20
+    )
+    (left, right), error = np.split(-peaks.ceiling, 2), np.maximum(*np.split(peaks.error, 2))
+    result: list[list[tuple[float, ...]]] = [[] for _ in range(m)]
+    for k in np.flatnonzero(
+        np.minimum(left, right) > np.maximum(widths[rows, which] / 20, 1e-4 * extent[rows])
+    ):
+        result[rows[k]].append((float(middles[k] - left[k]), float(middles[k] + right[k]), float(error[k])))
+    return result

@@ -1,0 +1,94 @@
+"""What an estimator supplies, for its sets to be tested, measured and read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.learners.mixture import TangentMixture
+from coverfold.manifolds.base import Manifold
+from coverfold.scores.base import Conformity, Queries
+
+
+class Shapes(ABC):
+    """A block of m sets, made ready to evaluate.
+
+    A subclass does the work that is needed once a row (weights, thresholds) when it is built, and supplies
+    `margin`, `cover` and `take`. It is used by one thread, and what it says of a row must not depend on the
+    other rows. Points reach it already on the manifold, but may be very far from the set.
+
+    `centre` is `(m, *shape)`. `whole` and `empty` are `(m,)` masks, or one flag for all; with a split
+    threshold t they are `t == -inf` and `t == inf`. A set that turns out empty need not be flagged.
+    """
+
+    def __init__(
+        self, manifold: Manifold, centre: Array, whole: Array | bool = False, empty: Array | bool = False
+    ) -> None:
+        self.manifold, self.centre = manifold, centre
+        self.whole, self.empty = np.full(len(centre), whole), np.full(len(centre), empty)
+
+    def __len__(self) -> int:
+        return len(self.centre)
+
+    @abstractmethod
+    def margin(self, points: Array) -> Array:
+        """`(m, k)` for points `(m, k, *shape)`: continuous, and at least 0 just inside the row's set.
+
+        It is a log-density or the like, less its threshold, so that its peaks are modes. It is +inf for a
+        whole set and −inf for an empty one, as `margin_over` makes it.
+        """
+
+    def contains(self, points: Array) -> Array:
+        """`margin(points) >= 0`. Override it where there is a quicker way."""
+        return self.margin(points) >= 0
+
+    @abstractmethod
+    def cover(self) -> Sequence[TangentMixture]:
+        """Charts whose components lie roughly where the sets do, with shares that sum to 1 over them all.
+
+        The fitted density's own components will do, at any level: they are moved, stretched and given
+        heavy tails as needed. A point costs one `log` for each chart after the first, and about 10 ns for
+        each component. Pad with shares of 0. Each piece needs a component near it, or if it is too small to
+        matter to the volume, one of a chart's `sites`.
+        """
+
+    @abstractmethod
+    def take(self, rows: Array) -> Self:
+        """The sets at these positions of the block. Searches call it often, so it should only index."""
+
+    def exact_log_volume(self) -> Array | None:
+        """`(m,)` logarithms of the volumes, where a formula gives them. Whole and empty rows are ignored."""
+        return None
+
+
+class LevelSets(Shapes):
+    """The points that score at least each row's threshold."""
+
+    def __init__(self, manifold: Manifold, conformity: Conformity, thresholds: Array) -> None:
+        super().__init__(manifold, conformity.centre, thresholds == -np.inf, thresholds == np.inf)
+        self.conformity, self.thresholds = conformity, thresholds
+
+    @classmethod
+    def of(cls, queries: Queries, thresholds: Array, positions: Array) -> Self:
+        """The sets of the queries at some positions."""
+        return cls(queries.scorer.manifold, queries.scorer.at(queries.rows[positions]), thresholds[positions])
+
+    def margin(self, points: Array) -> Array:
+        return margin_over(self.conformity.score(points), self.thresholds[:, None])
+
+    def cover(self) -> Sequence[TangentMixture]:
+        return self.conformity.cover(self.thresholds)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.manifold, self.conformity.take(rows), self.thresholds[rows])
+
+    def exact_log_volume(self) -> Array | None:
+        return self.conformity.exact_log_volume(self.thresholds)
+
+
+def margin_over(scores: Array, threshold: Any) -> Array:
+    """`scores - threshold`, but +inf throughout a whole set and −inf throughout an empty one."""
+    finite = np.isfinite(threshold)
+    return np.where(finite, scores - np.where(finite, threshold, 0), np.negative(threshold))

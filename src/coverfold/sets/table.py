@@ -1,0 +1,100 @@
+"""Sets as rows of a table, and as a line of text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
+from coverfold.sets import ranges
+from coverfold.sets.cloud import atom_of, holds_atom, survey
+from coverfold.sets.coordinates import Coordinate, coordinates
+from coverfold.sets.results import spell, spell_ends
+from coverfold.sets.search import EXACT, QUICK
+from coverfold.sets.shapes import Shapes
+from coverfold.sets.volumes.integrals import volume_from_log
+
+_MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.
+
+
+def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
+    """The names of the columns of `rows`. `names` replaces those of the coordinates."""
+    every = coordinates(manifold)
+    if names is None:
+        names = [coordinate.name for coordinate in every]
+    elif isinstance(names, str) or len(set(names)) != len(names) or len(names) != len(every):
+        raise ValueError(
+            f"names must be a list of {len(every)}, in place of {[c.name for c in every]}; got {names!r}"
+        )
+    stems = [f"{name}_" if name != "" else "" for name in names]
+    columns = [stem + "centre" for stem in stems]
+    for stem, coordinate in zip(stems, every, strict=True):
+        if _is_ranged(manifold, coordinate):
+            columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
+    return columns + [name for name, present in _summaries(manifold).items() if present]
+
+
+def rows(shapes: Shapes, precision: float = QUICK) -> Array:
+    """`(m, columns)` numbers."""
+    manifold, every, cloud = shapes.manifold, coordinates(shapes.manifold), survey(shapes)
+    columns = [coordinate.read(shapes.centre) for coordinate in every]
+    columns += [
+        ranges.span(cloud, coordinate, precision) for coordinate in every if _is_ranged(manifold, coordinate)
+    ]
+    volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, precision)[:, 0]
+    summaries = (holds_atom(shapes), volume, share_of(manifold, volume), radius, np.degrees(radius))
+    columns += [
+        column for column, present in zip(summaries, _summaries(manifold).values(), strict=True) if present
+    ]
+    return np.column_stack(columns)
+
+
+def share_of(manifold: Manifold, volume: Array) -> Array:
+    """Volumes as shares of the manifold: where that is infinite, 0 unless the set is whole."""
+    return volume / manifold.volume if manifold.volume < np.inf else (volume == np.inf).astype(float)
+
+
+def describe(shapes: Shapes) -> str:
+    """One set in a few words."""
+    if shapes.whole[0] or shapes.empty[0]:
+        return "whole" if shapes.whole[0] else "empty"
+    manifold = shapes.manifold
+    row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
+    every, words = coordinates(manifold), []
+
+    def digits(number: float) -> int:
+        """Enough to tell a small set's ends apart, however far it lies from zero."""
+        return int(np.clip(np.nan_to_num(4 + np.log10(1 + abs(number) / (row["radius"] or 1))), 4, 15))
+
+    if len(every) <= 4:
+        centre = [float(c.read(shapes.centre)[0]) for c in every]
+        words.append("centre " + " ".join(f"{number:.{digits(number)}g}" for number in centre))
+    if manifold.dim <= 2 and not isinstance(manifold, Sphere) and all(c.has_range for c in every):
+        ends = np.reshape(list(row.values())[len(every) : 3 * len(every)], (-1, 2))
+        words += [
+            f"{c.name} {' to '.join(spell_ends(low, high, max(digits(low), digits(high))))}".strip()
+            for c, (low, high) in zip(every, ends, strict=True)
+        ]
+    elif "radius_degrees" in row:
+        words.append(f"radius {spell(row['radius_degrees'], 4, up=True)}°")
+    else:
+        words.append(f"radius {spell(row['radius'], 4, up=True)}")
+    words += ["holds the calm"] * int(row.get("holds_calm", 0))
+    words.append(
+        f"volume {row['volume']:.3g}" + (f" ({100 * row['share']:.3g}% of all)" if "share" in row else "")
+    )
+    return ", ".join(words)
+
+
+def _is_ranged(manifold: Manifold, coordinate: Coordinate) -> bool:
+    return coordinate.has_range and manifold.dim <= _MOST_RANGED
+
+
+def _summaries(manifold: Manifold) -> dict[str, bool]:
+    return {
+        "holds_calm": atom_of(manifold) is not None,
+        "volume": True,
+        "share": manifold.volume < np.inf,
+        "radius": True,
+        "radius_degrees": isinstance(manifold, Sphere | Rotations | Grassmann),
+    }

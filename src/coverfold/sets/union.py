@@ -1,0 +1,28 @@
+"""The union of two sets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.learners.mixture import TangentMixture
+from coverfold.sets.shapes import Shapes
+
+
+class Union(Shapes):
+    """The points that lie in either of two sets."""
+
+    def __init__(self, first: Shapes, second: Shapes) -> None:
+        super().__init__(first.manifold, first.centre, first.whole | second.whole, first.empty & second.empty)
+        self.parts = first, second
+
+    def margin(self, points: Array) -> Array:
+        return np.maximum(*(part.margin(points) for part in self.parts))
+
+    def cover(self) -> Sequence[TangentMixture]:
+        return [replace(chart, shares=chart.shares / 2) for part in self.parts for chart in part.cover()]
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(part.take(rows) for part in self.parts))

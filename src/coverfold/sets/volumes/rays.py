@@ -1,0 +1,186 @@
+"""Volumes of sets that are nearly stars, from where rays leave them.
+
+In many dimensions nearly all of a set's volume lies in a thin skin, which random points seldom hit. A ray
+finds the skin in a few steps. Along it, a place is told by its depth: dim times the logarithm of its radius,
+which is the logarithm of a volume.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+
+from coverfold.compute.arrays import Array
+from coverfold.learners.mixture import TangentMixture
+from coverfold.manifolds.sphere import log_area
+from coverfold.sets.shapes import Shapes
+from coverfold.sets.volumes import spirals
+from coverfold.sets.volumes.proposal import Proposal, moments_of, safe_root
+
+_SCOUTS = 64
+_MOST_REFITTED = 10  # Dimensions
+_FIRST_ROUND, _LONGEST_ROUND = 512, 2**14
+_BLOCKS = 16  # Parts of a round, whose differences tell its error.
+_STEPS = 24
+_CLOSE = 0.04  # A secant step this short leaves an error far shorter.
+
+
+def star_log_volume(
+    shape: Shapes, cover: Sequence[TangentMixture], middles: Array, tolerance: float
+) -> tuple[float, float] | None:
+    """One set's log-volume and its standard error, or `None` unless most of it is a few roundish stars.
+
+    Each chart's star claims the ellipsoid that few of its rays pass, less the claims of earlier stars. Spikes
+    and islands outside them all are left to points from the cover. `middles` are where islands may be.
+    """
+    stars = [star for chart in cover if (star := _Star.scouted(shape, chart))]
+    if not stars:
+        return None
+    proposal = Proposal.over(shape.manifold, cover).narrowed()
+    first = proposal.draw(_FIRST_ROUND, 0)
+    witnesses = np.concatenate([first.points[first.valid], middles])
+    if not all(star.explains(witnesses[_unclaimed(stars[:k], witnesses)]) for k, star in enumerate(stars)):
+        return None
+
+    def outskirts(count: int) -> Array:
+        draw = proposal.draw(count, count)
+        hit = draw.valid[0] & _unclaimed(stars, draw.points[0])
+        hit[hit] = shape.contains(draw.points[:, hit])[0] if hit.any() else False
+        # A draw comes in runs, a component at a time: deal them out, so that every block has its share.
+        return np.where(hit, -draw.log_density()[0], -np.inf).reshape(-1, _BLOCKS).T
+
+    cones = [partial(star.log_cones, stars[:k]) for k, star in enumerate(stars)]
+    return _sum_of_means([*cones, outskirts], tolerance)
+
+
+def _sum_of_means(terms: list[Callable[[int], Array]], tolerance: float) -> tuple[float, float] | None:
+    """Each term gives as many logarithms as asked for. The least sure is asked again, for twice as many."""
+    logs = [term(_FIRST_ROUND).reshape(_BLOCKS, -1) for term in terms]
+    while True:
+        top = np.max([part.max() for part in logs])
+        means = np.array([np.exp(part - top).mean(axis=1) for part in logs])
+        total = means.mean(axis=1).sum()
+        variances = means.var(axis=1, ddof=1) / (_BLOCKS * total**2)
+        if variances.sum() <= tolerance**2:
+            return top + math.log(total), math.sqrt(variances.sum())
+        worst = int(variances.argmax())
+        count = logs[worst].size + _FIRST_ROUND
+        if count > _LONGEST_ROUND or not variances[worst] * count < 8 * _LONGEST_ROUND * tolerance**2:
+            return None
+        logs[worst] = np.c_[logs[worst], terms[worst](count).reshape(_BLOCKS, -1)]
+
+
+@dataclass(frozen=True)
+class _Star:
+    """One set, in the whitened coordinates of one chart of its cover."""
+
+    shape: Shapes
+    base: Array  # (1, *shape)
+    mean: Array
+    root: Array
+    start: float  # The depth at which a ray usually leaves
+    slope: float = math.nan  # The margin's usual slope there
+    limit: float = math.inf  # The depth of the ellipsoid that it claims
+
+    @classmethod
+    def scouted(cls, shape: Shapes, chart: TangentMixture) -> Self | None:
+        """The star about the chart's mean, if that is inside and a few rays from it all find an edge."""
+        (mean, covariance), dim = moments_of(chart), shape.manifold.dim
+        star = cls(shape, chart.base, mean[0], safe_root(covariance)[0], dim / 2 * math.log(dim))
+        if not chart.shares.any() or not star._margin(star.mean[None])[0] > 0:
+            return None
+        found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        # A new ellipsoid is worth fitting if depths differ by more than its own noise would make them.
+        if found and dim <= _MOST_REFITTED and found[0].var() > dim**2 / _FIRST_ROUND:
+            star = star._refitted()
+            found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        if not found:
+            return None
+        start, far = np.quantile(found[0], [0.5, 0.85])
+        return replace(star, start=start, slope=np.median(found[1]), limit=start + 0.5 + 3 * (far - start))
+
+    def locate(self, points: Array) -> tuple[Array, Array]:
+        """The ray through each point, and its depth."""
+        z = (self.shape.manifold.log(self.base, points) - self.mean) @ np.linalg.inv(self.root).T
+        radii = np.linalg.norm(z, axis=1)
+        return z / radii[:, None], len(self.mean) * np.log(radii)
+
+    def explains(self, points: Array) -> bool:
+        """Whether rays through those of the points that it claims meet no hole or island."""
+        rays, depths = self.locate(points)
+        if not (within := (depths <= self.limit) & (depths > -np.inf)).any():
+            return True
+        if (edge := self._edge(rays[within])) is None:
+            return False
+        beyond, inside = depths[within] - edge[0], self.shape.contains(points[None, within])[0]
+        return bool(np.where(inside, beyond < _CLOSE, beyond > -_CLOSE).all())
+
+    def log_cones(self, earlier: Sequence["_Star"], count: int) -> Array:
+        """Each of `count` rays' estimates of the log-volume that the star claims; NaN if they fail."""
+        manifold, dim = self.shape.manifold, len(self.mean)
+        rays = _opposed(dim, count, count)
+        if (edge := self._edge(rays)) is None:
+            return np.full(count, np.nan)
+        # One point of each cone, uniform by volume, weighs the manifold's curvature and the earlier claims.
+        depths, shares = np.minimum(edge[0], self.limit), (np.arange(count) + 0.5) * math.sqrt(2) % 1
+        v = self._along(rays, depths + np.log(shares))
+        density = manifold.volume_density(self.base, v)
+        scale = log_area(dim) - math.log(dim) + np.log(np.diag(self.root)).sum()
+        logs = np.where(density > 0, depths + np.log(density) + scale, np.nan)
+        return logs + np.log(_unclaimed(earlier, manifold.exp(self.base, v))) if earlier else logs
+
+    def _refitted(self) -> Self:
+        """In the coordinates that whiten the star itself."""
+        dim = len(self.mean)
+        if not (edge := self._edge(rays := _opposed(dim, _FIRST_ROUND, 1))):
+            return self
+        weights, tips = softmax(edge[0]), self._along(rays, edge[0]) - self.mean
+        shift = weights @ tips * dim / (dim + 1)
+        covariance = (tips.T * weights) @ tips - np.outer(shift, shift) * (dim + 2) / dim
+        return replace(self, mean=self.mean + shift, root=safe_root(covariance))
+
+    def _edge(self, rays: Array) -> tuple[Array, Array] | None:
+        """The depth at which each ray leaves, and the margin's slope there, by safeguarded secants."""
+        firsts = [self.start, self.slope, -np.inf, np.inf, np.nan, np.nan]
+        depth, slopes, low, high, before, last = np.repeat(np.c_[firsts], len(rays), axis=1)
+        active = np.arange(len(rays))
+        for step in range(_STEPS):
+            at, reach = depth[active], 2.0 ** (step + 1)
+            margin = self._margin(self._along(rays[active], at))
+            if step:
+                slopes[active] = (margin - last[active]) / (at - before[active])
+            before[active], last[active] = at, margin
+            inner = low[active] = np.where(margin >= 0, at, low[active])
+            outer = high[active] = np.where(margin >= 0, high[active], at)
+            secant = at - margin / slopes[active]
+            safe = np.isfinite(slopes[active]) & (inner <= secant) & (secant <= outer)
+            depth[active] = np.where(safe, secant, (inner + outer) / 2).clip(at - reach, at + reach)
+            active = active[abs(depth[active] - at) > np.where(safe, _CLOSE, _CLOSE / 20)]
+            if not len(active):
+                return depth, slopes
+        return None
+
+    def _margin(self, v: Array) -> Array:
+        points = self.shape.manifold.exp(self.base, v)
+        if not np.isfinite(points).all():
+            return np.full(len(v), -np.inf)
+        return np.where(self.shape.manifold.is_atom(points), -np.inf, self.shape.margin(points[None])[0])
+
+    def _along(self, rays: Array, depths: Array) -> Array:
+        return self.mean + rays * np.exp(depths / len(self.mean))[:, None] @ self.root.T
+
+
+def _opposed(dim: int, count: int, seed: int) -> Array:
+    half = spirals.directions(dim, count // 2, seed)
+    return np.stack([half, -half], axis=1).reshape(count, dim)
+
+
+def _unclaimed(stars: Sequence[_Star], points: Array) -> Array:
+    free = np.ones(len(points), bool)
+    for star in stars:
+        free &= star.locate(points)[1] > star.limit
+    return free

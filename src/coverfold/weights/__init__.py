@@ -1,1 +1,0 @@
-"""Weights over the training rows: cells, potential neighbours, forests, local polynomials."""

@@ -1,0 +1,71 @@
+"""Wide covariates."""
+
+import numpy as np
+import pytest
+
+import coverfold as cf
+from coverfold.learners.wide_ridge import WideRidge
+
+
+@pytest.mark.parametrize("width", [3, 60])
+def test_left_out_fits_equal_refits_without_the_unit(width):
+    rng, units = np.random.default_rng(0), np.arange(50) // 5
+    X = rng.normal(size=(50, width)) * np.geomspace(1, 0.01, width)
+    X -= X.mean(axis=0)
+    y = 3 * X[:, 0] + rng.normal(size=50)
+    y -= y.mean()
+    ridge = WideRidge.of(X)
+    penalty = ridge.squares[0] / ridge._likeliest(y)[0][0]
+
+    def slopes(rows):
+        return np.linalg.solve(X[rows].T @ X[rows] + penalty * np.eye(width), X[rows].T @ y[rows])
+
+    expected = np.concatenate([X[units == unit] @ slopes(units != unit) for unit in range(10)])
+    found, fitted = ridge.fit(y[:, None], units, rng)
+    assert fitted[:, 0] == pytest.approx(expected / expected.std())
+    assert found[0] == pytest.approx(slopes(units >= 0) / expected.std(), abs=1e-6)
+
+
+def test_the_size_of_a_spread_out_effect_is_found_and_none_in_noise():
+    rng = np.random.default_rng(0)
+    X, noise = rng.normal(size=(600, 300)), rng.normal(size=600)
+    effect = X @ rng.normal(size=300) / 300**0.5
+    sizes = WideRidge.of(X - X.mean(axis=0)).effect_sizes(np.c_[effect + noise, noise])
+    assert sizes == pytest.approx([effect.std(), 0], rel=0.2)
+
+
+def embedding(kind, rows, rng):
+    """384 columns, a mean, and a standard deviation that varies sevenfold between the outer fifths."""
+    X = rng.normal(size=(rows, 384))
+    mean, hardness = X[:, :2].T.copy()
+    if kind == "spread":
+        X += np.c_[mean, hardness] @ rng.normal(size=(2, 384)) / 4
+        X[:, :2] = rng.normal(size=(rows, 2))
+    return X, 2 * np.sin(mean), np.exp(0.7 * hardness)
+
+
+@pytest.mark.parametrize("kind", ["column", "spread"])
+@pytest.mark.parametrize("shape", ["forest", "density", "ellipsoid"])
+def test_sets_on_an_embedding_follow_the_noise(shape, kind, tmp_path):
+    rng = np.random.default_rng(0)
+    X, mean, noise = embedding(kind, 3000, rng)
+    y, old, new = mean + noise * rng.normal(size=3000), slice(1200), slice(1200, None)
+    if shape == "forest":
+        model, rows, named = cf.ConformalForest(random_state=0).fit(X[old], y[old]), X[new], {}
+    else:
+        model = cf.conformalize(None, mean[old], y[old], X=X[old], shape=shape, random_state=0)
+        rows, named = mean[new], {"X": X[new]}
+    cf.save(model, tmp_path / "model")
+    sets = cf.load(tmp_path / "model").predict_set(rows, **named)
+    # One width for all would hold 62% of the hardest fifth, and be 1.17 times the truth's 3.29 deviations.
+    assert sets.contains(y[new])[noise[new] > np.exp(0.7 * 0.84)].mean() > 0.72
+    assert sets[:200].volume().mean() < 1.15 * 3.29 * noise[new][:200].mean()
+
+
+def test_a_region_allows_for_columns_that_the_series_has_no_room_for():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1700, 384))
+    mean = X @ rng.normal(size=384) / 10
+    model = cf.ForestRegressor(random_state=0).fit(X[:1500], mean[:1500] + rng.normal(size=1500))
+    low, high = model.confidence_region(X[1500:]).intervals().T
+    assert 0.89 < ((low < mean[1500:]) & (mean[1500:] < high)).mean() < 0.995
