@@ -30,7 +30,6 @@ from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 from coverfold.manifolds import Euclidean, Manifold
-from coverfold.sets.cloud import atom_of
 from coverfold.sets.ranges import values_of
 
 
@@ -190,7 +189,7 @@ class ConformalBound(BaseEstimator):
             with np.errstate(all="ignore"):  # A Student's tail may leave the range of floats.
                 points.append(manifold.exp(chart.base[:, None], chart.sample(draws, rng)))
             weights.append(np.tile((chart.shares.sum(axis=1) * (1 - local.atom) / draws)[:, None], draws))
-        if (atom := atom_of(manifold)) is not None:
+        for atom in manifold.atoms.values():
             points.append(np.full((len(rows), 1, *manifold.shape), atom))
             weights.append(local.atom[:, None])
         values = self._signed(np.concatenate(points, axis=1).reshape(-1, *manifold.shape))

@@ -149,7 +149,7 @@ class ConformalForest(ManifoldEstimator):
 
     @by_partition
     def log_density(self, X: Any, y: Any) -> Array:
-        """The fitted log-density of each response by volume, or a calm's log-probability.
+        """The fitted log-density of each response by volume, or an atom's log-probability.
 
         It is an estimate, with no guarantee.
         """

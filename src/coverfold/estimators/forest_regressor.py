@@ -17,7 +17,7 @@ from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.inputs.checks import check_level, generator
 from coverfold.learners.features import Features
 from coverfold.learners.trees.wild import ABSURD, wildness
-from coverfold.manifolds import Euclidean, Manifold
+from coverfold.manifolds import Manifold
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.mean_model import MeanModel
 from coverfold.regions.region import GaussianRegion
@@ -122,7 +122,7 @@ class ForestRegressor(ManifoldEstimator):
         level, queries = check_level(confidence_level), self._read_queries(X)
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
-        if len(self.centre_) > _MOST_CURVED and not isinstance(self.manifold_, Euclidean):
+        if len(self.centre_) > _MOST_CURVED and not self.manifold_.is_euclidean:
             raise ValueError(
                 f"{self.manifold_!r} is embedded in {len(self.centre_):,} coordinates, and a region on a "
                 f"manifold is made in at most {_MOST_CURVED}; fit the coordinates as plain outputs instead"

@@ -3,23 +3,15 @@
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Manifold, Product
+from coverfold.manifolds import Manifold
 
 _MOST_ROWS = 50_000  # A grid that these rows do not show is too fine to matter.
 
 
 def resolution(manifold: Manifold, points: Array) -> Array:
     """`(dim,)`: the step of the grid on which `points` lie, in tangent units; 0 where there is none."""
-    points = points[:: 1 + len(points) // _MOST_ROWS]
-    if isinstance(manifold, Product):
-        parts = zip(manifold.factors, manifold.split(points), strict=True)
-        return np.concatenate([resolution(factor, part) for factor, part in parts])
-    points = points[~manifold.is_atom(points)]
-    if len(points) < 3:
-        return np.zeros(manifold.dim)
-    if points[0].size == manifold.dim:  # Flat: each number of a point is one tangent coordinate.
-        return np.array([_step(column) for column in manifold.log(points[0], points).T])
-    return np.full(manifold.dim, _spacing(manifold, points))
+    parts = manifold.split_by_unit(points[:: 1 + len(points) // _MOST_ROWS])
+    return np.concatenate([_steps(own, part[~(own.is_atom(part) | atom)]) for own, part, atom, _ in parts])
 
 
 def dither(manifold: Manifold, points: Array, steps: Array, rng: np.random.Generator) -> Array:
@@ -34,6 +26,14 @@ def dither(manifold: Manifold, points: Array, steps: Array, rng: np.random.Gener
         spread[waiting[inside]] = manifold.exp(points[waiting[inside]], moves[inside])
         waiting = waiting[~inside]
     return spread
+
+
+def _steps(manifold: Manifold, points: Array) -> Array:
+    if len(points) < 3:
+        return np.zeros(manifold.dim)
+    if points[0].size == manifold.dim:  # Flat: each number of a point is one tangent coordinate.
+        return np.array([_step(column) for column in manifold.log(points[0], points).T])
+    return np.full(manifold.dim, _spacing(manifold, points))
 
 
 def _step(values: Array) -> float:

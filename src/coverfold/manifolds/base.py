@@ -2,15 +2,24 @@
 
 from abc import ABC, abstractmethod
 from math import isfinite, prod
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import dense_groups, descend, weight_matrix, weight_vector, weighted_sums
-from coverfold.manifolds.batches import batch_shape, norm
+from coverfold.manifolds.batches import batch_shape, flatten, norm
 from coverfold.manifolds.reading import as_floats, as_rows, refuse_far, refuse_non_finite
+
+
+class Factor(NamedTuple):
+    """The part of some points that is measured in one unit."""
+
+    manifold: "Manifold"
+    points: Array
+    at_atom: Array | bool = False  # Where the points are an atom of the manifold that this factor is part of
+    is_free: Array | bool = False  # Where this part says nothing, as a calm's direction does not
 
 
 class Manifold(ABC):
@@ -19,6 +28,8 @@ class Manifold(ABC):
     A subclass needs `dim`, `shape`, `volume`, `embed`, `project`, `exp`, `log` and `volume_density`.
     Only `validate` and `mean` check that points lie on the manifold.
     """
+
+    is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
 
     @property
     @abstractmethod
@@ -105,9 +116,34 @@ class Manifold(ABC):
         ahead, behind = (self.embed(self.exp(bases, h * np.eye(self.dim))) for h in (step, -step))
         return (ahead - behind).swapaxes(-1, -2) / (2 * step)
 
+    @property
+    def atoms(self) -> dict[str, Array]:
+        """The outcomes that have a probability but no volume, by name."""
+        if type(self).is_atom is Manifold.is_atom:
+            return {}
+        # A subclass that defines only `is_atom` has its atom at the origin of the embedding.
+        origin = self.project(np.zeros((1, self._embedding_size)))
+        return {"atom": origin[0]} if self.is_atom(origin)[0] else {}
+
     def is_atom(self, points: Any) -> Array:
-        """Which points are the one outcome, such as a calm, that has a probability but no volume."""
-        return np.zeros(batch_shape(self._points(points), len(self.shape)), dtype=bool)
+        """Which points are atoms."""
+        points = self._points(points)
+        found = np.zeros(batch_shape(points, len(self.shape)), dtype=bool)
+        for atom in self.atoms.values():
+            found |= flatten(points == atom, len(self.shape)).all(axis=-1)
+        return found
+
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
+        """The logarithms of the volumes of balls, or `None` if no formula gives them."""
+        return None
+
+    def split_by_unit(self, points: Array) -> list[Factor]:
+        """The factors whose distances come in different units, in the order of the tangent coordinates."""
+        return [Factor(self, points)]
+
+    def spans(self, a: Array, b: Array, radial_share: float) -> Array:
+        """`(..., factors)`: a length in the unit of each factor of `split_by_unit`, from two predictions."""
+        return np.fmin(self.distance(a, b), np.inf)[..., None]
 
     @property
     def _embedding_size(self) -> int:

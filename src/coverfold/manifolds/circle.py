@@ -81,6 +81,9 @@ class Circle(Manifold):
     def embedding_jacobian(self, base: Any) -> Array:
         return (self.embed(base)[..., ::-1] * (-1, 1))[..., None]
 
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array:
+        return np.log(2 * np.minimum(radii, pi))
+
     @property
     def _low(self) -> float:
         return -self.period / 2 if self.centred else 0.0

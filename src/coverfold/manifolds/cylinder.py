@@ -10,6 +10,8 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds.averages import spread
+from coverfold.manifolds.balls import half_disc_area
+from coverfold.manifolds.base import Factor
 from coverfold.manifolds.batches import EDGE, over_pairs
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.euclidean import Euclidean
@@ -77,8 +79,27 @@ class Cylinder(Factored):
     def embedding_jacobian(self, base: Any) -> Array:
         return super().embedding_jacobian(_winds(*self.split(base)))
 
+    @property
+    def atoms(self) -> dict[str, Array]:
+        return {"calm": np.zeros(2)}
+
     def is_atom(self, points: Any) -> Array:
         return self._points(points)[..., 1] <= 0
+
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array:
+        (turn, unit), speed = np.broadcast_to(units, centres.shape).T, centres[:, 1]
+        area = sum(half_disc_area(radii, np.pi / turn, height) for height in (np.inf, speed / unit))
+        return np.log(unit * np.where(speed > 0, turn * area, tau * radii))
+
+    def split_by_unit(self, points: Array) -> list[Factor]:
+        (directions, speeds), calm = self.split(points), self.is_atom(points)
+        return [Factor(self._circle, directions, calm, is_free=calm), Factor(self.factors[1], speeds, calm)]
+
+    def spans(self, a: Array, b: Array, radial_share: float) -> Array:
+        # Directions are predicted all round the compass however small their errors are. So their distance
+        # is no guide, and a radian stands against a share of the speed.
+        speeds = (a[..., 1] + b[..., 1]) / 2
+        return np.stack([np.ones_like(speeds), speeds * radial_share], axis=-1)
 
     @property
     def _circle(self) -> Circle:

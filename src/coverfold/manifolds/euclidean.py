@@ -9,6 +9,7 @@ import numpy as np
 from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread, weighted_sums
+from coverfold.manifolds.balls import flat_log_volume
 from coverfold.manifolds.base import ProjectedMean
 from coverfold.manifolds.batches import batch_shape, by_column, for_each_base, norm
 from coverfold.manifolds.reading import as_floats, settle
@@ -19,6 +20,8 @@ class Euclidean(ProjectedMean):
     """Vectors of `n` numbers; without `n`, plain numbers."""
 
     n: int | None = None
+
+    is_euclidean = True
 
     def __post_init__(self) -> None:
         if self.n is not None:
@@ -73,6 +76,9 @@ class Euclidean(ProjectedMean):
 
     def embedding_jacobian(self, base: Any) -> Array:
         return np.tile(np.eye(self.dim), (*batch_shape(self._points(base), len(self.shape)), 1, 1))
+
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array:
+        return flat_log_volume(self.dim, radii)
 
     def _flat(self, points: Any) -> Array:
         return as_floats(points, self.shape) if self.n else as_floats(points, ())[..., None]

@@ -10,10 +10,11 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen, sphere_kernels
+from coverfold.manifolds.balls import cap_log_volume, log_area
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.matrices import complete, polar, transpose
-from coverfold.manifolds.sphere import Sphere, log_area
+from coverfold.manifolds.sphere import Sphere
 from coverfold.manifolds.stiefel import Frames
 
 
@@ -90,6 +91,9 @@ class Grassmann(Frames):
         if (steep := (squares > 0.999).any(axis=-1)).any():  # A sine near 1 says little about its angle.
             distances[steep] = norm(flatten(_unbend(inside[steep], outside[steep]), 2))
         return distances[()]
+
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
+        return cap_log_volume(self.dim, np.minimum(radii, pi / 2)) if self.p == 1 else None
 
     @property
     def _embedding_size(self) -> int:

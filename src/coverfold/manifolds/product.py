@@ -4,15 +4,16 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from math import prod, sqrt
+from operator import getitem
 from typing import Any, Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread
-from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.base import Factor, Manifold
 from coverfold.manifolds.batches import flatten
 from coverfold.manifolds.reading import PointError, settle
 
@@ -179,8 +180,22 @@ class Product(Factored):
             scales.append(own * size / sqrt(factor.dim) if size > 1e-12 else own)  # Less is only rounding.
         return np.concatenate(scales)
 
+    @property
+    def atoms(self) -> dict[str, Array]:
+        each = [factor.atoms for factor in self.factors]
+        return {
+            "_".join(names if len(set(names)) > 1 else names[:1]): self.join(map(getitem, each, names))
+            for names in product(*each)
+        }
+
     def is_atom(self, points: Any) -> Array:
         return np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
+
+    def split_by_unit(self, points: Array) -> list[Factor]:
+        return [own for factor, part in self._parts(points) for own in factor.split_by_unit(part)]
+
+    def spans(self, a: Array, b: Array, radial_share: float) -> Array:
+        return np.concatenate([f.spans(p, q, radial_share) for f, p, q in self._pairs(a, b)], axis=-1)
 
     def _listed(self, points: Any) -> Array:
         return self._rows(points).reshape(-1, *self.shape)

@@ -138,6 +138,12 @@ class Rotations(Manifold):
     def distance(self, a: Any, b: Any) -> Array:
         return over_pairs(rotation_kernels.log, self._flat(a), self._flat(b), (), self._group)
 
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
+        if self.symmetry:
+            return None
+        radii = np.minimum(radii, pi)
+        return np.log(8 * pi * np.where(radii < 1e-3, radii**3 / 6, radii - np.sin(radii)))
+
     @property
     def _embedding_size(self) -> int:
         return sum(len(tensor.powers) for tensor in self._tensors) if self.symmetry else 9

@@ -11,10 +11,10 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import sphere_kernels
 from coverfold.manifolds.averages import descend, weighted_sums
+from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, over_pairs, over_rows
 from coverfold.manifolds.reading import ROUNDING, refuse, settle
-from coverfold.manifolds.sphere import log_area
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, lgamma, log, pi
+from math import exp, pi
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import sphere_kernels
+from coverfold.manifolds.balls import cap_log_volume, log_area
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
@@ -73,14 +74,12 @@ class Sphere(Manifold):
     def distance(self, a: Any, b: Any) -> Array:
         return over_pairs(sphere_kernels.distance, self._points(a), self._points(b), (), False)
 
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array:
+        return cap_log_volume(self.dim, np.minimum(radii, pi))
+
     def _snap(self, points: Array) -> Array:
         refuse_far(abs(norm(points) - 1), "a unit vector")
         return self.project(points)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return self.project(rng.standard_normal((n, *self.shape)))
-
-
-def log_area(n: int) -> float:
-    """The logarithm of the area of the unit sphere in ℝⁿ."""
-    return log(2) + n / 2 * log(pi) - lgamma(n / 2)

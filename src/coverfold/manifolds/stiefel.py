@@ -10,11 +10,11 @@ import numpy as np
 from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
+from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold, ProjectedMean
 from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows, packed
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
 from coverfold.manifolds.reading import refuse_far, settle
-from coverfold.manifolds.sphere import log_area
 
 _FARTHEST = 1e7  # Much longer steps would round the retraction's matrix to a singular one.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
+from coverfold.manifolds.balls import half_disc_area
 from coverfold.manifolds.batches import by_column, flatten, norm
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.product import Factored
@@ -64,6 +65,9 @@ class Torus(Factored):
         """A column's answers are centred on zero if any of its angles is negative."""
         columns = zip(self.factors, self.split(self._rows(points)), strict=True)
         return replace(self, centred=tuple(circle.adapt(angles).centred for circle, angles in columns))
+
+    def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
+        return np.log(2 * half_disc_area(radii, np.pi, np.pi)) if self.n == 2 else None
 
     @cached_property
     def _alike(self) -> Circle | None:

@@ -145,7 +145,7 @@ class GaussianRegion:
 
     @property
     def _is_flat(self) -> bool:
-        return isinstance(self.manifold, Euclidean)
+        return self.manifold.is_euclidean
 
     def _by_point(self, coordinates: Array) -> Array:
         return coordinates.reshape(self.estimate.shape if self._is_flat else (len(self), self.manifold.dim))

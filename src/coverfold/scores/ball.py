@@ -7,23 +7,13 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
-from scipy.special import betainc
 
 from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.inputs.limits import check_units
 from coverfold.learners.mixture import TangentMixture
-from coverfold.manifolds import (
-    Circle,
-    Cylinder,
-    Euclidean,
-    Grassmann,
-    Manifold,
-    Rotations,
-    Sphere,
-    Torus,
-)
+from coverfold.manifolds import Manifold
 from coverfold.scores.base import Conformity
-from coverfold.scores.factors import distances, factors, free_coordinates, magnitudes, spans
+from coverfold.scores.factors import distances, free_coordinates, magnitudes
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +46,10 @@ class Ball:
     def of(cls, manifold: Manifold, predicted: Array, observed: Array) -> Self:
         """The ball that will rank these rows."""
         check_units(manifold, observed)
-        if not len(predicted) or len(list(factors(manifold, predicted))) == 1:
+        if not len(predicted) or len(manifold.split_by_unit(predicted)) == 1:
             return cls(manifold, np.empty((0, *manifold.shape)), np.empty((1, 0)), np.empty((0, 1)))
         ring = predicted[np.random.default_rng(0).permutation(len(predicted))]
-        links = np.sort(spans(manifold, ring[:-1], ring[1:], cls.speed_share).T.copy())
+        links = np.sort(manifold.spans(ring[:-1], ring[1:], cls.speed_share).T.copy())
         return cls(manifold, ring[[0, -1]], links, distances(manifold, predicted, observed))
 
     def at(self, rows: Array) -> "LocalBalls":
@@ -70,7 +60,7 @@ class Ball:
         """`(m, factors)`."""
         if not len(self.errors):
             return np.ones((len(centres), 1))
-        own = np.sort(spans(self.manifold, centres[:, None], self.ends, self.speed_share), axis=1)
+        own = np.sort(self.manifold.spans(centres[:, None], self.ends, self.speed_share), axis=1)
         count, sizes = len(self.errors), magnitudes(self.manifold, centres)
         # Predictions that seldom or never vary still tell the unit, unless they are all zero.
         choices = [self._link(own, (count + 1) // 2), self._link(own, count), sizes]
@@ -106,7 +96,7 @@ class LocalBalls(Conformity):
         return _scores(distances(self.manifold, self.centres[:, None], points), self.units[:, None])
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        dims = [factor.manifold.dim for factor in factors(self.manifold, self.centres)]
+        dims = [factor.manifold.dim for factor in self.manifold.split_by_unit(self.centres)]
         roots = np.repeat(self.units, dims, axis=1)[..., None] * np.eye(self.manifold.dim)
         return cover_ellipsoids(self.manifold, self.centres, roots, thresholds)
 
@@ -114,33 +104,13 @@ class LocalBalls(Conformity):
         return type(self)(self.manifold, self.centres[rows], self.units[rows])
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
-        manifold, radii = self.manifold, radii_of(thresholds)
         with np.errstate(divide="ignore"):
-            if isinstance(manifold, Euclidean | Circle):
-                return flat_log_volume(manifold.dim, radii)
-            if isinstance(manifold, Sphere):
-                return _cap_log_volume(manifold.dim, np.minimum(radii, np.pi), manifold.volume)
-            if isinstance(manifold, Grassmann) and manifold.p == 1:
-                return _cap_log_volume(manifold.dim, np.minimum(radii, np.pi / 2), 2 * manifold.volume)
-            if manifold == Rotations():
-                return np.log(8 * np.pi * np.where(radii < 1e-3, radii**3 / 6, radii - np.sin(radii)))
-            if isinstance(manifold, Torus) and manifold.dim == 2:
-                return np.log(2 * _half_disc(radii, np.pi, np.pi))
-            if isinstance(manifold, Cylinder):
-                (turn, unit), speed = self.units.T, self.centres[:, 1]
-                area = sum(_half_disc(radii, np.pi / turn, height) for height in (np.inf, speed / unit))
-                return np.log(unit * np.where(speed > 0, turn * area, 2 * np.pi * radii))
-        return None
+            return self.manifold.log_ball_volume(self.centres, radii_of(thresholds), self.units)
 
 
 def radii_of(thresholds: Array) -> Array:
     """Positive radii, from the least scores inside. Whole and empty sets get a stand-in."""
     return np.where(np.isfinite(thresholds), np.maximum(-thresholds, 1e-300), 1.0)
-
-
-def flat_log_volume(dim: int, radii: Array) -> Array:
-    """The logarithms of the volumes of Euclidean balls."""
-    return dim * np.log(radii * math.sqrt(math.pi)) - math.lgamma(dim / 2 + 1)
 
 
 def cover_ellipsoids(
@@ -157,18 +127,3 @@ def cover_ellipsoids(
 
 def _scores(parts: Array, units: Array) -> Array:
     return -reduce(np.hypot, np.moveaxis(parts / units, -1, 0))
-
-
-def _cap_log_volume(dim: int, radii: Array, sphere_volume: float) -> Array:
-    share = betainc(dim / 2, dim / 2, np.sin(radii / 2) ** 2)
-    # A share underflows only where the cap is small and nearly flat.
-    small = flat_log_volume(dim, np.sin(radii)) - np.log(abs(np.cos(radii)))
-    return np.where(share > 1e-300, np.log(share * sphere_volume), small)
-
-
-def _half_disc(radii: Array, width: Array | float, height: Array | float) -> Array:
-    """The area of a disc within |x| ≤ width and 0 ≤ y ≤ height."""
-    top = np.minimum(height, radii)
-    straight = np.minimum(np.sqrt(np.maximum(radii**2 - width**2, 0)), top)  # Up to here x reaches the width.
-    upper, lower = (y * np.sqrt(radii**2 - y**2) + radii**2 * np.arcsin(y / radii) for y in (top, straight))
-    return 2 * width * straight + upper - lower

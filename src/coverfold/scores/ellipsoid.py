@@ -18,8 +18,8 @@ from coverfold.learners.scaling import Scaling
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.trees.wild import wildness
-from coverfold.manifolds import Circle, Euclidean, Manifold
-from coverfold.scores.ball import cover_ellipsoids, flat_log_volume, radii_of
+from coverfold.manifolds import Manifold
+from coverfold.scores.ball import cover_ellipsoids, radii_of
 from coverfold.scores.base import Conformity
 from coverfold.scores.factors import free_coordinates
 
@@ -179,10 +179,12 @@ class LocalEllipsoids(Conformity):
         return type(self)(self.manifold, self.centres[rows], roots, whiteners, self.stretches[rows])
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
-        if not isinstance(self.manifold, Euclidean | Circle):
+        if self.manifold.dim > 1 and not self.manifold.is_euclidean:
             return None
-        axes = _diagonal(self.roots) * self.stretches
-        return flat_log_volume(self.manifold.dim, radii_of(thresholds)) + np.log(axes).sum(axis=1)
+        # It has the volume of the ball whose radius is the geometric mean of its axes.
+        axes = np.exp(np.log(_diagonal(self.roots) * self.stretches).mean(axis=1))
+        with np.errstate(divide="ignore"):
+            return self.manifold.log_ball_volume(self.centres, radii_of(thresholds) * axes)
 
 
 def _errors(manifold: Manifold, centres: Array, points: Array) -> Array:

@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
-from coverfold.manifolds.sphere import log_area
+from coverfold.manifolds.balls import log_area
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes import spirals
 from coverfold.sets.volumes.proposal import Proposal, moments_of, safe_root
