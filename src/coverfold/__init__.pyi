@@ -2,6 +2,8 @@
 
 from . import datasets as datasets
 from . import plots as plots
+from .compute.errors import InputError as InputError
+from .compute.errors import InputWarning as InputWarning
 from .estimators.conformal_bound import ConformalBound as ConformalBound
 from .estimators.conformal_forest import ConformalForest as ConformalForest
 from .estimators.conformal_partition import ConformalPartition as ConformalPartition

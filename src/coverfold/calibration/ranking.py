@@ -8,6 +8,7 @@ import numpy as np
 
 from coverfold.calibration.ranks import Calibration, warn_too_few
 from coverfold.compute.arrays import Array, require
+from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.labels import learn_kinds, read_strata
@@ -103,10 +104,8 @@ class Ranking:
             raise ValueError("likelihood_ratio must be given here if, and only if, it was given to calibrate")
         ratios, codes = _read_ratios(likelihood_ratio, count), read_strata(strata, self.labels, count)
         if len(unseen := np.flatnonzero(codes < 0)):
-            warn(
-                f"strata, row {unseen[0]}: calibration did not see the label, "
-                "so its set is the whole manifold"
-            )
+            cause = "calibration did not see the label, so its set is the whole manifold"
+            warn(InputWarning(cause, unseen[0], "strata"))
         return [
             (code, rows, np.ones(1) if ratios is None else ratios[rows])
             for code, rows in _by_code(codes)
@@ -136,5 +135,5 @@ def _read_ratios(likelihood_ratio: Any, count: int) -> Array | None:
         raise ValueError(f"likelihood_ratio must hold one number a row; got shape {ratios.shape}")
     check_lengths(X=count, likelihood_ratio=len(ratios))
     if len(bad := np.flatnonzero(~((ratios >= 0) & (ratios < np.inf)))):
-        raise ValueError(f"likelihood_ratio, row {bad[0]}: {ratios[bad[0]]} is negative or not finite")
+        raise InputError(f"{ratios[bad[0]]} is negative or not finite", bad[0], "likelihood_ratio")
     return ratios

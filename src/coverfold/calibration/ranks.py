@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_lengths
 
@@ -52,15 +53,19 @@ def rows_needed(level: float) -> int:
     return math.ceil(1 / (1 - Fraction(str(level)))) - 1
 
 
-def warn_too_few(n: int, level: float, where: str = "the calibration") -> None:
-    """Warn that `where`, with its `n` ranked rows, gives the whole manifold. Silent at levels from 1."""
+def warn_too_few(n: int, level: float, where: str = "the calibration", row: int | None = None) -> None:
+    """Warn that `where`, with its `n` ranked rows, gives the whole manifold. Silent at levels from 1.
+
+    With a `row`, `where` is a template that names it as `{place}`.
+    """
     if level >= 1:
         return
     needed = rows_needed(level)
     cause = f"at least {needed} are needed"
     if n >= needed:
         cause = f"they must come from at least {needed} groups, or weigh {needed} times the new row"
-    warn(f"{where} has {n} ranked rows, and at level {level} {cause}: the set is the whole manifold")
+    cause = f"has {n} ranked rows, and at level {level} {cause}: the set is the whole manifold"
+    warn(f"{where} {cause}" if row is None else InputWarning(cause, row, template=where + " {cause}"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,14 +150,12 @@ class Calibration:
 def _checked_scores(scores: Any) -> Array:
     scores = np.asarray(scores, dtype=float)
     if len(bad := np.argwhere(np.isnan(np.atleast_1d(scores)))):
-        raise ValueError(f"row {bad[0, 0]}: the conformity score is not a number (NaN)")
+        raise InputError("the conformity score is not a number (NaN)", bad[0, 0])
     return scores
 
 
 def _checked_weights(weights: Any) -> Array:
     weights = np.asarray(weights, dtype=float)
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
-        raise ValueError(
-            f"row {bad[0]}: a weight must be finite and not negative; got {weights.flat[bad[0]]}"
-        )
+        raise InputError(f"a weight must be finite and not negative; got {weights.flat[bad[0]]}", bad[0])
     return weights

@@ -15,6 +15,7 @@ from coverfold.calibration.ranks import significance
 from coverfold.calibration.splits import BLOCKS, Split, count_blocks
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
+from coverfold.compute.errors import InputWarning, first_of
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.mixture import TangentMixture
@@ -99,8 +100,8 @@ class Widening:
         """The positions of the rows outside the data. It warns of the `consequence` for the furthest."""
         rows = self._outside(values, n_jobs)
         if len(rows) and len(lost := rows[self.support.is_unknown(values[rows])]):
-            others = f" (one of {len(lost)} such rows)" if len(lost) > 1 else ""
-            warn(f"X, row {lost[0]}{others}: it lies so far outside the data that {consequence}")
+            cause = f"it lies so far outside the data that {consequence}"
+            warn(InputWarning(cause, lost[0], "X", template=first_of(len(lost))))
         return rows
 
     def sets(self, sets: PredictionSets, values: Array, n_jobs: int | None) -> PredictionSets:

@@ -1,6 +1,5 @@
 """`coverfold check`: how often a model's sets hold the responses of a table."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -147,15 +146,10 @@ def _open(
 
 
 def _summarise(model: "TableModel", tally: "Tally", volume_rows: int | None) -> "Evaluation":
-    from coverfold.compute.outcomes import attempt
     from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 
     volume_rows = volume_rows or (_COSTLY_VOLUME_ROWS if model.has_costly_sets else VOLUME_ROWS)
-    outcome = attempt(
-        partial(summarise, model.estimator, tally, volume_rows=volume_rows, readable=model.response.readable)
-    )
-    # These messages count the rows of a sample, which would mean nothing to the user.
-    return outcome.unpack(partial(re.sub, r"\brow \d+", "a row"))
+    return summarise(model.estimator, tally, volume_rows=volume_rows, readable=model.response.readable)
 
 
 def _tally(estimator: Any, level: float, task: tuple[Any, ...]) -> "Tally":

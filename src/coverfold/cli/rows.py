@@ -1,7 +1,5 @@
 """The rows of a chunk that can be used, and the cause of every other's omission."""
 
-import re
-import warnings
 import zlib
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,7 +12,8 @@ import numpy as np
 from coverfold.cli.terminal import by_cause
 from coverfold.compute.arrays import Array
 from coverfold.compute.cluster import map_stream
-from coverfold.compute.outcomes import Outcome, attempt
+from coverfold.compute.errors import InputWarning
+from coverfold.compute.outcomes import Outcome, attempt, warn
 from coverfold.inputs.covariates import CATEGORY
 from coverfold.io.columns import Column
 from coverfold.io.response import ResponseFormat
@@ -47,8 +46,8 @@ class Rows:
         """Note something of rows that stay, and warn of the first."""
         if len(rows := self.kept[np.asarray(marked)[self.kept]]):
             self._notes.append((note, rows))
-            place = self.chunk.where(rows[0])
-            warnings.warn(f"{place}: {note}; such a row is answered, but {risk}", stacklevel=1)
+            warning = InputWarning(f"{note}; such a row is answered, but {risk}", rows[0])
+            warn(warning.at(self.chunk.where(rows[0])))
 
     def unremarked(self, marked: Array) -> Array:
         """A mask over the chunk, of the kept rows that are `marked` and have no note yet."""
@@ -117,16 +116,7 @@ class Rows:
 
     def result_of(self, outcome: Outcome) -> Any:
         """The result of work on the kept rows. Its warnings and error are raised with the file's lines."""
-        return outcome.unpack(self._with_lines)
-
-    def _with_lines(self, message: str) -> str:
-        """In the library's messages, "row 3" counts the kept rows."""
-
-        def line(found: re.Match[str]) -> str:
-            known = found[1] is not None and int(found[1]) < len(self)
-            return self.chunk.where(self.kept[int(found[1])]) if known else found[0]
-
-        return re.sub(r"'[^']*'|(?:\b(?:X|y|strata|groups|predicted|observed), )?\brow (\d+)", line, message)
+        return outcome.unpack(lambda row: self.chunk.where(self.kept[row]))
 
 
 def map_rows(

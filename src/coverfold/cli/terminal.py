@@ -11,7 +11,7 @@ from typing import Any
 
 # Control characters, and those that break a line or turn its direction.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PLACES_AND_COUNTS = re.compile(r"\S+, (line|row) \d+| \(one of [^)]*\)|\b\d[\d.,]*")
+_NUMBERS = re.compile(r"\b\d[\d.,]*")
 
 
 def printable(text: str) -> str:
@@ -65,7 +65,7 @@ def warning_lines() -> Iterator[None]:
     seen: set[str] = set()
 
     def print_once(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (kind := _PLACES_AND_COUNTS.sub("", str(message))) not in seen:
+        if (kind := _NUMBERS.sub("", getattr(message, "cause", str(message)))) not in seen:
             seen.add(kind)
             say(f"warning: {message}")
 

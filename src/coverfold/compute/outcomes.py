@@ -8,46 +8,51 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from coverfold.compute.errors import InputError, InputWarning
+
 # While this is set, the library adds its warnings to the list. `warnings.catch_warnings` is not thread-safe.
-collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+collected: ContextVar[list[InputWarning] | None] = ContextVar("collected", default=None)
 
 
-def warn(message: str) -> None:
-    """Issue a `UserWarning` that points at the caller's own line, however deep the call."""
-    if (messages := collected.get()) is not None:
-        messages.append(message)
+def warn(warning: str | InputWarning) -> None:
+    """Issue a warning that points at the user's own line, however deep the call."""
+    warning = InputWarning(warning) if isinstance(warning, str) else warning
+    if (kept := collected.get()) is not None:
+        kept.append(warning)
         return
     package, depth = str(Path(__file__).parents[1]), 1
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, UserWarning, stacklevel=depth)
+    warnings.warn(warning, stacklevel=depth)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What some work returned, or the message of the `ValueError` with which it refused its input."""
+    """What some work returned, or the error with which it refused its input, and its warnings."""
 
     result: Any
-    refusal: str | None
-    warnings: list[str]
+    error: ValueError | None
+    warnings: list[InputWarning]
 
-    def unpack(self, reword: Callable[[str], str]) -> Any:
-        """The result. The warnings and the refusal are raised here, reworded."""
-        for message in self.warnings:
-            warnings.warn(reword(message), stacklevel=2)
-        if self.refusal is not None:
-            raise ValueError(reword(self.refusal))
+    def unpack(self, name_of_row: Callable[[int], str]) -> Any:
+        """The result. The warnings and the error are raised here, with their rows renamed."""
+        for warning in self.warnings:
+            warn(warning if warning.row is None else warning.at(name_of_row(warning.row)))
+        if isinstance(self.error, InputError) and self.error.row is not None:
+            raise self.error.at(name_of_row(self.error.row))
+        if self.error is not None:
+            raise self.error
         return self.result
 
 
 def attempt(work: Callable[..., Any], *arguments: Any) -> Outcome:
-    """Run `work`, and keep what it has to say."""
-    messages: list[str] = []
-    token = collected.set(messages)
+    """Run `work`, and keep its warnings and its refusal."""
+    kept: list[InputWarning] = []
+    token = collected.set(kept)
     try:
-        return Outcome(work(*arguments), None, messages)
+        return Outcome(work(*arguments), None, kept)
     except ValueError as error:
-        return Outcome(None, str(error), messages)
+        return Outcome(None, error, kept)
     finally:
         collected.reset(token)

@@ -14,6 +14,7 @@ from coverfold.calibration.ranking import Ranking, Roles
 from coverfold.calibration.splits import Split, count_blocks
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.errors import InputError
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.estimators.conformal_forest import ConformalForest
 from coverfold.estimators.conformal_predictions import ConformalPredictions, split_to_rank_first
@@ -88,7 +89,7 @@ class ConformalBound(BaseEstimator):
         points = model._read_responses(y)
         values = self._signed(points)
         if len(bad := np.flatnonzero(~np.isfinite(values))):
-            raise ValueError(f"y, row {bad[0]}: f is not a finite number there")
+            raise InputError("f is not a finite number there", bad[0], "y")
         embedded, known = model.manifold_.embed(points), self._features(X, None)
         check_lengths(X=len(known), y=len(values))
         roles, rng = (

@@ -12,6 +12,7 @@ from coverfold.calibration.ranks import p_from_counts, rows_needed, warn_too_few
 from coverfold.calibration.splits import Split
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
@@ -161,12 +162,13 @@ class ConformalPartition(ManifoldEstimator):
         shapes, counts = partial(CellShapes, self.densities_, level), self.densities_.counts[cells]
         whole, thin = shapes(cells).whole, counts < rows_needed(level)
         if thin.any():
-            warn_too_few(counts[thin][0], level, _cell_of(thin))
-        if (whole & ~thin).any():
-            warn(
-                f"in {_cell_of(whole & ~thin)}, the bandwidth is so narrow that many responses are out of "
-                "every other's reach: the set is the whole manifold"
+            warn_too_few(counts[thin][0], level, _cell_of(thin), int(thin.argmax()))
+        if (narrow := whole & ~thin).any():
+            cause = (
+                "the bandwidth is so narrow that many responses are out of every other's reach: "
+                "the set is the whole manifold"
             )
+            warn(InputWarning(cause, int(narrow.argmax()), template=f"in {_cell_of(narrow)}, {{cause}}"))
         sets = PredictionSets(
             self.manifold_,
             level,
@@ -234,16 +236,18 @@ class ConformalPartition(ManifoldEstimator):
         if self.strata_ is not None:
             codes = read_labels(strata, self.strata_, len(values), "strata")
             if len(unseen := np.flatnonzero(codes < 0)):
-                warn(f"strata, row {unseen[0]}: fit did not see the label, so its set is the whole manifold")
+                cause = "fit did not see the label, so its set is the whole manifold"
+                warn(InputWarning(cause, unseen[0], "strata"))
             codes = np.where(codes < 0, -1, codes + 1)
         return self.cells_.find(self._factors(values, codes))
 
     def _warn_of_empty_cells(self, cells: Array, consequence: str) -> None:
         if (empty := cells == len(self.cells_)).any():
-            warn(f"{_cell_of(empty)} has no ranked rows: {consequence}")
+            cause = f"has no ranked rows: {consequence}"
+            warn(InputWarning(cause, int(empty.argmax()), template=_cell_of(empty) + " {cause}"))
 
 
 def _cell_of(rows: Array) -> str:
-    """How a warning names the cell of the first row in a mask."""
+    """The part of a warning's template that names the cell of the first row in a mask."""
     others = f" (one of {rows.sum()} such rows)" if rows.sum() > 1 else ""
-    return f"the cell of row {rows.argmax()}{others}"
+    return "the cell of {place}" + others

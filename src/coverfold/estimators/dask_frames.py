@@ -11,6 +11,7 @@ import pandas as pd
 from dask.base import compute
 from dask.delayed import delayed
 
+from coverfold.compute.errors import InputError
 from coverfold.compute.outcomes import attempt
 from coverfold.compute.worker import as_worker
 from coverfold.estimators.lazy import Arguments, is_lazy
@@ -140,13 +141,13 @@ class _Job:
 def _on_partition(first: Any, job: _Job, *others: Any, partition_info: Any = None) -> Any:
     with as_worker():
         outcome = attempt(lambda: job.work(**_aligned(dict(zip(job.names, (first, *others), strict=True)))))
-    place = f"partition {partition_info['number']}"
-    if outcome.refusal is not None:
-        raise ValueError(f"{place}: {outcome.refusal}")
-    for message in outcome.warnings:
+    number = partition_info["number"]
+    if (error := outcome.error) is not None:
+        raise (error if isinstance(error, InputError) else InputError(str(error))).in_partition(number)
+    for warning in outcome.warnings:
         from distributed import warn  # On a cluster, it reaches the client.
 
-        warn(f"{place}: {message}")
+        warn(warning.in_partition(number))
     return outcome.result
 
 

@@ -1,6 +1,5 @@
 """Regression with confidence regions for the true mean."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
@@ -11,6 +10,8 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
+from coverfold.compute.errors import InputWarning
+from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
@@ -82,11 +83,11 @@ class ForestRegressor(ManifoldEstimator):
         embedded = self.manifold_.embed(points)
         self.left_out_ = _wild_rows(self.features_.expand(self.values_), embedded, self.n_jobs)
         if self.left_out_:
-            warnings.warn(
-                f"y, row {self.left_out_[0]}: the response errs over {ABSURD:.0f} times as much as "
-                f"ordinary ones do, so it is left out of the mean; left_out_ lists all {len(self.left_out_)}",
-                stacklevel=4,
+            cause = (
+                f"the response errs over {ABSURD:.0f} times as much as ordinary ones do, "
+                f"so it is left out of the mean; left_out_ lists all {len(self.left_out_)}"
             )
+            warn(InputWarning(cause, self.left_out_[0], "y"))
             self.values_, embedded = (
                 np.delete(part, self.left_out_, axis=0) for part in (self.values_, embedded)
             )

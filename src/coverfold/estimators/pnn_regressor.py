@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.errors import InputError
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
@@ -174,9 +175,7 @@ class PNNRegressor(ManifoldEstimator):
 def _apply_rule(rule: Callable[[Array], Any], offsets: Array, row: int) -> Array:
     weights = np.asarray(rule(offsets), dtype=float)
     if weights.shape != (len(offsets),):
-        raise ValueError(f"X, row {row}: weighting returned shape {weights.shape} for {len(offsets)} voters")
+        raise InputError(f"weighting returned shape {weights.shape} for {len(offsets)} voters", row, "X")
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-        raise ValueError(
-            f"X, row {row}: weighting must return finite weights of at least 0, not all of them 0"
-        )
+        raise InputError("weighting must return finite weights of at least 0, not all of them 0", row, "X")
     return weights / weights.max()

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from coverfold.calibration.ranking import Roles
 from coverfold.compute.arrays import Array, require
+from coverfold.compute.errors import InputError
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import originals
 from coverfold.inputs.covariates import Covariates
@@ -133,7 +134,7 @@ def read_roots(covariance: Any, count: int, dim: int) -> Array:
 
     def refuse(bad: Array, cause: str) -> None:
         if bad.any():
-            raise ValueError(f"covariance, row {np.argwhere(bad)[0, 0]}: {cause}")
+            raise InputError(cause, np.argwhere(bad)[0, 0], "covariance")
 
     refuse(~np.isfinite(matrices), "a value is missing or infinite")
     variances = np.einsum("mii->mi", matrices)

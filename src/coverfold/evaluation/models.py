@@ -8,6 +8,7 @@ import numpy as np
 
 from coverfold.calibration.ranks import Calibration, significance
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.estimators.conformal_bound import ConformalBound
 from coverfold.estimators.conformal_partition import ConformalPartition
 from coverfold.estimators.online_conformal import OnlineConformal
@@ -138,7 +139,7 @@ class BoundSubject(Subject):
         values = bound._signed(self.points(y))
         check_lengths(X=len(limits), y=len(values))
         if np.isnan(values).any():
-            raise ValueError(f"y, row {np.isnan(values).argmax()}: f is not a number there")
+            raise InputError("f is not a number there", int(np.isnan(values).argmax()), "y")
         anchors, spreads = bound._fitted(X, bound.strays_).T
         return bound.ranking_.p_value((anchors - values) / spreads, **keywords), values <= limits
 

@@ -1,7 +1,7 @@
 """From a finished tally to an evaluation."""
 
-import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.outcomes import attempt
 from coverfold.evaluation import slices
 from coverfold.evaluation.columns import MISSING, Column, cut_points, show, show_range
 from coverfold.evaluation.dependence import measure_dependence, pool
@@ -60,10 +61,10 @@ def summarise(
     """
     tally.check_complete()
     volume_rows = check_count("volume_rows", volume_rows, least=0)
-    with warnings.catch_warnings():
-        # These would name rows of the sample. Scoring named the true ones; the verdict tells the rest.
-        warnings.filterwarnings("ignore", r".*\brow \d", UserWarning)
-        return _Summary(Subject.of(model, tally.level), tally, volume_rows, readable).result()
+    outcome = attempt(lambda: _Summary(Subject.of(model, tally.level), tally, volume_rows, readable).result())
+    # Rows are counted within the sample here. Scoring has already warned of the true ones.
+    general = [warning for warning in outcome.warnings if warning.row is None]
+    return replace(outcome, warnings=general).unpack(lambda _: "a row")
 
 
 class _Summary:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arguments import check_count, generator
+from coverfold.compute.errors import InputError
 
 __all__ = ["check_count", "check_lengths", "check_level", "generator"]
 
@@ -23,4 +24,5 @@ def check_lengths(**lengths: int) -> None:
     """Refuse arguments that should have one entry per row and do not."""
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise ValueError(f"the numbers of rows differ: {found}; row {min(lengths.values())} has no partner")
+        cause = f"the numbers of rows differ: {found}"
+        raise InputError(cause, min(lengths.values()), template="{cause}; {place} has no partner")

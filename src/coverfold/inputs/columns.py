@@ -12,6 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.inputs.labels import as_label, is_categorical, spelling
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
@@ -40,16 +41,16 @@ class _Cell(NamedTuple):
 
 
 class Column:
-    """A frame's column, which messages call `label`.
+    """A frame's column, which messages call `name`.
 
     A date counts in seconds since 1970, a duration in seconds, and a time of day in hours.
     """
 
-    def __init__(self, series: nw.Series[Any], label: str) -> None:
+    def __init__(self, series: nw.Series[Any], name: str | int) -> None:
         native = series.to_native()
         if hasattr(native, "sparse"):
             series = nw.from_native(native.sparse.to_dense(), series_only=True)
-        self._series, self._label, self._dtype = series, label, series.dtype
+        self._series, self._name, self._dtype = series, name, series.dtype
         self.is_categorical = is_categorical(series)
         self._typed_kind = None
         if self._dtype.is_numeric() or self._dtype in (nw.Boolean, nw.Duration):
@@ -137,7 +138,7 @@ class Column:
             self._raise(int(np.argmax(self._distinct[1] == is_bad.index(True))), cause)
 
     def _raise(self, row: int, cause: str) -> NoReturn:
-        raise ValueError(f"X, row {row}, {self._label}: {self._series[row]!r} {cause}")
+        raise InputError(f"{self._series[row]!r} {cause}", row, "X", self._name)
 
 
 def _cell(value: Any) -> _Cell:

@@ -6,6 +6,7 @@ A row that is ranked beside its own copy, or by a model that learnt it, conforms
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 
 _TOLERATED = 0.03  # So small a share of copies costs under half a point of coverage.
 _FEWEST_DISTINCT, _MANY_DISTINCT = 20, 100
@@ -68,9 +69,11 @@ def refuse_learnt(hashes: Array, learnt: Array | None) -> None:
     chance = 1 - np.sum(np.unique(learnt, return_counts=True)[1] == 1) / len(learnt)
     margin = (1 - chance) * (2 * _TOLERATED + chance / 2) + 3 * np.sqrt(chance * (1 - chance) / len(hashes))
     if is_learnt.mean() > chance + margin:
-        raise ValueError(
-            f"X, row {is_learnt.argmax()}: the model was trained on this row, and on {is_learnt.sum()} of "
-            f"the {len(hashes)} in all, so its sets would be too small; calibrate on other rows"
+        raise InputError(
+            f"the model was trained on this row, and on {is_learnt.sum()} of "
+            f"the {len(hashes)} in all, so its sets would be too small; calibrate on other rows",
+            int(is_learnt.argmax()),
+            "X",
         )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from coverfold.compute.arrays import Array, require
+from coverfold.compute.errors import InputError
 from coverfold.inputs.columns import CATEGORY, DATE, NUMBER, Column
 from coverfold.inputs.labels import LabelIndex, as_label, merge_spellings
 
@@ -54,7 +55,7 @@ class Covariates:
         if not frame.columns:
             raise ValueError("X has no columns; at least one covariate is needed")
         keys = frame.columns
-        columns = [Column(frame.get_column(key), _label(keys, j)) for j, key in enumerate(keys)]
+        columns = [Column(frame.get_column(key), key) for j, key in enumerate(keys)]
         kinds = [column.kind for column in columns]
         periods = _periods(periodic, keys, kinds)
         return cls(
@@ -97,9 +98,9 @@ class Covariates:
         """Which cells of a matrix that `read` gave hold an unseen category, and not a missing one."""
         return np.isnan(values) & np.signbit(values) & self.is_label
 
-    def label(self, column: int) -> str:
-        """How messages name a column."""
-        return _label(self.names, column)
+    def column(self, j: int) -> str | int:
+        """The name of column `j`, or its position if the columns have no names."""
+        return self.names[j] if self.names else j
 
     def read(self, X: Any, *, allow_missing: bool = False, reader: str = "the model") -> Array:
         """A new C-ordered float64 matrix. A frame's columns are found by name, its rows by position."""
@@ -132,7 +133,7 @@ class Covariates:
             )
 
     def _read_column(self, j: int, series: nw.Series[Any]) -> Array:
-        column = Column(series, self.label(j))
+        column = Column(series, self.column(j))
         if self.kinds[j] == CATEGORY:
             texts, positions = column.texts()
             codes = self._indices[j].codes(texts)
@@ -145,12 +146,12 @@ class Covariates:
     def _check_zones(self, j: int, fitted: str | None, given: str | None) -> None:
         if fitted and not given:
             raise ValueError(
-                f"X, {self.label(j)}: the times have no zone, but those in fit were in {fitted}; "
+                f"X, column {self.column(j)!r}: the times have no zone, but those in fit were in {fitted}; "
                 "give them their zone, as with pandas' dt.tz_localize"
             )
         if given and not fitted:
             raise ValueError(
-                f"X, {self.label(j)}: the times are in {given}, but those in fit had no zone; "
+                f"X, column {self.column(j)!r}: the times are in {given}, but those in fit had no zone; "
                 "convert them to the clock that fit saw, and drop the zone with pandas' dt.tz_localize(None)"
             )
 
@@ -161,17 +162,18 @@ class Covariates:
             cause = "infinity is not a value" if np.isinf(values[row, j]) else "the value is missing (NaN)"
             if self.kinds[j] == CATEGORY:
                 cause = "the category is missing or was not seen in fit"
-            raise ValueError(f"X, row {row}, {self.label(j)}: {cause}")
+            raise InputError(cause, row, "X", self.column(j))
 
     def _wrap(self, values: Array) -> Array:
         for j, period in enumerate(self.periods):
             if period:
                 column = values[:, j]
                 if len(far := np.flatnonzero(abs(column) > 2 * period)):
-                    raise ValueError(
-                        f"X, row {far[0]}, {self.label(j)}: {column[far[0]]:g} is more than two periods "
-                        f"({period:g}) from zero; it is probably in another unit, or a code for missing"
+                    cause = (
+                        f"{column[far[0]]:g} is more than two periods ({period:g}) from zero; "
+                        "it is probably in another unit, or a code for missing"
                     )
+                    raise InputError(cause, far[0], "X", self.column(j))
                 column %= period
                 column[column == period] = 0  # A tiny negative angle rounds up to the period.
         return values
@@ -199,10 +201,6 @@ def _categories(column: Column, responses: Array | None) -> tuple[str, ...]:
         return tuple(sorted(set(texts)))
     is_aligned = responses is not None and len(responses) == len(positions)
     return merge_spellings(texts, positions, responses if is_aligned else None)
-
-
-def _label(names: Sequence[Any] | None, j: int) -> str:
-    return f"column {names[j]!r}" if names else f"column {j}"
 
 
 def _periods(periodic: Mapping[Any, float] | None, names: list[str], kinds: list[str]) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.inputs.checks import check_lengths
 
 _CHANCE = 1e-6  # Of telling two spellings of one label apart by their responses
@@ -144,7 +145,7 @@ def _factorise(values: Any, rows: int, name: str) -> tuple[list[str], Array]:
     check_lengths(**{"X": rows, name: len(array)})
     positions, distinct = pd.factorize(array)
     if len(missing := np.flatnonzero(positions < 0)):
-        raise ValueError(f"{name}, row {missing[0]}: the label is missing")
+        raise InputError("the label is missing", missing[0], name)
     return [_text(value) for value in distinct], positions
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.io import cells as cell
 from coverfold.io.codes import is_coded, missing_option
@@ -26,20 +27,12 @@ _MOMENT = pa.timestamp("us")
 _NO_UNIT = "is a duration, but the fit read plain numbers here; write it as a number in their unit"
 
 
-class CellError(ValueError):
-    """A cell that cannot be read. The table adds the file, the line and the column."""
-
-    def __init__(self, cause: str, row: int = 0) -> None:
-        super().__init__(cause)
-        self.row = row
-
-
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Any column as text without padding or nulls."""
     try:
         text = spelt_durations(cells).cast(pa.string())
     except pa.ArrowException:
-        raise CellError(f"cells of type {cells.type} are not numbers, dates or text") from None
+        raise InputError(f"cells of type {cells.type} are not numbers, dates or text") from None
     return pc.utf8_trim(text.fill_null(""), cell.PADDING)
 
 
@@ -114,7 +107,7 @@ def to_numbers(cells: pa.ChunkedArray, column: Column, decimal: Callable[[], str
     if pa.types.is_duration(cells.type):
         values = cells.to_numpy() / np.timedelta64(1, "h" if column.unit == HOURS else "s")
         if column.unit == "" and (row := _first_present(cells)) is not None:
-            raise CellError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {_NO_UNIT}", row)
+            raise InputError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {_NO_UNIT}", row)
     elif _holds_numbers(cells):
         values = cells.cast(pa.float64(), safe=False).to_numpy()
     else:
@@ -152,7 +145,7 @@ def _moments(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[st
         if (row := _first_present(cells)) is not None and (
             cause := _zone_fault(infer_zone(cells, column), column)
         ):
-            raise CellError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {cause}", row)
+            raise InputError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {cause}", row)
         return cells
     text = _without_missing(cells, column)
     for zone in (
@@ -230,8 +223,8 @@ def _each_distinct(text: pa.ChunkedArray, read: Callable[[str], Any]) -> tuple[l
     for k, distinct in enumerate(encoded.dictionary.to_pylist()):
         try:
             readings.append(read(distinct.strip(cell.PADDING)))
-        except CellError as error:
-            raise CellError(f"{distinct[:60]!r} {error}", int((positions == k).argmax())) from None
+        except InputError as error:
+            raise InputError(f"{distinct[:60]!r} {error.cause}", int((positions == k).argmax())) from None
     return readings, positions
 
 
@@ -244,14 +237,14 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
             return readings.popitem()[1]
         if mark := decimal():
             return readings[mark]
-        raise CellError(f"could be {readings['.']:g} or {readings[',']:g}; give --decimal . or --decimal ,")
+        raise InputError(f"could be {readings['.']:g} or {readings[',']:g}; give --decimal . or --decimal ,")
     if word in cell.TRUTH_WORDS:
         return cell.TRUTH_WORDS[word]
     if (hours := cell.hours_in(text)) is not None:
         return round(3600 * hours, 6) if column.unit == SECONDS else hours
     if (seconds := cell.seconds_in(text)) is not None:
         if column.unit == "":
-            raise CellError(_NO_UNIT)
+            raise InputError(_NO_UNIT)
         return seconds if column.unit == SECONDS else seconds / 3600
     if (degrees := _coordinate(text, column)) is not None:
         return degrees
@@ -263,8 +256,8 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
     elif word == "calm" or (text in cell.TRACES and _starts_near_zero(column)):
         return 0.0
     if column.span and cell.dates_in(text):
-        raise CellError(f"is a date, but the fit read plain numbers here, such as {column.span[1]:.15g}")
-    raise CellError(f"is not a number; {_fixes(text, column)}")
+        raise InputError(f"is a date, but the fit read plain numbers here, such as {column.span[1]:.15g}")
+    raise InputError(f"is not a number; {_fixes(text, column)}")
 
 
 def _coordinate(text: str, column: Column) -> float | None:
@@ -284,16 +277,16 @@ def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:
     if 0 < len(readings) < len(cell.DATE_ORDERS) or len(set(readings.values())) > 1:
         fitting = {order: moment for order, moment in readings.items() if order in orders()}
         if not fitting:
-            raise CellError(f"is not a date in the column's order, {' or '.join(sorted(orders()))}")
+            raise InputError(f"is not a date in the column's order, {' or '.join(sorted(orders()))}")
         readings = fitting
     if len(set(readings.values())) > 1:
         choices = " or ".join(f"{moment.date()} (--date-order {order})" for order, moment in readings.items())
-        raise CellError(f"could be {choices}; give one of these options")
+        raise InputError(f"could be {choices}; give one of these options")
     if not readings:
-        raise CellError(f"is not a date such as 2024-01-31 15:00; {_fixes(text, column)}")
+        raise InputError(f"is not a date such as 2024-01-31 15:00; {_fixes(text, column)}")
     moment = readings.popitem()[1]
     if cause := _zone_fault(_zone(moment), column):
-        raise CellError(cause)
+        raise InputError(cause)
     return moment
 
 

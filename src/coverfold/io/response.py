@@ -139,7 +139,7 @@ class ResponseFormat:
             points = self._points(values[used])
             self.manifold.validate(points)
         except mf.PointError as error:
-            row = int(np.flatnonzero(used)[error.row[0]])
+            row = int(np.flatnonzero(used)[error.row or 0])
             cells = ", ".join(
                 f"{name} = {value:g}" for name, value in zip(self.names, values[row], strict=True)
             )

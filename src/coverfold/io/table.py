@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.inputs.labels import merge_spellings
 from coverfold.io import convert, passengers, units
@@ -21,7 +22,6 @@ from coverfold.io.cells import TRACES
 from coverfold.io.codes import NO_CODE, code_number, code_text, find_code, is_coded, is_far, missing_option
 from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
-from coverfold.io.convert import CellError
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
 from coverfold.io.sources import Block, Source
 from coverfold.io.spellings import Spellings
@@ -158,9 +158,10 @@ class Table:
     def _naming(self, block: Block, column: Column) -> Iterator[None]:
         try:
             yield
-        except CellError as error:
-            place = self._source.where(block.lines[error.row]) if len(block) else self._source.place
-            raise ValueError(f"{place}, column {column.name!r}: {error}") from None
+        except InputError as error:
+            row = error.row or 0
+            place = self._source.where(block.lines[row]) if len(block) else self._source.place
+            raise InputError(error.cause, row, column=column.name).at(place) from None
 
     def _convert(self, block: Block, column: Column, kind: str | None) -> Any:
         cells, j = self._cells(block, column), self._places[column.name][0]
@@ -280,9 +281,9 @@ def _check_numbers(values: Array, column: Column) -> None:
     if (wrong := np.isinf(values) | (abs(values) > (2 * column.period or np.inf))).any():
         row = int(wrong.argmax())
         if np.isinf(values[row]):
-            raise CellError(f"{values[row]} is not a finite number; correct it, or empty the cell", row)
+            raise InputError(f"{values[row]} is not a finite number; correct it, or empty the cell", row)
         code = code_text(float(values[row]))
-        raise CellError(
+        raise InputError(
             f"{code} is more than two periods ({column.period:g}) from zero; check the period, or "
             f"give {missing_option(column.name, code)} if it means no value",
             row,
@@ -291,7 +292,7 @@ def _check_numbers(values: Array, column: Column) -> None:
         value, span = found
         rest = "the others run from {:g} to {:g}".format(*span) if span else "there is no other value"
         drop, keep = (missing_option(column.name, code) for code in (code_text(value), NO_CODE))
-        raise CellError(
+        raise InputError(
             f"{code_text(value)} looks like a code, as {rest}; give {drop} if it means no value, "
             f"or {keep} if it is true",
             int((values == value).argmax()),

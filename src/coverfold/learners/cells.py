@@ -153,7 +153,8 @@ class Occupied:
 
 
 def _cuts(entry: Any, covariates: Covariates, j: int, column: Array) -> Array:
-    period, kind, name = covariates.periods[j], covariates.kinds[j], f"bins for {covariates.label(j)}"
+    period, kind = covariates.periods[j], covariates.kinds[j]
+    name = f"bins for column {covariates.column(j)!r}"
     if isinstance(entry, Integral):
         count = check_count(name, entry)
         if kind == CATEGORY:  # Categories have no widths: each is a cell, unless one bin is asked for.

@@ -126,7 +126,7 @@ class Factored(Manifold):
                 own = type(factor).validate is not Manifold.validate
                 parts.append(factor.validate(part) if own else factor._snap(part))
             except PointError as error:
-                raise PointError(error.row, error.cause, columns.start + (error.column or 0)) from None
+                raise PointError(error.index, error.cause, columns.start + int(error.column or 0)) from None
         return self.join(parts)
 
     def _means(self, points: Array, weights: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 
 # A point this near to the manifold is a rounded point of it.
 ROUNDING = 2e-3
@@ -16,16 +17,29 @@ _FLOAT = np.dtype(float)
 Index = tuple[int, ...]
 
 
-class PointError(ValueError):
-    """A refused point: its index in the batch, the cause, and the flattened column if one is to blame."""
+class PointError(InputError):
+    """A point that a manifold refuses.
 
-    def __init__(self, row: Index, cause: str, column: int | None = None) -> None:
-        super().__init__(row, cause, column)
-        self.row, self.cause, self.column = row, cause, column
+    Parameters
+    ----------
+    index
+        Where the point lies in the batch, with a number for each axis. The first is its `row`.
+    cause
+        What is wrong with it.
+    column
+        The position in the flattened point of the value at fault, if one is.
 
-    def __str__(self) -> str:
-        row = self.row if len(self.row) > 1 else (*self.row, 0)[0]
-        return f"row {row}{'' if self.column is None else f', column {self.column}'}: {self.cause}"
+    Examples
+    --------
+    >>> str(PointError((4,), "a share is negative", 1))
+    'row 4, column 1: a share is negative'
+    """
+
+    def __init__(self, index: Index, cause: str, column: int | None = None) -> None:
+        super().__init__(cause, index[0] if index else 0, column=column)
+        self.index = index
+        if len(index) > 1:
+            self.row_name = f"row {index}"
 
 
 def refuse(bad: Array, cause: Callable[[Index], str], column: int | None = None) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import Names, by_name
 from coverfold.manifolds import Euclidean, Manifold
@@ -168,5 +169,5 @@ def _read_contrasts(c: Any, count: int) -> Any:
     rows.eliminate_zeros()
     sizes = abs(rows).sum(axis=1)
     if len(bad := np.flatnonzero(~np.isfinite(sizes) | (sizes == 0))):
-        raise ValueError(f"c, row {bad[0]}: the coefficients must be finite, and not all zero")
+        raise InputError("the coefficients must be finite, and not all zero", bad[0], "c")
     return rows

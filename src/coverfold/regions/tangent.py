@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
 from coverfold.manifolds import Manifold
 
 
@@ -34,9 +35,10 @@ def linearise_contrasts(manifold: Manifold, estimate: Array, errors: Array, rows
     The standard `errors`, `(m, dim)`, size the differences, so that they suit any unit.
     """
     if len(bad := np.flatnonzero(abs(rows.sum(axis=1)) > 1e-9 * abs(rows).sum(axis=1))):
-        raise ValueError(
-            f"c, row {bad[0]}: points on {manifold!r} can be compared but not added, "
-            "so the coefficients must sum to zero"
+        raise InputError(
+            f"points on {manifold!r} can be compared but not added, so the coefficients must sum to zero",
+            bad[0],
+            "c",
         )
     dim = manifold.dim
     bases = estimate[np.repeat(rows.argmin(axis=1), np.diff(rows.indptr))]

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, overload
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import map_blocks, map_threads, thread_count
 from coverfold.inputs.checks import check_count, check_lengths, generator
@@ -147,10 +148,8 @@ class PredictionSets:
         """The logarithms of the volumes, which stay finite in many dimensions."""
         logs, errors = self._array(log_volumes, 2).T
         if len(rough := np.flatnonzero(errors > 2 * TOLERANCE)):
-            warn(
-                f"{len(rough)} sets, the first in row {rough[0]}, are too irregular to measure within 2%: "
-                f"their volumes have standard errors of up to {errors.max():.0%}"
-            )
+            cause = f"their volumes have standard errors of up to {errors.max():.0%}"
+            _warn_of_sets(rough, f"are too irregular to measure within 2%: {cause}")
         return logs
 
     def share(self) -> Array:
@@ -198,10 +197,7 @@ class PredictionSets:
             dealt = np.concatenate(map_threads(draw, self._blocks(keys), self._n_jobs))
             points[np.argsort(self._keys, kind="stable")] = dealt.reshape(points.shape)
         if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
-            warn(
-                f"{len(bad)} sets, the first in row {bad[0]}, have no volume or an infinite one: "
-                "their samples are NaN"
-            )
+            _warn_of_sets(bad, "have no volume or an infinite one: their samples are NaN")
         return points
 
     def to_frame(self, names: Sequence[str] | None = None) -> Any:
@@ -352,3 +348,7 @@ class PredictionSet:
 
         values = map_blocks(read_block, flat.shape[1], _POINTS_AT_ONCE, batch._n_jobs)
         return values.reshape(points.shape[: points.ndim - len(self.manifold.shape)])
+
+
+def _warn_of_sets(rows: Array, cause: str) -> None:
+    warn(InputWarning(cause, rows[0], template=f"{len(rows)} sets, the first in {{place}}, {{cause}}"))
