@@ -94,16 +94,11 @@ def test_a_zone_is_neither_dropped_nor_added(run, refused, name, zone):
 
 
 def test_a_description_of_the_first_release_keeps_its_reading(run):
-    from coverfold.io.model_file import load_described
-
     rows = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=90), "k": ["a", "b"] * 45, "y": range(90)})
     rows.to_csv("a.csv", index=False)
     run(f"fit a.csv {FIT} --covariates t k")
-    model, description = load_described("m")
-    del description["options"]
-    for column in description["columns"]:
-        del column["zone"], column["unit"], column["labels"]
-    cf.save(model, "old", description=description | {"labels": {"k": ["a", "b"]}})
+    old = Path(__file__).parents[1] / "io" / "saved" / "0.1.0" / "dates_and_labels.model"
+    Path("old").write_bytes(old.read_bytes())
     Path("bare.csv").write_text("t,k\n2024-02-01 00:00,a\n2024-02-01 00:00,c\n")
     Path("zoned.csv").write_text("t,k\n2024-02-01 01:00+01:00,a\n2024-02-01 00:00,c\n")
     old, new = run("predict old zoned.csv").table, run("predict m bare.csv").table

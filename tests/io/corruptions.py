@@ -8,7 +8,8 @@ import zipfile
 import numpy as np
 
 ODD_VALUES = [None, True, 0, -1, 1, 2, 1000, 10**9, 10**30, 0.5, -1e308, {"float": "nan"}, {"float": "inf"}]
-ODD_VALUES += ["", "forest", [], [[]], [1, 1], {"list": []}, {"array": 0}, {"class": "Sphere", "fields": {}}]
+ODD_VALUES += ["", "forest", [], [[]], [1, 1], {"list": []}, {"array": 0}]
+ODD_VALUES += [{"record": "sphere/1", "fields": {"dim": 2}}]
 
 
 def unpack(content):

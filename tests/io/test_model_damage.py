@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 import coverfold as cf
 from coverfold.compute.threads import thread_count
 from coverfold.io.model import archive
+from coverfold.io.model.records import record
 from tests.io.corruptions import as_npy, damage_bytes, edit, pack, unpack
 from tests.io.models import NAMES, answers, assert_same, fitted_models, load, save, table
 
@@ -102,16 +103,16 @@ def test_the_message_says_what_is_wrong(path, monkeypatch):
         assert "is cut short" in refusal(path, content[:length])
     assert "is not a coverfold model" in refusal(path, pickle.dumps(fitted_models()["pnn_forest"]))
     assert "is not a coverfold model" in refusal(path, pack({"sheet.xml": b""}))
-    assert "is damaged or was altered" in refusal(path, content.replace(b'"k_":5', b'"k_":6'))
-    other_k = members["model.json"].replace(b'"k_":5', b'"k_":6')
+    assert "is damaged or was altered" in refusal(path, content.replace(b'"fitted_k":5', b'"fitted_k":6'))
+    other_k = members["model.json"].replace(b'"fitted_k":5', b'"fitted_k":6')
     assert "was altered after it was saved" in refusal(path, pack(members | {"model.json": other_k}))
-    assert "is newer" in refusal(path, pack({"model.json": b'{"coverfold_format": 2}'}))
+    assert "is newer" in refusal(path, pack({"model.json": b'{"coverfold_format": 3}'}))
     monkeypatch.setattr(archive, "MOST_BYTES", len(content) - 1)
     assert "is oversized" in refusal(path, content)
 
 
-def test_a_class_from_a_later_release_is_called_newer(path):
-    members = unpack(with_field(saved("pnn_forest", path), "index_", {"class": "Later", "fields": {}}))
+def test_a_kind_from_a_later_release_is_called_newer(path):
+    members = unpack(with_field(saved("pnn_forest", path), "index", {"record": "later/1", "fields": {}}))
     document = json.loads(members["model.json"]) | {"written_by": "99.0.0"}
     assert "is newer" in refusal(
         path, pack(members | {"model.json": json.dumps(document).encode()}, sign=True)
@@ -139,15 +140,17 @@ def test_loading_runs_no_code(path):
             return path.with_name("touched").touch, ()
 
     content = saved("pnn_forest", path)
-    assert "array of type object" in refusal(path, with_field(content, "embedded_", lambda _: [Touch()]))
+    assert "array of type object" in refusal(
+        path, with_field(content, "embedded_responses", lambda _: [Touch()])
+    )
     for name in ("os:system", "builtins.eval", "conformal.sets:PredictionSets"):
-        assert "no class of a model" in refusal(path, with_field(content, "k", {"class": name, "fields": {}}))
-    assert "attributes of PNNRegressor" in refusal(path, with_field(content, "predict", 1))
+        assert "no kind of record" in refusal(path, with_field(content, "k", record(name, {})))
+    assert "pnn_regressor/1 has no field predict" in refusal(path, with_field(content, "predict", 1))
     assert list(path.parent.iterdir()) == [path]
 
 
 def manifold(name, **fields):
-    return {"class": name, "fields": fields}
+    return record(f"{name.lower()}/1", fields)
 
 
 def bits(name, **state):
@@ -163,28 +166,28 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("name", "route", "value", "cause"),
     [
-        ("pnn_forest", "manifold", manifold("Torus", n=10**9, period=1), "is oversized"),
-        ("pnn_forest", "manifold_", manifold("SPD", n=10**4), "is oversized"),
+        ("pnn_forest", "manifold", manifold("Torus", n=10**9, period=1, centred=False), "is oversized"),
+        ("pnn_forest", "fitted_manifold", manifold("SPD", n=10**4), "is oversized"),
         ("pnn_forest", "k", [manifold("Sphere", dim=20_000)] * 100, "is oversized"),
-        ("pnn_forest", "manifold", manifold("Rotations", symmetry="C999999"), "1 to 24 folds"),
-        ("pnn_forest", "manifold_", manifold("Sphere", dim=5), "responses"),
+        ("pnn_forest", "manifold", manifold("Rotations", symmetry="C999999", side="right"), "1 to 24 folds"),
+        ("pnn_forest", "fitted_manifold", manifold("Sphere", dim=5), "responses"),
         ("pnn_forest", "k", nested(100), "nested"),
-        ("pnn_forest", "k_", "five", "another type"),
+        ("pnn_forest", "fitted_k", "five", "another type"),
         ("pnn_forest", "n_jobs", "all", "n_jobs"),
         ("pnn_forest", "periodic", {"dict": [[2**61, 1]]}, "names or positions"),
         ("pnn_forest", "random_state", bits("MT19937", key=[1] * 624, pos=10**9), "position"),
         ("pnn_forest", "random_state", bits("PCG64", state=0, inc=0), "a generator that moves"),
-        ("pnn_forest", "forest_.members", lambda members: members[:, :-1], "members"),
-        ("pnn_forest", "forest_.nodes", lambda n: np.where(n[:, :1] < 0, n * n * n, n), "rows in leaves"),
-        ("pnn_forest", "index_.values", {"array": 0}, "stands for no value"),
-        ("partition", "densities_.offsets", lambda offsets: offsets + 1, "cells that hold every row"),
-        ("partition", "partition_.columns", lambda columns: columns + 9 * (columns >= 0), "boxes cut on"),
-        ("conformal_forest", "density_.guide.forest.roots", np.zeros_like, "end to end"),
-        ("conformal_forest", "density_.guide.forest.start", np.zeros_like, "a bag for each tree"),
-        ("conformal_forest", "density_.guide.forest.row_count", 2**31 - 1, "detrended"),
-        ("conformal_forest", "density_.networks.manifold", manifold("Euclidean", n=2), "manifold"),
-        ("conformal_forest", "density_.networks.weights", lambda weights: weights[:0], "one network"),
-        ("forest_regressor", "scales_", lambda scales: scales[1:], "scales"),
+        ("pnn_forest", "forest.members", lambda members: members[:, :-1], "members"),
+        ("pnn_forest", "forest.nodes", lambda n: np.where(n[:, :1] < 0, n * n * n, n), "rows in leaves"),
+        ("pnn_forest", "index.values", {"array": 0}, "one use of each array"),
+        ("partition", "densities.offsets", lambda offsets: offsets + 1, "cells that hold every row"),
+        ("partition", "partition.feature", lambda columns: columns + 9 * (columns >= 0), "boxes cut on"),
+        ("conformal_forest", "density.forest.forest.roots", np.zeros_like, "end to end"),
+        ("conformal_forest", "density.forest.forest.start", np.zeros_like, "a bag for each tree"),
+        ("conformal_forest", "density.forest.forest.row_count", 2**31 - 1, "detrended"),
+        ("conformal_forest", "density.networks.manifold", manifold("Euclidean", n=2), "manifold"),
+        ("conformal_forest", "density.networks.weights", lambda weights: weights[:0], "one network"),
+        ("forest_regressor", "scales", lambda scales: scales[1:], "scales"),
         ("online", "model", None, "a conformal model"),
     ],
 )

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 import coverfold as cf
 from coverfold.io.model import archive
-from coverfold.io.model.classes import MODELS
+from coverfold.io.model.records import ESTIMATORS, evaluator
 from coverfold.io.model_file import load_described
 from tests.cases import MANIFOLDS, Positive, regression
 from tests.io.corruptions import unpack
@@ -47,7 +47,7 @@ def test_a_loaded_model_gives_identical_answers_and_identical_bytes(name, path):
 def test_every_public_estimator_can_be_saved():
     public = [getattr(cf, name) for name in cf.__all__ if name[0].isupper()]
     estimators = {cls for cls in public if issubclass(cls, BaseEstimator)}
-    assert {cls.__name__ for cls in estimators} == set(MODELS)
+    assert estimators == set(map(evaluator, ESTIMATORS))
     assert estimators == {type(model) for model in fitted_models().values()}
 
 
@@ -109,8 +109,8 @@ def test_the_file_is_plain_json_and_npy(path):
     cf.save(cf.PNNRegressor().fit(X, Y), path)
     members = unpack(path.read_bytes())
     document = json.loads(members["model.json"], parse_constant=pytest.fail)
-    number = document["model"]["fields"]["index_"]["fields"]["values"]["array"]
-    assert document["coverfold_format"] == 1
+    number = document["model"]["fields"]["index"]["fields"]["values"]["array"]
+    assert document["coverfold_format"] == 2
     np.testing.assert_array_equal(np.load(io.BytesIO(members[f"arrays/{number}.npy"])), X)
 
 

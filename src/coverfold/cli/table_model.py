@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
+from coverfold.compute.arrays import require
 from coverfold.estimators.conformal_partition import ConformalPartition
 from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
-from coverfold.io.model_file import load_described, save
+from coverfold.io.model_file import read_model, write_model
 from coverfold.io.response import ResponseFormat
 
 Question = tuple[Any, dict[str, Any]]  # The first argument of `predict_set`, and those that go by name.
@@ -30,43 +31,27 @@ class TableModel:
     fingerprint: str  # Of the rows that it was fitted on
     options: Earlier  # How its file was read
 
+    def __post_init__(self) -> None:
+        known = {column.name for column in self.columns}
+        require(known >= {*self.response.names, *self.inputs}, "a description of each column that it reads")
+        ReadOptions(**asdict(self.options))  # It refuses options that the command line would.
+
     def save(self, path: Path, inputs: Iterable[Path]) -> None:
         """Write one file, which `coverfold.load` opens too."""
-        description = asdict(replace(self, estimator=None))
-        del description["estimator"]
-        save(self.estimator, path, description=description, inputs=inputs)
+        response = ResponseFormat(**asdict(self.response))  # Not a subclass that questions later tables
+        write_model(replace(self, response=response), path, None, inputs)
 
     @classmethod
     def load(cls, path: Path, jobs: int) -> Self:
         """Read what `save` wrote, to answer with `jobs` threads."""
         if not path.is_file():
             raise FileNotFoundError(f"there is no model file {path}; coverfold fit writes one")
-        estimator, description = load_described(path)
-        if description is None:
+        model, _ = read_model(path, {}, with_columns=True)
+        if not isinstance(model, cls):
             raise ValueError(
                 f"{path} was saved from Python, and names no columns; make it with coverfold fit"
             )
-        try:
-            labels = dict(description.get("labels", {}))  # Release 0.1.0 kept them apart from their columns.
-            model = cls(
-                estimator,
-                ResponseFormat(**description["response"]),
-                tuple(
-                    Column(**{"labels": labels.get(each["name"], ())} | each)
-                    for each in description["columns"]
-                ),
-                tuple(description["covariates"]),
-                tuple(description["gapped"]),
-                tuple(description["predicted"]),
-                description["strata"],
-                description["groups"],
-                description["fingerprint"],
-                ReadOptions(**description.get("options", {})).to_remember(),
-            )
-            model.columns_named([*model.response.names, *model.inputs])
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise ValueError(f"{path} does not describe its columns as coverfold fit does") from None
-        estimator.n_jobs = jobs
+        model.estimator.n_jobs = jobs
         return model
 
     @property

@@ -13,9 +13,10 @@ from coverfold import __version__
 from coverfold.compute.arrays import require
 from coverfold.io.atomic import StrPath, atomic_write
 from coverfold.io.model.archive import Refusal, read_archive, write_archive
-from coverfold.io.model.classes import is_model
+from coverfold.io.model.format_1 import translate
 from coverfold.io.model.outside import take_back
 from coverfold.io.model.reading import Reader
+from coverfold.io.model.records import ESTIMATORS, kind_of
 from coverfold.io.model.writing import Writer
 
 
@@ -32,12 +33,17 @@ def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable
     inputs
         Files or folders that `path` must not overwrite.
     """
-    if not is_model(model):
+    if kind_of(model) not in ESTIMATORS:
         raise ValueError(
             f"save takes one of coverfold's own estimators and then a path; got a {type(model).__name__}"
         )
     if hasattr(model, "fit"):
         check_is_fitted(model)
+    write_model(model, path, description, inputs)
+
+
+def write_model(model: Any, path: StrPath, description: Any, inputs: Iterable[StrPath]) -> None:
+    """Write an estimator, or the command line's record that holds one."""
     writer = Writer()
     try:
         document = {"written_by": __version__, "description": description, "model": writer.write(model)}
@@ -55,7 +61,7 @@ def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable
         warnings.warn(
             f"{what}, {label}, is not inside {path}, which stores no code; "
             f"keep it, and give it back with coverfold.load(path, {argument}=...)",
-            stacklevel=2,
+            stacklevel=3,
         )
 
 
@@ -77,6 +83,11 @@ def load(
 
 def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:
     """As `load`, but the model and the `description` that was saved with it, which is not checked."""
+    return read_model(path, given, with_columns=False)
+
+
+def read_model(path: StrPath, given: dict[str, Any], *, with_columns: bool) -> tuple[Any, Any]:
+    """The estimator, or `with_columns` the command line's record if the file has one; and the description."""
     unused = {argument for argument, code in given.items() if code is not None}
 
     def find(argument: str, label: str) -> Any:
@@ -87,8 +98,12 @@ def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:
     with Path(path).open("rb") as file:
         try:
             document, arrays = read_archive(file)
-            model, description = Reader(arrays, find).read(document["model"]), document["description"]
-            require(is_model(model), "an estimator")
+            node = translate(document) if document["coverfold_format"] == 1 else document["model"]
+            is_table = node["record"].startswith("table_model/")
+            if is_table and not with_columns:
+                node, is_table = node["fields"]["model"], False
+            model, description = Reader(arrays, find).read(node), document["description"]
+            require(kind_of(model.estimator if is_table else model) in ESTIMATORS, "an estimator")
         except Refusal as refusal:
             raise ValueError(f"{path} {refusal}") from None
         except MemoryError:
@@ -101,7 +116,7 @@ def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:
 
 
 def _likely_cause(document: dict[str, Any]) -> str:
-    """A later release may add a class or a field to the same format."""
+    """A later release may add a kind of record to the same format."""
     writer = str(document.get("written_by"))[:40]
     theirs, ours = ([int(part) for part in re.findall("[0-9]+", text)[:3]] for text in (writer, __version__))
     if theirs > ours:

@@ -24,6 +24,7 @@ class Circle(Manifold):
     _: KW_ONLY
     centred: bool = False
 
+    record_kind = "circle/1"
     _embedding_size = 2
 
     def __post_init__(self) -> None:

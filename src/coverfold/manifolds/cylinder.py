@@ -31,6 +31,8 @@ class Cylinder(Factored):
     _: KW_ONLY
     centred: bool = False
 
+    record_kind = "cylinder/1"
+
     def __post_init__(self) -> None:
         settle(self, period=self._circle.period, centred=self._circle.centred)
 

@@ -21,6 +21,8 @@ class Euclidean(ProjectedMean):
 
     n: int | None = None
 
+    record_kind = "euclidean/1"
+
     is_euclidean = True
 
     def __post_init__(self) -> None:

@@ -22,6 +22,8 @@ from coverfold.manifolds.stiefel import Frames
 class Grassmann(Frames):
     """Subspaces of ℝⁿ, each given by any `(n, p)` orthonormal basis. `Grassmann(3, 1)` holds axes."""
 
+    record_kind = "grassmann/1"
+
     @staticmethod
     def from_plunge_azimuth(plunge: Any, azimuth: Any) -> Array:
         """Axes in (north, east, down), from degrees below the horizontal and clockwise from north."""

@@ -146,6 +146,8 @@ class Product(Factored):
 
     manifolds: tuple[Manifold, ...]
 
+    record_kind = "product/1"
+
     def __init__(self, *factors: Manifold, manifolds: Iterable[Manifold] = ()) -> None:
         factors = (*factors, *manifolds)
         if not factors or not all(isinstance(factor, Manifold) for factor in factors):

@@ -40,6 +40,8 @@ class Rotations(Manifold):
     _: KW_ONLY
     side: Literal["right", "left"] = "right"
 
+    record_kind = "rotations/1"
+
     def __post_init__(self) -> None:
         if self.side not in ("right", "left"):
             raise ValueError(

@@ -28,6 +28,8 @@ class Simplex(Manifold):
     _: KW_ONLY
     percent: bool = False
 
+    record_kind = "simplex/1"
+
     def __post_init__(self) -> None:
         settle(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))
 

@@ -32,6 +32,8 @@ class SPD(Manifold):
 
     n: int
 
+    record_kind = "spd/1"
+
     def __post_init__(self) -> None:
         settle(self, n=check_count("n", self.n))
 

@@ -23,6 +23,8 @@ class Sphere(Manifold):
 
     dim: int = 2
 
+    record_kind = "sphere/1"
+
     def __post_init__(self) -> None:
         settle(self, dim=check_count("dim", self.dim))
 

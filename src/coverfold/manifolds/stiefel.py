@@ -62,6 +62,8 @@ class Stiefel(Frames, ProjectedMean):
     The coordinates are turns within the frame, then turns out of it.
     """
 
+    record_kind = "stiefel/1"
+
     @property
     def dim(self) -> int:
         return self.n * self.p - self.p * (self.p + 1) // 2

@@ -25,6 +25,8 @@ class Torus(Factored):
     _: KW_ONLY
     centred: bool | tuple[bool, ...] = False
 
+    record_kind = "torus/1"
+
     def __post_init__(self) -> None:
         settle(self, n=check_count("n", self.n))
         settle(

@@ -1,1 +1,1 @@
-"""The parts of a model file: its archive, its table of classes, and the writing and reading of values."""
+"""The parts of a model file: its archive, its table of records, and the writing and reading of values."""

@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 
 from coverfold.compute.arrays import Array
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 8 * 2**30
 MOST_JSON_BYTES = 32 * 2**20
 DOCUMENT, DIGEST = "model.json", "sha256.txt"

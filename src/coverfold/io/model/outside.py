@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from coverfold.io.model.archive import Refusal
-from coverfold.io.model.classes import name_of
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, Product
 
 ARGUMENTS = ("manifold", "estimator", "weighting", "f")  # Parameters of estimators, and so of `load`
 
@@ -54,7 +53,7 @@ def take_back(argument: str, label: str, given: Any) -> Any:
 
 
 def _own_manifolds(given: Any) -> Iterator[Manifold]:
-    if name_of(given) == "Product":
+    if isinstance(given, Product):
         given = given.factors
     if isinstance(given, list | tuple):
         for part in given:

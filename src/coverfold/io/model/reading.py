@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import cache
-from inspect import get_annotations, signature
+from inspect import signature
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -12,9 +12,9 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require
 from coverfold.io.model.archive import Refusal
-from coverfold.io.model.classes import class_named, fitted_defaults, is_fitted
 from coverfold.io.model.generators import build_source
 from coverfold.io.model.outside import ARGUMENTS
+from coverfold.io.model.records import KINDS, UPGRADES, Node, attributes, evaluator
 from coverfold.manifolds import Manifold
 
 MOST_DEPTH = 32
@@ -29,8 +29,8 @@ class Reader:
     """Undoes `Writer`. `take_back` finds the user's code from an argument of `load` and a label."""
 
     def __init__(self, arrays: list[Array], take_back: Callable[[str, str], Any]) -> None:
-        # Each array is handed out once, so that a small file cannot stand for a large model.
-        self._arrays, self._take_back = dict(enumerate(arrays)), take_back
+        self._arrays, self._take_back = list(arrays), take_back
+        self._used: set[int] = set()
         self._size = 0
 
     def read(self, node: Any, depth: int = 0) -> Any:
@@ -50,21 +50,36 @@ class Reader:
                 # Other keys can be chosen to share one hash, which makes a dict quadratically slow.
                 require(all(_is_column(key) for key, _ in entries), "keys that are names or positions")
                 return dict(entries)
-            case {"array": int(number)} if number in self._arrays:
-                return self._arrays.pop(number)
-            case {"scalar": int(number)} if number in self._arrays:
-                return self._arrays.pop(number).reshape(())[()]
+            case {"array": int(number)}:
+                return self._array(number)
+            case {"scalar": int(number)}:
+                return self._array(number).reshape(())[()]
             case {"random": dict(parts)}:
                 self._count(_GENERATOR_SIZE, self._size)
                 return build_source(**self._each(parts, depth))
             case {"outside": str(argument), "label": str(label)} if argument in ARGUMENTS:
                 return self._take_back(argument, label)
-            case {"class": str(name), "fields": dict(parts)}:
-                before, cls, state = self._size, class_named(name), self._each(parts, depth)
-                if issubclass(cls, Manifold):
-                    self._count(_manifold_size(name, state), before)
-                return _build(cls, state)
+            case {"record": str(kind), "fields": dict(parts)} if kind in UPGRADES:
+                return self.read(UPGRADES[kind](parts, self._arrays), depth)
+            case {"record": str(kind), "fields": dict(parts)}:
+                return self._record(kind, parts, depth)
         raise ValueError(f"it holds {str(node)[:60]}, which stands for no value")
+
+    def _array(self, number: int) -> Array:
+        """Each array is handed out once, so that a small file cannot stand for a large model."""
+        require(number not in self._used and 0 <= number < len(self._arrays), "one use of each array")
+        self._used.add(number)
+        return self._arrays[number]
+
+    def _record(self, kind: str, parts: Node, depth: int) -> Any:
+        _check_kind(kind)
+        held, cls, before = attributes(kind), evaluator(kind), self._size
+        if odd := held.keys() ^ parts.keys():
+            raise ValueError(f"{kind} {'lacks the' if min(odd) in held else 'has no'} field {min(odd)[:60]}")
+        state = {held[field]: value for field, value in self._each(parts, depth).items()}
+        if issubclass(cls, Manifold):
+            self._count(_manifold_size(cls.__name__, state), before)
+        return _build(cls, state)
 
     def _each(self, parts: dict[str, Any], depth: int) -> dict[str, Any]:
         return {name: self.read(part, depth + 1) for name, part in parts.items()}
@@ -77,6 +92,16 @@ class Reader:
                 f"is oversized: the limit for a manifold is {MOST_COORDINATES:,} coordinates, "
                 "matrices of 500 rows, or 10 factors with a symmetry"
             )
+
+
+def _check_kind(kind: str) -> None:
+    if kind in KINDS.values():
+        return
+    name, _, version = kind.partition("/")
+    for known in KINDS.values():
+        if known.startswith(f"{name}/") and int(version) > int(known.partition("/")[2]):
+            raise Refusal(f"is newer than this coverfold: it holds {kind}, not {known}; upgrade coverfold")
+    raise ValueError(f"it names {kind[:60]!r}, which is no kind of record")
 
 
 def _manifold_size(name: str, state: dict[str, Any]) -> int:
@@ -98,11 +123,6 @@ def _build(cls: Any, state: dict[str, Any]) -> Any:
         require(_is_a(state[name], annotations.get(name, Any)), f"another type for {cls.__name__}.{name}")
     if is_dataclass(cls):
         return cls(**state)  # type: ignore[operator]
-    require(all(name in parameters or is_fitted(name) for name in state), f"attributes of {cls.__name__}")
-    defaults = {name: part.default for name, part in parameters.items() if part.default is not part.empty}
-    state = defaults | fitted_defaults(cls) | state
-    needed = {*parameters, *filter(is_fitted, get_annotations(cls))}
-    require(needed <= state.keys(), f"every attribute of {cls.__name__}")
     estimator = cls.__new__(cls)  # A constructor may set to work on parameters that nothing has checked yet.
     vars(estimator).update(state)
     estimator._check_state()

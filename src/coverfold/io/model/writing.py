@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from datetime import date
+from inspect import get_annotations
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.io.model.archive import is_storable
-from coverfold.io.model.classes import fitted_defaults, is_fitted, name_of
 from coverfold.io.model.generators import SOURCES, describe_source
 from coverfold.io.model.outside import ARGUMENTS, label_of
+from coverfold.io.model.records import Node, attributes, kind_of, record
 from coverfold.manifolds import Manifold
 
 
@@ -32,8 +33,8 @@ class Writer:
             return value if isfinite(value) else {"float": str(value)}
         if isinstance(value, str):
             return str(value)
-        if name := name_of(value):
-            return self._object(name, value)
+        if kind := kind_of(value):
+            return self._record(kind, value)
         if isinstance(value, tuple | list | range):
             items = [self.write(item, place) for item in value]
             return items if isinstance(value, tuple) else {"list": items}
@@ -56,13 +57,13 @@ class Writer:
     def _each(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.write(value, name) for name, value in sorted(values.items())}
 
-    def _object(self, name: str, value: Any) -> dict[str, Any]:
-        if is_dataclass(value):
-            state = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
-        else:
-            fitted = {key: part for key, part in vars(value).items() if is_fitted(key)}
-            state = value.get_params(deep=False) | fitted_defaults(type(value)) | fitted
-        return {"class": name, "fields": self._each(state)}
+    def _record(self, kind: str, value: Any) -> Node:
+        held, name = attributes(kind), type(value).__name__
+        if unlisted := _state_of(value) - set(held.values()):
+            raise ValueError(f"the record {kind} has no field for {name}.{min(unlisted)}")
+        if not all(hasattr(value, attribute) for attribute in held.values()):
+            raise ValueError(f"the {name} is not fitted")
+        return record(kind, self._each({field: getattr(value, held[field]) for field in held}))
 
     def _array(self, value: Any, place: str) -> Any:
         array = np.asarray(value)
@@ -83,3 +84,12 @@ class Writer:
                 f"two different objects are both the {argument} {label}, so a file could not tell them apart"
             )
         return {"outside": argument, "label": label}
+
+
+def _state_of(value: Any) -> set[str]:
+    """A dataclass's fields, or an estimator's parameters, fitted attributes and constants."""
+    if is_dataclass(value):
+        return {field.name for field in fields(value) if field.init}
+    annotated = {name for cls in type(value).__mro__ for name in get_annotations(cls)}
+    names = {*vars(value), *(name for name in annotated if getattr(type(value), name, None) is not None)}
+    return {*value.get_params(deep=False), *(name for name in names if name[-1] == "_" and name[0] != "_")}

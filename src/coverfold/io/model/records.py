@@ -1,0 +1,234 @@
+"""The kinds of record that a model file can hold, and the class that evaluates each.
+
+A kind and the names of its fields are part of the format. Classes and attributes are not: to move or rename
+one, change its entry here. A manifold needs no entry, because its class states its own `record_kind`.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from coverfold import manifolds
+from coverfold.compute.arrays import Array
+
+Node = dict[str, Any]  # An object of the JSON tree
+
+_SETTINGS = "periodic random_state n_jobs"
+_SPLIT = f"calibration_size split {_SETTINGS}"
+_RESPONSE = "manifold fitted_manifold=manifold_ response_names=response_names_"
+_DATA = f"{_RESPONSE} covariates=covariates_ training_hashes=learnt_rows_"
+
+# Each kind's class, and its fields: `field=attribute`, or one name if the two are the same.
+ESTIMATORS = {
+    "conformal_bound/1": (
+        "estimators.conformal_bound:ConformalBound",
+        f"model f side {_SPLIT} calibration=ranking_ deviations=strays_ widening=widening_ "
+        "quantiles=quantiles_ draws=draws_",
+    ),
+    "conformal_forest/1": (
+        "estimators.conformal_forest:ConformalForest",
+        f"{_DATA} {_SPLIT} features=features_ density=density_ calibration=ranking_ widening=widening_ "
+        "training_widening=fit_widening_",
+    ),
+    "conformal_partition/1": (
+        "estimators.conformal_partition:ConformalPartition",
+        f"{_DATA} bins bandwidth {_SETTINGS} strata=strata_ partition=partition_ cells=cells_ "
+        "pooled_means=pooled_ densities=densities_ widening=widening_",
+    ),
+    "conformal_predictions/1": (
+        "estimators.conformal_predictions:ConformalPredictions",
+        f"{_RESPONSE} shape {_SPLIT} side_covariates=clues_ plain_score=plain_ learnt_score=learnt_ "
+        "widening=widening_ prediction_widening=prediction_widening_ prediction_names=prediction_names_",
+    ),
+    "conformal_regressor/1": (
+        "estimators.conformal_regressor:ConformalRegressor",
+        f"estimator {_RESPONSE} shape {_SPLIT} calibration=calibration_",
+    ),
+    "forest_regressor/1": (
+        "estimators.forest_regressor:ForestRegressor",
+        f"{_DATA} {_SETTINGS} training_values=values_ features=features_ centre=centre_ scales=scales_ "
+        "mean_model=model_ outlier_rows=left_out_",
+    ),
+    "likelihood_ratio/1": (
+        "estimators.likelihood_ratio:LikelihoodRatio",
+        "periodic max_ratio random_state covariates=covariates_ features=features_ scaling=scaling_ "
+        "fourier_features=waves_ coefficients=slopes_ intercept=offset_ fitted_max_ratio=max_ratio_ "
+        "effective_size=effective_size_ nonlinear_scale=curve_size_",
+    ),
+    "online_conformal/1": (
+        "estimators.online_conformal:OnlineConformal",
+        "model confidence_level step_size window max_pending level=level_ n_seen=n_seen_ "
+        "n_covered=n_covered_ recent_scores=recent_ pending=pending_ misses_in_window=misses_in_window_ "
+        "rows_per_step=rows_per_step_",
+    ),
+    "pnn_regressor/1": (
+        "estimators.pnn_regressor:PNNRegressor",
+        f"{_DATA} k weighting n_estimators {_SETTINGS} fitted_k=k_ embedded_responses=embedded_ index=index_ "
+        "forest=forest_ small_sample_allowances=allowances_",
+    ),
+}
+RECORDS = ESTIMATORS | {
+    # Inputs
+    "covariates/1": ("inputs.covariates:Covariates", "names kinds periods categories time_zones=zones"),
+    "side_covariates/1": ("estimators.side_inputs:Clues", "covariates features"),
+    "feature_map/1": (
+        "learners.features:Features",
+        "covariate_count=width source rule argument fill_value=filler limits",
+    ),
+    "scaling/1": (
+        "learners.scaling:Scaling",
+        "centre=middle scale=spread skewed quantiles normal_scores=scores log_threshold=knee",
+    ),
+    # Partitions and neighbours
+    "box_partition/1": ("learners.cells:Boxes", "feature=columns threshold=cuts left_child=lefts"),
+    "grid_partition/1": ("learners.cells:Grid", "edges=cuts is_periodic=wraps"),
+    "occupied_cells/1": ("learners.cells:Occupied", "keys"),
+    "neighbour_index/1": ("learners.neighbours.index:NeighbourIndex", "values periods"),
+    "non_adaptive_forest/1": (
+        "learners.neighbours.random_trees:NonAdaptiveForest",
+        "k roots nodes members periodic_origins=seams",
+    ),
+    # Forests and densities
+    "forest/1": (
+        "learners.trees.forest:Forest",
+        "row_count roots feature threshold left_child=left start stop members importances=relevance "
+        "max_leaf_rows=leaf_rows",
+    ),
+    "oblique_forest/1": (
+        "learners.trees.guide:Guide",
+        "scaling feature_weights=emphasis directions forest slopes detrended projection=digest",
+    ),
+    "student_mixture/1": (
+        "learners.networks.ensemble:NetworkMixture",
+        "manifold anchor bases floors component_counts=counts input_gains=gains layer_ends=ends weights "
+        "has_atom degrees_of_freedom=degrees log_scale_limit",
+    ),
+    "kernel_mixture/1": (
+        "learners.kernels.neighbours:Kernels",
+        "inputs means centres bandwidths=widths volume_ratios=stretches dim predictor_means=usual_signs "
+        "coefficients=rule neighbours log_factor_limit=log_limit squared_distance_offset=least_square",
+    ),
+    # The mean
+    "series_axes/1": (
+        "learners.series.axes:Axes",
+        "directions kind centre scale low high max_degree=degree",
+    ),
+    "series_basis/1": ("learners.series.terms:Terms", "axes degrees centre scale=spread stretch"),
+    "series_regression/1": (
+        "learners.series.smoother:Series",
+        "basis=terms penalties whitener coefficients noise max_gradient_axes=steep_axes "
+        "min_gradient_share=least_energy gradient_step=nudge extrapolation_error=doubt_beyond edge_power",
+    ),
+    "link_function/1": (
+        "learners.series.link:Link",
+        "knots leave_one_out_fits=levels heights whitened covariance_root=root error_share=carried "
+        "min_slope=least_slope",
+    ),
+    "local_bias/1": (
+        "regions.local_bias:LocalBias",
+        "forest correction_weight=trust correction squared_shrinkage=detail explained_variance=pattern "
+        "shrinkage_factor=per_detail excess_shrinkage_factor=per_unusual_detail variance_factor=per_pattern",
+    ),
+    "mean_model/1": (
+        "regions.mean_model:MeanModel",
+        "series bias link removed_trend=flattened forest_features=local_features coordinates residuals "
+        "independent_error_share=own_doubt omitted_effect=omitted",
+    ),
+    # Scores
+    "ball_score/1": ("scores.ball:Ball", "manifold ring_ends=ends ring_gaps=links errors speed_share"),
+    "given_ellipsoid/1": ("scores.ellipsoid:GivenEllipsoid", "manifold"),
+    "learnt_ellipsoid/1": (
+        "scores.ellipsoid:LearntEllipsoid",
+        "manifold pooled_root=pooled forest moments size_power=power shape_weight=trust projection=digest",
+    ),
+    "cell_densities/1": (
+        "scores.cells:CellDensities",
+        "manifold scale bandwidths offsets points embedded kernel_sums=sums is_outlier=is_wild",
+    ),
+    "conditional_density/1": (
+        "scores.density:LearntDensity",
+        "manifold scale centre=middle spread forest=guide networks kernels typical_height=usual_height "
+        "mean_input_scale=guess_unit mean_axes outlier_radius=reach atom_factor=atom_favour height_share "
+        "hard_limit easy_limit limit_power",
+    ),
+    "error_density/1": ("calibration.calibrated:ErrorDensity", "density feature_limits=limits"),
+    "bound_deviations/1": (
+        "estimators.conformal_bound:_Strays",
+        "side_covariates=clues forest deviations=strays neighbours min_spread=least_spread tail_share=tail",
+    ),
+    # Calibration
+    "calibration_scores/1": ("calibration.ranks:Calibration", "scores weights"),
+    "split_calibration/1": (
+        "calibration.ranking:Ranking",
+        "strata=labels scores=calibrations has_likelihood_ratios=has_ratios",
+    ),
+    "calibrated_score/1": ("calibration.calibrated:Ranked", "score=scorer calibration=ranking"),
+    "pending_sets/1": ("calibration.pending:Pending", "keys batches thresholds is_repeat=repeats"),
+    "widening/1": (
+        "calibration.widening:Widening",
+        "manifold origin scale support is_of_errors=of_errors is_active=widens",
+    ),
+    "support/1": (
+        "learners.support.ignorance:Support",
+        "covariates effects drifts=wanders seasonal_periods=turns extrapolation_errors=surprises ranges "
+        "horizons=reaches spreads learnt_missing=knows_gaps features scaling feature_weights=weights "
+        "reference_features=places reference_targets=targets novelty_threshold=novelty noise "
+        "range_factor=per_reach drift_factor=per_root_reach distance_factor=per_distance "
+        "ramp_share=surprise_share min_error=least neighbours local_neighbours=fellows gap_quantile "
+        "onset_factor=onset",
+    ),
+    # What the command line keeps beside its estimator
+    "table_model/1": (
+        "cli.table_model:TableModel",
+        "model=estimator response columns covariates sometimes_missing=gapped predicted strata groups "
+        "fingerprint read_options=options",
+    ),
+    "response_format/1": (
+        "io.response:ResponseFormat",
+        "manifold=name columns=names period quaternion_order symmetry vectors euler symmetry_side zero "
+        "observed_columns=observed",
+    ),
+    "column/1": (
+        "io.columns:Column",
+        "name kind period missing_codes=codes range=span labels time_zone=zone unit",
+    ),
+    "read_options/1": ("io.columns:Earlier", "decimal date_order separator encoding header"),
+}
+
+# For each retired kind, a function from its fields and the file's arrays to the `record` that replaces it.
+# It sees only JSON, in which an array is `{"array": n}`, and it may append arrays.
+UPGRADES: dict[str, Callable[[Node, list[Array]], Node]] = {}
+
+_MANIFOLDS: dict[str, Any] = {
+    vars(cls)["record_kind"]: cls
+    for cls in vars(manifolds).values()
+    if isinstance(cls, type) and "record_kind" in vars(cls)
+}
+KINDS = {f"coverfold.{home}": kind for kind, (home, _) in RECORDS.items()} | {
+    f"{cls.__module__}:{cls.__qualname__}": kind for kind, cls in _MANIFOLDS.items()
+}
+
+
+def record(kind: str, values: Node) -> Node:
+    """A record as it stands in the JSON tree."""
+    return {"record": kind, "fields": values}
+
+
+def kind_of(value: object) -> str | None:
+    """The kind of record that stores the value. A user's subclass has none."""
+    return KINDS.get(f"{type(value).__module__}:{type(value).__qualname__}")
+
+
+def evaluator(kind: str) -> Any:
+    """The class of a kind, which is imported only now."""
+    return _MANIFOLDS.get(kind) or resolve_name(f"coverfold.{RECORDS[kind][0]}")
+
+
+@cache
+def attributes(kind: str) -> dict[str, str]:
+    """The attribute that holds each field of a kind. A manifold's fields are its constructor's arguments."""
+    if kind in _MANIFOLDS:
+        return {field.name: field.name for field in fields(_MANIFOLDS[kind]) if field.init}
+    return {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in RECORDS[kind][1].split()}
