@@ -35,6 +35,22 @@ def as_npy(array):
     return file.getvalue()
 
 
+def with_field(content, route, value):
+    """The file, signed again after one field has been replaced by JSON, or by a function of what it held."""
+    members = unpack(content)
+    document = json.loads(members["model.json"])
+    *parents, name = route.split(".")
+    fields = document["model"]["fields"]
+    for parent in parents:
+        fields = fields[parent]["fields"]
+    if callable(value) and isinstance(fields[name], dict):
+        member = f"arrays/{fields[name]['array']}.npy"
+        members[member] = as_npy(value(np.load(io.BytesIO(members[member]))))
+    else:
+        fields[name] = value(fields[name]) if callable(value) else value
+    return pack(members | {"model.json": json.dumps(document).encode()}, sign=True)
+
+
 def damage_bytes(content, rng):
     """Cut, flip, blank, drop or insert. Half the time it is aimed at zip's directory, at the end."""
     damaged = bytearray(content)

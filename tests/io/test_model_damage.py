@@ -17,7 +17,7 @@ import coverfold as cf
 from coverfold.compute.threads import thread_count
 from coverfold.io.model import archive
 from coverfold.io.model.records import record
-from tests.io.corruptions import as_npy, damage_bytes, edit, pack, unpack
+from tests.io.corruptions import damage_bytes, edit, pack, unpack, with_field
 from tests.io.models import NAMES, answers, assert_same, fitted_models, load, save, table
 
 ROWS = table(4, 1)
@@ -45,22 +45,6 @@ def refusal(path, content):
     finally:
         tracemalloc.stop()
     return str(caught.value)
-
-
-def with_field(content, route, value):
-    """The file, signed again after one field has been replaced by JSON, or by a function of its array."""
-    members = unpack(content)
-    document = json.loads(members["model.json"])
-    *parents, name = route.split(".")
-    fields = document["model"]["fields"]
-    for parent in parents:
-        fields = fields[parent]["fields"]
-    if callable(value):
-        member = f"arrays/{fields[name]['array']}.npy"
-        members[member] = as_npy(value(np.load(io.BytesIO(members[member]))))
-    else:
-        fields[name] = value
-    return pack(members | {"model.json": json.dumps(document).encode()}, sign=True)
 
 
 def test_a_thousand_corruptions_are_refused_or_change_nothing(path):

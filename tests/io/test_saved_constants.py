@@ -5,38 +5,39 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.io.corruptions import with_field
 from tests.io.large_models import fine_answers
 from tests.io.models import load, save
 
 SAVED = Path(__file__).parent / "saved"
 FILES = sorted(SAVED.glob("*/large/*.coverfold"))
-# For each file of release 0.1.0: the way to a part of its model, and the constants there.
+# For each file of release 0.1.0: the way to a record of its model, and the constants there.
 CONSTANTS = {
     "forest": {
-        "density_": "guess_unit atom_favour height_share hard_limit easy_limit limit_power",
-        "density_.kernels": "neighbours least_square",
-        "density_.networks": "degrees log_scale_limit",
-        "density_.guide.scaling": "knee",
+        "density.": "mean_input_scale atom_factor height_share hard_limit easy_limit limit_power",
+        "density.kernels.": "neighbours squared_distance_offset",
+        "density.networks.": "degrees_of_freedom log_scale_limit",
+        "density.forest.scaling.": "log_threshold",
     },
-    "zigzag": {"density_.kernels": "log_limit"},
-    "ball": {"calibration_.plain_.scorer": "speed_share"},
-    "online": {"": "misses_in_window_ rows_per_step_"},
-    "bound": {"": "quantiles_.0 quantiles_.1 quantiles_.2", "strays_": "neighbours least_spread tail"},
-    "bound_levels": {"strays_.forest": "leaf_rows"},
-    "bound_density": {"": "draws_"},
+    "zigzag": {"density.kernels.": "log_factor_limit"},
+    "ball": {"calibration.plain_score.score.": "speed_share"},
+    "online": {"": "misses_in_window rows_per_step"},
+    "bound": {"": "quantiles:0 quantiles:1 quantiles:2", "deviations.": "neighbours min_spread tail_share"},
+    "bound_levels": {"deviations.forest.": "max_leaf_rows"},
+    "bound_density": {"": "draws"},
     "curves": {
-        "model_": "own_doubt",
-        "model_.bias": "per_detail per_unusual_detail",
-        "model_.series": "steep_axes nudge doubt_beyond edge_power",
-        "model_.series.terms": "stretch",
+        "mean_model.": "independent_error_share",
+        "mean_model.bias.": "shrinkage_factor excess_shrinkage_factor",
+        "mean_model.series.": "max_gradient_axes gradient_step extrapolation_error edge_power",
+        "mean_model.series.basis.": "stretch",
     },
-    "plateau": {"model_.link": "carried least_slope", "model_.bias": "per_pattern"},
-    "slight": {"model_.series": "least_energy"},
-    "pnn": {"": "allowances_.0 allowances_.1 allowances_.2"},
-    "ratio": {"": "curve_size_"},
+    "plateau": {"mean_model.link.": "error_share min_slope", "mean_model.bias.": "variance_factor"},
+    "slight": {"mean_model.series.": "min_gradient_share"},
+    "pnn": {"": "small_sample_allowances:0 small_sample_allowances:1 small_sample_allowances:2"},
+    "ratio": {"": "nonlinear_scale"},
 }
 CASES = [
-    (name, route, field)
+    (name, route + field)
     for name, parts in CONSTANTS.items()
     for route, fields in parts.items()
     for field in fields.split()
@@ -56,24 +57,22 @@ def wrong_answers(model, path):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
-def test_an_old_file_gives_its_old_answers(path):
+def test_an_old_file_gives_its_old_answers_even_when_saved_again(path, tmp_path):
     assert wrong_answers(opened(path), path) == []
+    save(opened(path), tmp_path / path.name)
+    assert wrong_answers(opened(tmp_path / path.name), path) == []
 
 
-@pytest.mark.parametrize(("name", "route", "field"), CASES)
-def test_a_small_change_to_a_constant_is_stored_and_shows(name, route, field, tmp_path):
-    path = SAVED / "0.1.0" / "large" / f"{name}.coverfold"
-    model = part = opened(path)
-    for step in filter(None, route.split(".")):
-        part = getattr(part, step)
-    field, _, position = field.partition(".")
-    value = getattr(part, field)
-    if position:
-        value = tuple(lowered(item) if at == int(position) else item for at, item in enumerate(value))
-    vars(part)[field] = value if position else lowered(value)
-    save(model, tmp_path / path.name)
-    assert wrong_answers(opened(tmp_path / path.name), path)
+@pytest.mark.parametrize(("name", "route"), CASES)
+def test_a_small_change_to_a_constant_in_the_file_shows(name, route, tmp_path):
+    path, edited = SAVED / "0.1.0" / "large" / f"{name}.coverfold", tmp_path / f"{name}.coverfold"
+    route, _, position = route.partition(":")
 
+    def lowered(value):
+        if isinstance(value, list):
+            return [lowered(item) if at == int(position) else item for at, item in enumerate(value)]
+        return type(value)(0.9 * value)
 
-def lowered(value):
-    return type(value)(0.9 * value)
+    save(opened(path), edited)
+    edited.write_bytes(with_field(edited.read_bytes(), route, lowered))
+    assert wrong_answers(opened(edited), path)
