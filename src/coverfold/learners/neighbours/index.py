@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.compute.kdtree import KDTree, build_kdtree
-from coverfold.learners.neighbours.search import CUT, LEAF_SIZE, ORIGIN, TIED, TURN, search
+from coverfold.compute.kdtree import arrange, bounding_boxes, layout
+from coverfold.learners.neighbours.search import CUT, LEAF_SIZE, ORIGIN, TIED, TURN, SearchTree, search
 
 MOST_ROWS = 2**28  # Ranks, doubled and turned about a circle, must fit 32 bits.
 
@@ -58,8 +58,8 @@ class NeighbourIndex:
         Copies of a row do not count against it. A periodic column takes the shorter arc, and the
         descending one where both are equal.
         """
-        tree, rows, ranks, in_order = self._tree
-        found = search(tree, ranks, rows.copies, self._frames(queries), min(k, len(self.values)), in_order)
+        tree, rows, in_order = self._tree
+        found = search(tree, self._frames(queries), min(k, len(self.values)), in_order)
         bounds = np.cumsum([0, *map(len, found)])
         positions = np.concatenate([np.zeros(0, int), *found])
         return rows.expand(np.ones(len(positions)), positions, bounds)
@@ -112,20 +112,16 @@ class NeighbourIndex:
         return DistinctRows(ranks[members[first]], first, copies, members)
 
     @cached_property
-    def _tree(self) -> tuple[KDTree, DistinctRows, Array, bool]:
-        """The tree, its rows in order, their padded columns, and whether one walk is enough."""
-        tree = build_kdtree(self.distinct.ranks, LEAF_SIZE)
-        rows = self.distinct.take(tree.order)
-        left = 2 * np.arange(len(tree.split)) + 1
-        in_order = (
-            not self.periods.any() and (tree.high[left, tree.split] < tree.low[left + 1, tree.split]).all()
-        )
-        return (
-            tree,
-            rows,
-            np.ascontiguousarray(np.pad(rows.ranks.T, [(0, 0), (0, LEAF_SIZE)])),
-            bool(in_order),
-        )
+    def _tree(self) -> tuple[SearchTree, DistinctRows, bool]:
+        """The tree, its rows in order, and whether one walk is enough."""
+        links = layout(np.array([0, len(self.distinct.ranks)]), LEAF_SIZE)[1]
+        order, cuts = arrange(self.distinct.ranks, links)
+        rows = self.distinct.take(order)
+        columns = np.ascontiguousarray(np.pad(rows.ranks.T, [(0, 0), (0, LEAF_SIZE)]))
+        low, high = bounding_boxes(columns, links)
+        left = 1 + np.flatnonzero(links[:, 2] > 1 + np.arange(len(links)))
+        in_order = not self.periods.any() and (high[left, cuts[left]] < low[links[left, 2], cuts[left]]).all()
+        return SearchTree(links, low, high, cuts, columns, rows.copies), rows, bool(in_order)
 
     @cached_property
     def _rank_tree(self) -> Any:

@@ -11,7 +11,7 @@ Coordinates are whole-number ranks, so no comparison is rounded. A query is four
 `TIED` says whether any row has the query's value.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -20,38 +20,46 @@ from numba.extending import intrinsic
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
-from coverfold.compute.kdtree import KDTree
 
 LEAF_SIZE = 32  # A leaf's rows are the bits of one word.
 ORIGIN, CUT, TURN, TIED = range(4)
 
 
-def search(tree: KDTree, ranks: Array, copies: Array, frames: Array, k: int, in_order: bool) -> list[Array]:
+class SearchTree(NamedTuple):
+    """A tree of `compute.kdtree` over the distinct rows."""
+
+    links: Array
+    low: Array
+    high: Array
+    cuts: Array
+    ranks: Array  # (columns, rows + LEAF_SIZE), in the tree's order
+    copies: Array  # Of each row
+
+
+def search(tree: SearchTree, frames: Array, k: int, in_order: bool) -> list[Array]:
     """Each query's voters, as positions in the tree.
 
-    `ranks` is `(columns, rows + LEAF_SIZE)`, of distinct rows in the tree's order, and `copies` counts each.
     Ties across a cut, or a circle, can bring a blocker after the row that it blocks. So unless the tree is
     `in_order`, a second walk checks the rows that the first accepted against each other.
     """
-    rows, width, levels = len(copies), len(ranks), len(tree.start).bit_length() + 1
+    rows, width, levels = len(tree.copies), len(tree.ranks), len(tree.links).bit_length() + 1
     shapes = (rows, width), (levels, rows + 1), (width, LEAF_SIZE), LEAF_SIZE, width
     scratch: list[Array] = [np.empty((4, levels), np.int64), *(np.empty(shape, np.int32) for shape in shapes)]
     found, voters = np.empty(rows, np.int32), []
     for frame in frames:
-        count = _walk(*tree[1:], ranks, copies, frame, k, found, 0, *scratch)
+        count = _walk(*tree, frame, k, found, 0, *scratch)
         if not in_order:
-            count = _walk(*tree[1:], ranks, copies, frame, k, found, count, *scratch)
+            count = _walk(*tree, frame, k, found, count, *scratch)
         voters.append(found[:count].copy())
     return voters
 
 
 @kernel
 def _walk(
-    start: Array,
-    stop: Array,
+    links: Array,
     low: Array,
     high: Array,
-    split: Array,
+    cuts: Array,
     ranks: Array,
     copies: Array,
     frame: Array,
@@ -62,7 +70,7 @@ def _walk(
     offsets: Array,
     lists: Array,
     leaf: Array,
-    lives: Array,
+    budget: Array,
     corner: Array,
 ) -> int:
     """Fill `found` and return its length. If it starts with `candidates`, keep those that are voters."""
@@ -75,7 +83,7 @@ def _walk(
     while waiting:
         waiting -= 1
         node, level = nodes[waiting], levels[waiting]
-        first, last = start[node], stop[node]
+        first, last = links[node, 0], links[node, 1]
         if candidates and not (checked < candidates and first <= found[checked] < last):
             continue
         if not candidates:
@@ -84,17 +92,17 @@ def _walk(
                 sizes[level] += 1
             seen[level] = total
 
-        size = _sift(low, high, split, node, frame, lists, level, sizes[level], offsets)
+        size = _filter(low, high, cuts[node], node, frame, lists, level, sizes[level], offsets)
         level += 1
         sizes[level], seen[level] = size, total
 
-        if node < len(split):
+        if links[node, 2] > node + 1:
             can_skip = not candidates and _find_corner(low, high, node, frame, corner)
             if can_skip and _is_blocked(corner, lists, level, size, offsets, copies, k):
                 continue
-            c, left = split[node], 2 * node + 1
-            right_first = _extent(low, high, left + 1, frame, c)[2] < _extent(low, high, left, frame, c)[2]
-            nodes[waiting], nodes[waiting + 1] = left + 1 - right_first, left + right_first
+            c, left, right = cuts[node + 1], node + 1, links[node + 1, 2]
+            right_first = _extent(low, high, right, frame, c)[2] < _extent(low, high, left, frame, c)[2]
+            nodes[waiting], nodes[waiting + 1] = (left, right) if right_first else (right, left)
             levels[waiting] = levels[waiting + 1] = level
             waiting += 2
             continue
@@ -104,12 +112,12 @@ def _walk(
             for r in range(LEAF_SIZE):
                 leaf[c, r] = _offset(ranks[c, np.uint64(first + r)], origin, cut, turn)
         for r in range(LEAF_SIZE):
-            lives[r] = k
+            budget[r] = k
         alive = 0 if candidates else (1 << (last - first)) - 1
         while checked < candidates and first <= found[checked] < last:
             alive |= 1 << (found[checked] - first)
             checked += 1
-        alive = _strike(leaf, first, alive, lives, lists, level, size, offsets, copies)
+        alive = _eliminate(leaf, first, alive, budget, lists, level, size, offsets, copies)
         if alive and not candidates:  # The survivors may yet block each other.
             size = 0
             for r in range(last - first):
@@ -118,7 +126,7 @@ def _walk(
                     size += 1
                     for c in range(len(leaf)):
                         offsets[first + r, c] = leaf[c, r]
-            alive = _strike(leaf, first, alive, lives, lists, level, size, offsets, copies)
+            alive = _eliminate(leaf, first, alive, budget, lists, level, size, offsets, copies)
         for r in range(last - first):
             if alive >> r & 1:
                 found[total] = first + r
@@ -142,10 +150,10 @@ def _extent(low: Array, high: Array, node: int, frame: Array, c: int) -> tuple[i
 
 
 @kernel
-def _sift(
+def _filter(
     low: Array,
     high: Array,
-    split: Array,
+    cut: int,
     node: int,
     frame: Array,
     lists: Array,
@@ -155,9 +163,10 @@ def _sift(
 ) -> int:
     """Copy to the next list the rows that might block one of a node's, and return their number.
 
-    They are judged by the column just cut, and by one in rotation: one that follows another is never cut.
+    They are judged by the column just `cut`. A column that is correlated with another may never be cut, so
+    they are also judged by one more, in rotation.
     """
-    cut, other = split[(node - 1) // 2] if node else 0, level % offsets.shape[1]
+    other = level % offsets.shape[1]
     least, most, _ = _extent(low, high, node, frame, cut)
     other_least, other_most, _ = _extent(low, high, node, frame, other)
     kept = 0
@@ -200,18 +209,18 @@ def _is_blocked(
 
 
 @kernel
-def _strike(
+def _eliminate(
     leaf: Array,
     first: int,
     alive: int,
-    lives: Array,
+    budget: Array,
     lists: Array,
     level: int,
     size: int,
     offsets: Array,
     copies: Array,
 ) -> int:
-    """Take a life from a leaf's row for each listed blocker, and return the bits of the rows left alive."""
+    """Count each listed blocker against the `budget` of a leaf's rows. Returns the survivors, as bits."""
     for i in range(size):
         row = np.uint32(lists[level, size - 1 - i])  # The latest voters are the nearest to this leaf.
         hit = alive & ~(1 << (row - first)) if 0 <= row - first < LEAF_SIZE else alive
@@ -224,8 +233,8 @@ def _strike(
         if hit:
             loss = copies[row]
             for r in range(LEAF_SIZE):
-                lives[r] -= loss * (np.uint32(hit) >> r & 1)
-            alive &= _between(lives, 0, np.int32(1), np.int32(2**31 - 1))
+                budget[r] -= loss * (np.uint32(hit) >> r & 1)
+            alive &= _between(budget, 0, np.int32(1), np.int32(2**31 - 1))
             if not alive:
                 break
     return alive
