@@ -23,6 +23,7 @@ from .manifolds import Cylinder as Cylinder
 from .manifolds import Euclidean as Euclidean
 from .manifolds import Grassmann as Grassmann
 from .manifolds import Manifold as Manifold
+from .manifolds import PointError as PointError
 from .manifolds import Product as Product
 from .manifolds import Rotations as Rotations
 from .manifolds import Simplex as Simplex
@@ -30,7 +31,13 @@ from .manifolds import Sphere as Sphere
 from .manifolds import Stiefel as Stiefel
 from .manifolds import Torus as Torus
 from .manifolds import check_manifold as check_manifold
+from .regions.covariance import HypothesisTest as HypothesisTest
 from .regions.region import GaussianRegion as GaussianRegion
+from .sets.prediction_sets import PredictionSet as PredictionSet
 from .sets.prediction_sets import PredictionSets as PredictionSets
+from .sets.results import Arc as Arc
+from .sets.results import Bounds as Bounds
+from .sets.results import Piece as Piece
+from .sets.results import Radius as Radius
 
 __version__: str

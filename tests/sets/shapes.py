@@ -5,7 +5,8 @@ from copy import copy
 import numpy as np
 
 from coverfold.learners.mixture import TangentMixture
-from coverfold.sets.prediction_sets import PredictionSets, Shapes
+from coverfold.sets.prediction_sets import PredictionSets
+from coverfold.sets.shapes import Shapes
 
 
 class Blobs(Shapes):

@@ -24,7 +24,7 @@ from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import cover_ellipsoids
 from coverfold.scores.base import Conformity
-from coverfold.sets.prediction_sets import PredictionSets
+from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets, Shapes
 
 
@@ -113,7 +113,7 @@ class Widening:
             radii = width * self.ignorance(values[chosen], centres)
             return LevelSets(self.manifold, _Chords(self.manifold, self.scale, centres), -radii)
 
-        return sets.joined(rows, balls, outside=True)
+        return joined(sets, rows, balls, outside=True)
 
     def p_values(
         self, p: Array, values: Array, points: Array, centres: Callable[[Array], Array], n_jobs: int | None

@@ -29,7 +29,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Queries
 from coverfold.scores.ellipsoid import GivenEllipsoid, LearntEllipsoid
-from coverfold.sets.prediction_sets import PredictionSets
+from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets
 
 SHAPES = ("density", "ellipsoid", "ball")
@@ -201,7 +201,7 @@ class ConformalPredictions(BaseEstimator):
             plain = Queries(self.plain_.scorer, rows, self.n_jobs)
             wider, thresholds[thin] = self.plain_.thresholds(rows, level, *roles)[0], least[thin]
             sets = sets_above(queries, thresholds, level, self.response_names_)
-            sets = sets.joined(thin, lambda chosen, _: LevelSets.of(plain, wider, chosen))
+            sets = joined(sets, thin, lambda chosen, _: LevelSets.of(plain, wider, chosen))
         else:
             sets = sets_above(queries, thresholds, level, self.response_names_)
         for widening, values in self._widenings(rows["centre"], X):

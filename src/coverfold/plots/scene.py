@@ -55,8 +55,7 @@ class Layer:
 
     @cached_property
     def cloud(self) -> Cloud:
-        batch = self.region._batch
-        return survey(batch._shapes(batch._keys))
+        return survey(self.region._batch.shapes())
 
     @cached_property
     def members(self) -> Array:

@@ -22,6 +22,15 @@ _SPARE = 0.05  # Of a step between lines: the room left around the contour
 _MOST_REPAIRS = 8
 
 
+def collection(geometries: list[dict[str, Any]], level: float) -> dict[str, Any]:
+    """A FeatureCollection with one feature a row."""
+    features = [
+        {"type": "Feature", "geometry": geometry, "properties": {"row": row, "confidence_level": level}}
+        for row, geometry in enumerate(geometries)
+    ]
+    return {"type": "FeatureCollection", "features": features}
+
+
 def geometry(shapes: Shapes) -> dict[str, Any]:
     """One set as a Polygon or a MultiPolygon that holds all of it, with outer rings anticlockwise."""
     import shapely

@@ -26,7 +26,19 @@ def spell_ends(start: float, end: float, digits: int) -> tuple[str, str]:
 
 
 class Bounds(tuple[Any, Any]):
-    """`(low, high)`: numbers for one set, and arrays for a batch."""
+    """A range that unpacks as `(low, high)`: numbers for one set, and arrays for a batch.
+
+    Attributes
+    ----------
+    error : float or array
+        The most by which either true end lies further in.
+
+    Examples
+    --------
+    >>> bounds = sets[0].bounds(np.exp)
+    >>> bounds.low < bounds.high
+    True
+    """
 
     error: Any
 
@@ -55,7 +67,21 @@ class Bounds(tuple[Any, Any]):
 
 
 class Arc(tuple[float, float]):
-    """`(start, end)` in the user's unit, the way that the angle grows: across north, `end` is the smaller."""
+    """A range of angles that unpacks as `(start, end)`, in the user's unit. Across north, `end` is smaller.
+
+    Attributes
+    ----------
+    width : float
+        The angle from `start` to `end`, the way that angles grow.
+    error : float
+        The most by which either true end lies further in.
+
+    Examples
+    --------
+    >>> model = cf.conformalize(cf.Circle(360), np.zeros(50), np.full(50, 20), shape="ball")
+    >>> np.round(model.predict_set([0])[0].arcs())
+    array([[340.,  20.]])
+    """
 
     width: float
     error: float
@@ -84,7 +110,18 @@ class Arc(tuple[float, float]):
 
 
 class Radius(float):
-    """One set's radius."""
+    """One set's radius, which is a `float`.
+
+    Attributes
+    ----------
+    error : float
+        The most by which the true radius is smaller.
+
+    Examples
+    --------
+    >>> sets[0].radius().error < 0.001
+    True
+    """
 
     error: float
 
@@ -119,8 +156,23 @@ class Radii(np.ndarray[Any, Any]):
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A connected part of a set."""
+    """A connected part of a set.
 
-    mode: Any  # Its best-conforming point.
-    share: float  # Of the set's volume.
+    Attributes
+    ----------
+    mode : point
+        Its best-conforming point.
+    share : float
+        Its share of the set's volume.
+    volume : float
+        Its own volume.
+
+    Examples
+    --------
+    >>> round(sets[0].pieces()[0].mode)
+    2
+    """
+
+    mode: Any
+    share: float
     volume: float

@@ -1,0 +1,286 @@
+"""What can be read from prediction sets, written once for a batch and for a single set."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputWarning
+from coverfold.compute.outcomes import warn
+from coverfold.inputs.checks import check_count, generator
+from coverfold.manifolds import Sphere
+from coverfold.sets import geojson, ranges, table
+from coverfold.sets.batch import Batch
+from coverfold.sets.cloud import holds_atom, survey
+from coverfold.sets.coordinates import choose
+from coverfold.sets.pieces import pieces
+from coverfold.sets.results import Bounds
+from coverfold.sets.volumes.integrals import TOLERANCE, log_volumes, volume_from_log
+
+# The types of the answers: one value for a single set, and an array or a list of them for a batch.
+Number = TypeVar("Number")
+Flag = TypeVar("Flag")
+Distance = TypeVar("Distance")
+Arcs = TypeVar("Arcs")
+Intervals = TypeVar("Intervals")
+Pieces = TypeVar("Pieces")
+
+
+class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
+    """Each answer is worked out for a batch. A single set is a batch of one row, and returns its entry."""
+
+    _is_single: bool
+    _radius: Callable[[Any, Any], Distance]
+
+    def __init__(self, batch: Batch, confidence_level: float) -> None:
+        self.manifold, self.confidence_level, self._batch = batch.manifold, confidence_level, batch
+
+    @property
+    def centre(self) -> Any:
+        """The predicted point. A set in several pieces need not hold its centre; see `pieces`."""
+        return self._entries(self._batch.centres())
+
+    @property
+    def is_whole(self) -> Flag:
+        """Whether the set is the whole manifold, for want of rows to rank or of any rows like its own."""
+        return self._flags(lambda shapes: shapes.whole)
+
+    @property
+    def outside_data(self) -> Flag:
+        """Whether the row is unlike those that the model saw, in a column that matters. Its set is larger."""
+        return self._numbers(self._batch.outside.copy())
+
+    @property
+    def holds_calm(self) -> Flag:
+        """Whether the set holds the calm, an outcome with no volume. False on a manifold without one."""
+        return self._flags(holds_atom)
+
+    def volume(self) -> Number:
+        """The volume of each set, within 2%.
+
+        Returns
+        -------
+        float or array of shape (rows,)
+            Angles count in radians.
+
+        Examples
+        --------
+        >>> round(sets[0].volume())
+        3
+        """
+        return self._numbers(volume_from_log(self.manifold, self._log_volumes()))
+
+    def log_volume(self) -> Number:
+        """The logarithm of each set's volume.
+
+        Returns
+        -------
+        float or array of shape (rows,)
+            It stays finite in many dimensions, where the volume itself overflows.
+
+        Examples
+        --------
+        >>> round(sets[0].log_volume())
+        1
+        """
+        return self._numbers(self._log_volumes())
+
+    def share(self) -> Number:
+        """Each set's share of the manifold's volume.
+
+        Returns
+        -------
+        float or array of shape (rows,)
+            Where the manifold's volume is infinite, it is 0 unless the set is whole.
+
+        Examples
+        --------
+        >>> sets.share()
+        array([0., 0., 0.])
+        """
+        volumes = volume_from_log(self.manifold, self._log_volumes())
+        return self._numbers(table.share_of(self.manifold, volumes))
+
+    def bounds(self, f: Callable[[Array], Any]) -> Bounds:
+        """The range of a function over each set.
+
+        Parameters
+        ----------
+        f : callable
+            A continuous function that turns an array of n points into n numbers.
+
+        Returns
+        -------
+        Bounds
+            `(low, high)`. An empty set gives NaN, and the whole of an unbounded manifold (−inf, inf).
+
+        Examples
+        --------
+        >>> low, high = sets[0].bounds(lambda points: points**2)
+        """
+        found = self._batch.array(lambda shapes: ranges.bounds(survey(shapes), f), 3)
+        return Bounds(*map(self._numbers, found.T))
+
+    def radius(self) -> Distance:
+        """The radius of the smallest ball about the centre that holds each set.
+
+        Returns
+        -------
+        Radius or array of shape (rows,)
+            Either has an `error`, by which it may be too large.
+
+        Examples
+        --------
+        >>> sets[0].radius() < 2
+        True
+        """
+        found = self._batch.array(lambda shapes: ranges.radius(survey(shapes)), 2)
+        return self._radius(*map(self._numbers, found.T))
+
+    def arcs(self, coordinate: int | str | None = None) -> Arcs:
+        """The arcs that an angle takes in each set, in the user's unit.
+
+        Parameters
+        ----------
+        coordinate : int or str, optional
+            The angle's position or name, where a point has several.
+
+        Returns
+        -------
+        list of Arc
+            In the order of their starts. A batch gives one such list a row.
+
+        Examples
+        --------
+        >>> model = cf.conformalize(cf.Circle(360), np.zeros(200), y, shape="ball")
+        >>> [arc] = model.predict_set([90])[0].arcs()
+        """
+        angle = choose(self.manifold, coordinate, angle=True)
+        return self._entries(self._batch.objects(lambda shapes: ranges.arcs(survey(shapes), angle)))
+
+    def intervals(self, coordinate: int | str | None = None) -> Intervals:
+        """The intervals that a number, such as a speed, takes in each set.
+
+        Parameters
+        ----------
+        coordinate : int or str, optional
+            The number's position or name, where a point has several.
+
+        Returns
+        -------
+        list of Bounds
+            Disjoint and ascending. A batch gives one such list a row.
+
+        Examples
+        --------
+        >>> [(low, high)] = sets[0].intervals()
+        """
+        number = choose(self.manifold, coordinate, angle=False)
+        return self._entries(self._batch.objects(lambda shapes: ranges.intervals(survey(shapes), number)))
+
+    def pieces(self) -> Pieces:
+        """The connected parts of each set.
+
+        Returns
+        -------
+        list of Piece
+            Largest first. A batch gives one such list a row.
+
+        Examples
+        --------
+        >>> [piece.share for piece in sets[0].pieces()]
+        [1.0]
+        """
+        return self._entries(self._batch.objects(lambda shapes: pieces(survey(shapes))))
+
+    def sample(self, n: int, random_state: Any = None) -> Array:
+        """Independent points that are uniform in each set. They do not follow the fitted density.
+
+        Parameters
+        ----------
+        n : int
+            The number of points from each set.
+        random_state : int or numpy.random.Generator, optional
+            The seed.
+
+        Returns
+        -------
+        array of shape (n, *shape) or (rows, n, *shape)
+            NaN, with a warning, for a set with no volume or an infinite one.
+
+        Examples
+        --------
+        >>> sets.sample(100, random_state=0).shape
+        (3, 100)
+        """
+        points = self._batch.sample(check_count("n", n), int(generator(random_state).integers(2**62)))
+        if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
+            _warn_of_sets(bad, "have no volume or an infinite one: their samples are NaN")
+        return self._entries(points)
+
+    def to_frame(self, names: Sequence[str] | None = None) -> Any:
+        """A table of each set's centre, ranges, volume and radius.
+
+        Parameters
+        ----------
+        names : list of str, optional
+            Names for the coordinates, in place of the manifold's.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a set. A range spans every piece, and errs outwards by about 0.3% at each end.
+
+        Examples
+        --------
+        >>> list(sets.to_frame(["rain"]))
+        ['rain_centre', 'rain_low', 'rain_high', 'volume', 'radius']
+        """
+        import pandas as pd
+
+        columns = table.column_names(self.manifold, names)
+        frame = pd.DataFrame(self._batch.array(table.rows, len(columns)), columns=columns)
+        return frame.astype({"holds_calm": bool}) if "holds_calm" in frame else frame
+
+    def to_geojson(self) -> dict[str, Any]:
+        """Sets on `Sphere(2)` as GeoJSON (RFC 7946).
+
+        Returns
+        -------
+        dict
+            A single set's Polygon or MultiPolygon, or a batch's FeatureCollection, ready for `json.dump`.
+
+        Examples
+        --------
+        >>> places = cf.Sphere.from_lat_lon(y, 0 * y)
+        >>> model = cf.conformalize(cf.Sphere(2), places[::-1], places, shape="ball")
+        >>> model.predict_set(places[:1])[0].to_geojson()["type"]
+        'Polygon'
+        """
+        if self.manifold != Sphere(2):
+            raise ValueError(f"GeoJSON describes sets on Sphere(2), and these are on {self.manifold!r}")
+        geometries = self._batch.objects(lambda shapes: [geojson.geometry(shapes)], size=1)
+        return geometries[0] if self._is_single else geojson.collection(geometries, self.confidence_level)
+
+    def _log_volumes(self) -> Array:
+        logs, errors = self._batch.array(log_volumes, 2).T
+        if len(rough := np.flatnonzero(errors > 2 * TOLERANCE)):
+            cause = f"their volumes have standard errors of up to {errors.max():.0%}"
+            _warn_of_sets(rough, f"are too irregular to measure within 2%: {cause}")
+        return logs
+
+    def _flags(self, read: Callable[[Any], Array]) -> Flag:
+        return self._numbers(self._batch.array(read, size=self._batch.block_size).astype(bool))
+
+    def _entries(self, rows: Any) -> Any:
+        """All of a batch's entries, or a single set's only one."""
+        return rows[0] if self._is_single else rows
+
+    def _numbers(self, rows: Array) -> Any:
+        """The same, where a single set's entry should be a plain `float` or `bool`."""
+        return rows.item() if self._is_single else rows
+
+
+def _warn_of_sets(rows: Array, cause: str) -> None:
+    warn(InputWarning(cause, rows[0], template=f"{len(rows)} sets, the first in {{place}}, {{cause}}"))
