@@ -8,8 +8,8 @@ from .estimators.conformal_bound import ConformalBound as ConformalBound
 from .estimators.conformal_forest import ConformalForest as ConformalForest
 from .estimators.conformal_partition import ConformalPartition as ConformalPartition
 from .estimators.conformal_predictions import ConformalPredictions as ConformalPredictions
+from .estimators.conformal_predictions import conformalize as conformalize
 from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor
-from .estimators.conformal_regressor import conformalize as conformalize
 from .estimators.forest_regressor import ForestRegressor as ForestRegressor
 from .estimators.likelihood_ratio import LikelihoodRatio as LikelihoodRatio
 from .estimators.online_conformal import OnlineConformal as OnlineConformal
@@ -33,6 +33,8 @@ from .manifolds import Torus as Torus
 from .manifolds import check_manifold as check_manifold
 from .regions.covariance import HypothesisTest as HypothesisTest
 from .regions.region import GaussianRegion as GaussianRegion
+from .scores.base import Rows as Rows
+from .scores.base import Score as Score
 from .sets.prediction_sets import PredictionSet as PredictionSet
 from .sets.prediction_sets import PredictionSets as PredictionSets
 from .sets.results import Arc as Arc

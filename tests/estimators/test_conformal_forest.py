@@ -184,7 +184,7 @@ def test_no_answer_depends_on_its_batch(wind):
     model, X, Y = wind
     for ask in (
         lambda rows: model.predict(X[rows]),
-        lambda rows: model._queries(model._read_queries(X[rows])).scores(WIND.validate(Y[rows])),
+        lambda rows: model.ask(X[rows]).scorer.scores(WIND.validate(Y[rows])),
     ):
         assert np.array_equal(
             ask(slice(None))[600:610], np.concatenate([ask(slice(i, i + 1)) for i in range(600, 610)])

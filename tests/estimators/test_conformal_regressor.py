@@ -106,7 +106,7 @@ def test_ranked_rows_teach_nothing(shape):
         conformalize(SPHERE, predicted, y, X=X, shape=shape, calibration_size=50, split="ordered")
         for y in (observed, moved)
     )
-    scores = [model._queries(predicted, X).scores(observed) for model in (first, second)]
+    scores = [model.ask(predicted, X=X).scorer.scores(observed) for model in (first, second)]
     assert np.array_equal(*scores)
 
 
@@ -339,8 +339,8 @@ def test_what_cannot_be_read_is_left_to_the_model():
         (lambda table: reader.predict(table["text"]), frame, ("ratio",)),
     ]:
         model = cf.ConformalRegressor(estimator, shape="ellipsoid").conformalize(X, y)
-        clues = model.calibration_.clues_
-        assert (clues and clues.covariates.names) == columns
+        feature_map = model.calibration_.feature_map_
+        assert (feature_map and feature_map.covariates.names) == columns
         assert model.predict_set(X).contains(y).mean() > 0.7
 
 
@@ -350,7 +350,7 @@ def test_our_regressors_lend_their_manifold_and_periods(regressor):
     inner = regressor(manifold=SPHERE, periodic={1: 4}).fit(X[:100], y[:100])
     model = clone(cf.ConformalRegressor(inner, shape="ellipsoid")).conformalize(X[100:], y[100:])
     assert model.manifold_ == SPHERE
-    assert model.calibration_.clues_.covariates.periods == (0, 4)
+    assert model.calibration_.feature_map_.covariates.periods == (0, 4)
     assert model.predict_set(X[:3]).centre == pytest.approx(inner.predict(X[:3]))
 
 

@@ -72,7 +72,7 @@ def test_estimates_on_a_flat_manifold_match_the_mixtures_formula(dim, width):
     rng = np.random.default_rng(0)
     X, y = rng.random((400, 1)), rng.normal(size=(400, dim))
     model = with_kernels(None, X, y, width)
-    local, scale = model.density_.at(model._queries(X[:1]).rows), model.density_.scale[0]
+    local, scale = model.ask(X[:1]).scorer.at(slice(None)), model.density_.scale[0]
     kernels = stats.norm(
         scale * model.density_.kernels.centres_of(local.near)[0, :, 0], scale * local.near.bandwidths[0]
     )
@@ -120,7 +120,7 @@ def test_every_estimate_agrees_with_the_density_summed_over_a_grid(manifold, wid
     spread = 0.5 if isinstance(manifold, cf.Simplex) else 1.5
     y = manifold.exp(base, spread * (rng.uniform(-1, 0.6, (400, manifold.dim)) + 0.4 * X))
     model, X, (points, cell) = with_kernels(manifold, X, y, width), np.array([[0.5]]), grid(manifold)
-    local = model.density_.at(model._queries(X).rows)
+    local = model.ask(X).scorer.at(slice(None))
     calm, masses = local.atom[0], np.exp(local.log_density(points[None])[0])
     masses *= (1 - calm) / masses.sum()
     assert calm == pytest.approx(manifold.is_atom(y).mean(), abs=0.1)

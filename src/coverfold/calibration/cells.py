@@ -1,18 +1,22 @@
 """The prediction sets of a partition's cells."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
-from coverfold.calibration.ranks import critical_rank
+from coverfold.calibration.query import Query, Sizes
+from coverfold.calibration.ranks import critical_rank, p_from_counts, rows_needed, warn_too_few
 from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputWarning
+from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.kernels.cover import cover_cells
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.scores.cells import TIE, CellDensities
+from coverfold.sets.prediction_sets import PredictionSets
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import integrate
 
@@ -87,8 +91,66 @@ class CellShapes(Shapes):
         return rows[np.argsort(abs(densities.sums[rows] + 1 - critical), kind="stable")[:_MOST_SITES]]
 
 
-def cell_densities(densities: CellDensities, cells: Array, points: Array, n_jobs: int | None) -> Array:
-    """Equation 4, scaled to integrate to 1 over the manifold; uniform in the empty cell."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellQuery(Query):
+    """Rows under full conformal prediction in their cells.
+
+    A candidate changes every ranked row's score there, so no fixed score and threshold describe the set.
+    """
+
+    densities: CellDensities
+    values: Array
+    cells: Array
+
+    @property
+    def numbers(self) -> Array:
+        return self.values
+
+    def centres(self, rows: Array) -> Array:
+        return self.densities.centres[self.cells[rows]]
+
+    def sizes(self) -> Sizes:
+        return Sizes(self.cells, self.densities.counts, np.minimum(self.densities.counts, 1))
+
+    def density(self, y: Any) -> Array:
+        """Equation 4, normalised, at each row's response."""
+        points = self.read(y)
+        self._warn_of_empty_cells("the density is uniform")
+        return _normalised_densities(self.densities, self.cells, points, self.n_jobs)
+
+    def _p_values(self, points: Array) -> Array:
+        self._warn_of_empty_cells("p is 1 on the whole manifold")
+        no_better = self.densities.count_no_better(self.cells, points, self.n_jobs)
+        return p_from_counts(no_better, self.densities.counts[self.cells])
+
+    def _sets(self, level: float) -> PredictionSets:
+        shapes, counts = partial(CellShapes, self.densities, level), self.densities.counts[self.cells]
+        whole, thin = shapes(self.cells).whole, counts < rows_needed(level)
+        if thin.any():
+            warn_too_few(counts[thin][0], level, _cell_of(thin), int(thin.argmax()))
+        if (narrow := whole & ~thin).any():
+            cause = (
+                "the bandwidth is so narrow that many responses are out of every other's reach: "
+                "the set is the whole manifold"
+            )
+            warn(InputWarning(cause, int(narrow.argmax()), template=f"in {_cell_of(narrow)}, {{cause}}"))
+        return PredictionSets(
+            self.manifold, level, shapes, self.cells, n_jobs=self.n_jobs, block_size=4096, names=self.names
+        )
+
+    def _warn_of_empty_cells(self, consequence: str) -> None:
+        if (empty := self.densities.counts[self.cells] == 0).any():
+            cause = f"has no ranked rows: {consequence}"
+            warn(InputWarning(cause, int(empty.argmax()), template=_cell_of(empty) + " {cause}"))
+
+
+def _cell_of(rows: Array) -> str:
+    """The part of a warning's template that names the cell of the first row in a mask."""
+    others = f" (one of {rows.sum()} such rows)" if rows.sum() > 1 else ""
+    return "the cell of {place}" + others
+
+
+def _normalised_densities(densities: CellDensities, cells: Array, points: Array, n_jobs: int | None) -> Array:
     manifold, masses, filled = densities.manifold, densities.masses, densities.counts[cells] > 0
     new = np.unique(cells[filled & np.isnan(masses[cells])])
 

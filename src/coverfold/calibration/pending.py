@@ -68,8 +68,7 @@ def key_of(data: bytes) -> int:
     return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
 
 
-def row_keys(rows: Array) -> Array:
+def row_keys(numbers: Array) -> Array:
     """A key for each row of numbers, blind to last digits, which a user's model may round by batch."""
-    numbers = rows.view(float).reshape(len(rows), rows.itemsize // 8) if rows.dtype.names else rows
     coarse = np.nan_to_num(numbers, nan=np.pi).clip(-1e38, 1e38).astype(np.float32) + np.float32(0)
     return np.array([key_of(row.tobytes()) for row in coarse], np.int64)

@@ -1,54 +1,24 @@
-"""Split calibration, with strata, groups and likelihood ratios, for every method that has a score."""
+"""Split calibration, with strata, groups and likelihood ratios: the one way from scores to thresholds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from coverfold.calibration.ranks import Calibration, warn_too_few
+from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array, require
-from coverfold.compute.errors import InputError, InputWarning
-from coverfold.compute.outcomes import warn
-from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.labels import learn_kinds, read_strata
-from coverfold.inputs.responses import Names
-from coverfold.scores.base import Queries
-from coverfold.sets.prediction_sets import PredictionSets
-from coverfold.sets.shapes import LevelSets
+from coverfold.scores.ball import RescaledScore
+from coverfold.scores.base import Rows, Score, Scorer
 
 
-@dataclass(frozen=True)
-class Roles:
-    """What the user said of each labelled row, beyond its values."""
+class Part(NamedTuple):
+    """Some new rows, with their weights and the calibration that they are ranked in."""
 
-    labels: tuple[str, ...] | None  # The strata's
-    strata: Array
-    groups: Array | None
-    ratios: Array | None
-
-    @classmethod
-    def read(
-        cls,
-        count: int,
-        strata: Any = None,
-        groups: Any = None,
-        likelihood_ratio: Any = None,
-        responses: Array | None = None,
-    ) -> Self:
-        """Check the arguments of `fit` or `conformalize`. Embedded `responses` may tell spellings apart."""
-        labels, codes = None, np.zeros(count, int)
-        if strata is not None:
-            labels, codes = learn_kinds(strata, count, "strata", responses)
-        groups = None if groups is None else learn_kinds(groups, count, "groups")[1]
-        return cls(labels, codes, groups, _read_ratios(likelihood_ratio, count))
-
-    def take(self, rows: Array) -> Self:
-        """The roles of some rows."""
-        groups, ratios = (None if part is None else part[rows] for part in (self.groups, self.ratios))
-        if groups is not None:
-            groups = np.unique(groups, return_inverse=True)[1]
-        return type(self)(self.labels, self.strata[rows], groups, ratios)
+    calibration: Calibration
+    rows: Array
+    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,72 +38,77 @@ class Ranking:
         return sum(map(len, self.calibrations))
 
     @classmethod
-    def of(cls, scores: Array, roles: Roles) -> Self:
+    def of(cls, scores: Array, info: RowInfo) -> Self:
         """Rank the scores. Within its stratum, a group weighs as much as one row would."""
-        calibrations, members = [], dict(_by_code(roles.strata))
-        for code in range(1 if roles.labels is None else len(roles.labels)):
+        calibrations, members = [], info.by_stratum()
+        for code in range(1 if info.labels is None else len(info.labels)):
             rows = members.get(code, np.arange(0))
-            weights = None if roles.ratios is None else roles.ratios[rows]
-            if roles.groups is not None:
-                _, group, sizes = np.unique(roles.groups[rows], return_inverse=True, return_counts=True)
+            weights = None if info.ratios is None else info.ratios[rows]
+            if info.groups is not None:
+                _, group, sizes = np.unique(info.groups[rows], return_inverse=True, return_counts=True)
                 weights = (1 if weights is None else weights) / sizes[group]
             calibrations.append(Calibration.of(scores[rows], weights))
-        return cls(roles.labels, tuple(calibrations), roles.ratios is not None)
+        return cls(info.labels, tuple(calibrations), info.ratios is not None)
 
-    def p_value(self, scores: Array, strata: Any = None, likelihood_ratio: Any = None) -> Array:
-        """The p-values of new scores."""
-        p = np.ones(len(scores))
-        for code, rows, ratios in self.by_stratum(len(scores), strata, likelihood_ratio):
-            p[rows] = self.calibrations[code].p_value(scores[rows], ratios)
-        return p
-
-    def thresholds(self, count: int, level: float, strata: Any = None, likelihood_ratio: Any = None) -> Array:
-        """The least score inside each of `count` rows' sets, with one warning if any is whole."""
-        thresholds, thin = np.full(count, -np.inf), []
-        for code, rows, ratios in self.by_stratum(count, strata, likelihood_ratio):
-            thresholds[rows] = self.calibrations[code].threshold(level, ratios)
-            thin += [code] if (thresholds[rows] == -np.inf).any() else []
-        if thin:
-            where = "the calibration" if self.labels is None else f"the stratum {self.labels[thin[0]]!r}"
-            warn_too_few(len(self.calibrations[thin[0]]), level, where)
-        return thresholds
-
-    def by_stratum(self, count: int, strata: Any, likelihood_ratio: Any) -> list[tuple[int, Array, Array]]:
-        """Each known stratum among the queries, with its rows and their weights."""
+    def read(self, count: int, strata: Any = None, likelihood_ratio: Any = None) -> RowInfo:
+        """Check what was said of `count` new rows."""
         if (likelihood_ratio is not None) != self.has_ratios:
             raise ValueError("likelihood_ratio must be given here if, and only if, it was given to calibrate")
-        ratios, codes = _read_ratios(likelihood_ratio, count), read_strata(strata, self.labels, count)
-        if len(unseen := np.flatnonzero(codes < 0)):
-            cause = "calibration did not see the label, so its set is the whole manifold"
-            warn(InputWarning(cause, unseen[0], "strata"))
-        return [
-            (code, rows, np.ones(1) if ratios is None else ratios[rows])
-            for code, rows in _by_code(codes)
-            if code >= 0
-        ]
+        return RowInfo.read(count, self.labels, strata, likelihood_ratio)
 
 
-def sets_above(queries: Queries, thresholds: Array, level: float, names: Names) -> PredictionSets:
-    """The sets of the points that score at least each row's threshold."""
-    scorer, shapes, keys = queries.scorer, partial(LevelSets.of, queries, thresholds), np.arange(len(queries))
-    return PredictionSets(
-        scorer.manifold, level, shapes, keys, n_jobs=queries.n_jobs, block_size=scorer.block_size, names=names
-    )
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """A score, and the ranking of rows that it did not learn from."""
 
+    score: Score
+    ranking: Ranking
 
-def _by_code(codes: Array) -> list[tuple[int, Array]]:
-    order = np.argsort(codes, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
-    return [(int(codes[rows[0]]), rows) for rows in parts if len(rows)]
+    def __post_init__(self) -> None:
+        if isinstance(self.score, RescaledScore):
+            require(self.score.ranked_rows in (0, len(self.ranking)), "an error for each score")
 
+    @classmethod
+    def of(cls, scorer: Scorer, points: Array, info: RowInfo) -> Self:
+        """Rank the scorer's rows."""
+        score, scores = scorer.score, scorer.scores(points)
+        if isinstance(score, RescaledScore):
+            score = score.reordered(np.lexsort((scores, info.strata)))  # As the ranking's weights are
+        return cls(score, Ranking.of(scores, info))
 
-def _read_ratios(likelihood_ratio: Any, count: int) -> Array | None:
-    if likelihood_ratio is None:
-        return None
-    ratios = np.array(likelihood_ratio, dtype=float)
-    if ratios.ndim != 1:
-        raise ValueError(f"likelihood_ratio must hold one number a row; got shape {ratios.shape}")
-    check_lengths(X=count, likelihood_ratio=len(ratios))
-    if len(bad := np.flatnonzero(~((ratios >= 0) & (ratios < np.inf)))):
-        raise InputError(f"{ratios[bad[0]]} is negative or not finite", bad[0], "likelihood_ratio")
-    return ratios
+    def p_values(self, rows: Rows, scores: Array, info: RowInfo) -> tuple[Array, Array]:
+        """The p-values of new rows' scores, and which of these are below every ranked row's."""
+        p, is_last, scores = np.ones(len(rows)), np.ones(len(rows), bool), scores + self.score.tie
+        for calibration, at, weights in self._parts(rows, info):
+            p[at], is_last[at] = calibration.p_value(scores[at], weights), scores[at] < calibration.least
+        return p, is_last
+
+    def thresholds(
+        self, rows: Rows, level: float, info: RowInfo, *, warns: bool = True
+    ) -> tuple[Array, Array]:
+        """The least score inside each new row's set, and the least that was ranked.
+
+        The first is −inf where too few rows were ranked for the level, which it `warns` of once.
+        """
+        thresholds, least = np.full(len(rows), -np.inf), np.full(len(rows), np.inf)
+        for calibration, at, weights in self._parts(rows, info):
+            thresholds[at], least[at] = calibration.threshold(level, weights), calibration.least
+        if warns and len(thin := info.strata[(thresholds == -np.inf) & (info.strata >= 0)]):
+            code, labels = thin.min(), self.ranking.labels
+            where = "the calibration" if labels is None else f"the stratum {labels[code]!r}"
+            warn_too_few(len(self.ranking.calibrations[code]), level, where)
+        return thresholds - self.score.tie, least - self.score.tie
+
+    def _parts(self, rows: Rows, info: RowInfo) -> Iterator[Part]:
+        ends = np.cumsum([0, *map(len, self.ranking.calibrations)])
+        for code, at in info.by_stratum().items():
+            calibration, weights = (
+                self.ranking.calibrations[code],
+                np.ones(1) if info.ratios is None else info.ratios[at],
+            )
+            if not isinstance(self.score, RescaledScore) or not self.score.ranked_rows:
+                yield Part(calibration, at, weights)
+                continue
+            for alike, scores in self.score.rescored(rows[at], slice(ends[code], ends[code + 1])):
+                own = np.broadcast_to(weights, len(at))[alike]
+                yield Part(Calibration.of(scores, calibration.weights), at[alike], own)

@@ -21,9 +21,6 @@ from coverfold.inputs.checks import check_lengths
 # A distance or a log-density is a difference, so its rounding follows its operands and not itself.
 _SPLIT_TIE = 1e-9
 
-NETWORK_TIE = 5e-7
-"""Networks round in float32, differently on each processor, so their log-densities tie within this much."""
-
 
 def significance(level: float) -> float:
     """α, from the level as it was typed: 0.1 for 0.9, where subtraction gives 0.09999999999999998."""
@@ -125,6 +122,14 @@ class Calibration:
             inside = np.where(unsettled & holds, middle, inside)
             outside = np.where(unsettled & ~holds, middle, outside)
         return np.asarray(self._floors[inside])
+
+    def sizes(self, has_ratios: bool) -> tuple[float, float]:
+        """The effective number of rows were they independent, and the least that dependence can make it."""
+        weights = self.weights
+        if weights is None or not weights.any():
+            return (len(self), 1) if weights is None else (0, 0)
+        # Without likelihood ratios, each group's weights add up to 1.
+        return weights.sum() ** 2 / (weights**2).sum(), 1 if has_ratios else weights.sum()
 
     def _p_at(self, no_better: Array, query_weight: Array) -> Array:
         total = self._cumulative[-1]

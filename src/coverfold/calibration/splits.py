@@ -5,24 +5,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coverfold.calibration.ranking import Roles
+from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array
 
 SPLITS = ("blocks", "random", "ordered")
 BLOCKS = 300
 _FEWEST_BLOCKS = 18
+_FEWEST_TO_LEARN = 40
 _FEWEST_RUNS = 45  # On a sorted file, coverage moves in steps of one over their number.
 
 
 class Split(NamedTuple):
+    """The positions of the rows that learn, and of those that are ranked."""
+
     learning: Array
     ranked: Array
-    units: Array  # Codes from 0 that tie learning rows together, when some must be held out in turn
+    clusters: Array  # Codes from 0 that tie learning rows together, when some must be held out in turn
 
     @classmethod
-    def all_learning(cls, count: int) -> "Split":
-        """No row is held out."""
-        return cls(np.arange(count), np.arange(0), np.arange(count) // max(1, count // BLOCKS))
+    def ranking_all(cls, rows: Array) -> "Split":
+        """None of these rows learns."""
+        return cls(np.arange(0), rows, np.arange(0))
+
+    def among(self, rows: Array) -> "Split":
+        """The same split, of the rows at these positions of a larger table."""
+        return Split(rows[self.learning], rows[self.ranked], self.clusters)
+
+    def or_learning_all(self) -> "Split":
+        """If no row learns, the split in which all do."""
+        count = len(self.ranked)
+        return (
+            self
+            if len(self.learning)
+            else Split(self.ranked, np.arange(0), np.arange(count) // max(1, count // BLOCKS))
+        )
 
 
 def count_blocks(*tables: Array) -> int:
@@ -44,7 +60,7 @@ def count_blocks(*tables: Array) -> int:
     return blocks
 
 
-def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator, blocks: int = BLOCKS) -> Split:
+def split_rows(info: RowInfo, size: Any, split: str, rng: np.random.Generator, blocks: int = BLOCKS) -> Split:
     """Hold out `size` rows: a count, a share, or "auto". At least one row is left to learn from.
 
     "blocks" spreads a few hundred short runs of rows evenly over the file, so that a row's neighbours,
@@ -53,18 +69,28 @@ def split_rows(roles: Roles, size: Any, split: str, rng: np.random.Generator, bl
     """
     if split not in SPLITS:
         raise ValueError(f"split must be one of {SPLITS}; got {split!r}")
-    count = len(roles.strata)
-    if roles.groups is not None:
-        units, ranked = roles.groups, _hold_groups(roles.groups, size, split, rng)
+    count = len(info.strata)
+    if info.groups is not None:
+        clusters, ranked = info.groups, _hold_groups(info.groups, size, split, rng)
     else:
         ranked = np.zeros(count, bool)
-        order = np.argsort(roles.strata, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(roles.strata[order])) + 1):
+        order = np.argsort(info.strata, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(info.strata[order])) + 1):
             ranked[rows[_hold(len(rows), ranked_count(size, len(rows), count), split, rng, blocks)]] = True
-        units = np.arange(count) // (1 if split == "random" else max(1, count // blocks))
+        clusters = np.arange(count) // (1 if split == "random" else max(1, count // blocks))
     return Split(
-        np.flatnonzero(~ranked), np.flatnonzero(ranked), np.unique(units[~ranked], return_inverse=True)[1]
+        np.flatnonzero(~ranked), np.flatnonzero(ranked), np.unique(clusters[~ranked], return_inverse=True)[1]
     )
+
+
+def split_to_rank_first(info: RowInfo, size: Any, split: str, rng: np.random.Generator, blocks: int) -> Split:
+    """As `split_rows`, but "auto" ranks more: a model already exists, so less is left to learn."""
+    count = len(info)
+    if not isinstance(size, str) or size != "auto":
+        return split_rows(info, size, split, rng, blocks)
+    # With one less than a multiple of 20, ranks meet the usual levels exactly.
+    parts = split_rows(info, max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0), split, rng, blocks)
+    return parts if count >= _FEWEST_TO_LEARN else Split.ranking_all(np.arange(count))
 
 
 def ranked_count(size: Any, rows: int, total: int) -> int:

@@ -23,7 +23,7 @@ from coverfold.learners.support.fitting import MOST_ROWS, fit_support, including
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import cover_ellipsoids
-from coverfold.scores.base import Conformity
+from coverfold.scores.base import LocalScore
 from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets, Shapes
 
@@ -37,7 +37,6 @@ class Widening:
     scale: Array  # Divides the embedding
     support: Support
     of_errors: bool  # A covariate matters if it moves a prediction's error, and not the response itself.
-    widens: bool = True
 
     def __post_init__(self) -> None:
         require_array("scale", self.scale, np.float64, self.manifold._embedding_size)
@@ -55,15 +54,18 @@ class Widening:
         predicted: Array | None = None,
     ) -> Self | None:
         """From a whole table. With `predicted` points, the covariates only tell how these err."""
-        points = points[split.learning]
-        if not len(points):
+        learning, ranked, clusters = split.or_learning_all()
+        if not len(learning):
             return None
-        scale, targets = manifold.embedding_scale(points), manifold.embed(points)
+        scale, targets = manifold.embedding_scale(points[learning]), manifold.embed(points[learning])
         origin = np.median(targets[:: 1 + len(targets) // 1000], axis=0)
-        targets = targets - (origin if predicted is None else manifold.embed(predicted[split.learning]))
-        is_path = count_blocks(targets, values[split.learning]) < BLOCKS
+        targets = targets - (origin if predicted is None else manifold.embed(predicted[learning]))
+        values, count = values[np.r_[learning, ranked]], len(learning)
+        own = np.arange(count), np.arange(count, len(values)), clusters
         with serial_blas():
-            support = fit_support(covariates, values, targets / scale, split, is_path)
+            support = fit_support(
+                covariates, values, targets / scale, own, count_blocks(targets, values[:count]) < BLOCKS
+            )
         return cls(manifold, origin, scale, support, predicted is not None) if support else None
 
     @classmethod
@@ -98,7 +100,7 @@ class Widening:
 
     def outside(self, values: Array, n_jobs: int | None, consequence: str) -> Array:
         """The positions of the rows outside the data. It warns of the `consequence` for the furthest."""
-        rows = self._outside(values, n_jobs)
+        rows = np.flatnonzero(self.support.is_outside(values, n_jobs))
         if len(rows) and len(lost := rows[self.support.is_unknown(values[rows])]):
             cause = f"it lies so far outside the data that {consequence}"
             warn(InputWarning(cause, lost[0], "X", template=first_of(len(lost))))
@@ -107,19 +109,22 @@ class Widening:
     def sets(self, sets: PredictionSets, values: Array, n_jobs: int | None) -> PredictionSets:
         """The sets of the rows that have these `values`."""
         rows = self.outside(values, n_jobs, "its set is the whole manifold")
-        width = ndtri(1 - significance(sets.confidence_level) / 2)
 
         def balls(chosen: Array, centres: Array) -> Shapes:
-            radii = width * self.ignorance(values[chosen], centres)
+            radii = self.radii(values[chosen], centres, sets.confidence_level)
             return LevelSets(self.manifold, _Chords(self.manifold, self.scale, centres), -radii)
 
         return joined(sets, rows, balls, outside=True)
+
+    def radii(self, values: Array, centres: Array, level: float) -> Array:
+        """Those of the balls about these centres, in the scaled embedding."""
+        return ndtri(1 - significance(level) / 2) * self.ignorance(values, centres)
 
     def p_values(
         self, p: Array, values: Array, points: Array, centres: Callable[[Array], Array], n_jobs: int | None
     ) -> Array:
         """The p-values that go with those sets. `centres` gives the predictions at some rows."""
-        rows = self._outside(values, n_jobs)
+        rows = np.flatnonzero(self.support.is_outside(values, n_jobs))
         if len(rows):
             predicted = centres(rows)
             ignorance = self.ignorance(values[rows], predicted)
@@ -133,33 +138,26 @@ class Widening:
         guesses = (self.manifold.embed(centres) - self.origin) / self.scale
         return self.support.ignorance(values, guesses * (not self.of_errors))
 
-    def _outside(self, values: Array, n_jobs: int | None) -> Array:
-        return np.flatnonzero(self.widens and self.support.is_outside(values, n_jobs))
-
 
 @dataclass(frozen=True, eq=False)
-class _Chords(Conformity):
+class _Chords(LocalScore):
     """Scores by the straight distance from each row's centre, in the scaled embedding."""
 
     manifold: Manifold
     scale: Array
-    centres: Array
-
-    @property
-    def centre(self) -> Array:
-        return self.centres
+    centre: Array
 
     def score(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
-            steps = (self.manifold.embed(points) - self.manifold.embed(self.centres)[:, None]) / self.scale
+            steps = (self.manifold.embed(points) - self.manifold.embed(self.centre)[:, None]) / self.scale
             return np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
         stretches = np.linalg.norm(
-            self.manifold.embedding_jacobian(self.centres) / self.scale[:, None], axis=1
+            self.manifold.embedding_jacobian(self.centre) / self.scale[:, None], axis=1
         )
         roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
-        return cover_ellipsoids(self.manifold, self.centres, roots, thresholds)
+        return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.scale, self.centres[rows])
+        return type(self)(self.manifold, self.scale, self.centre[rows])

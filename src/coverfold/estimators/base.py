@@ -13,7 +13,7 @@ from coverfold.compute.arrays import Array, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.lazy import gathers
 from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.copies import refuse_learnt, row_hashes
+from coverfold.inputs.copies import row_hashes
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.responses import Names, by_name, names_of, read_points, read_responses
 from coverfold.manifolds import Manifold
@@ -58,11 +58,6 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
         self.response_names_, self.learnt_rows_ = names_of(y), row_hashes(values, points)
         return values, points
 
-    def _refuse_learnt(self, X: Any, y: Any) -> None:
-        """Refuse to calibrate on rows that the model was trained on."""
-        if self.learnt_rows_ is not None:
-            refuse_learnt(row_hashes(*self._read_pairs(X, y)), self.learnt_rows_)
-
     def _check_state(self) -> None:
         """Require fitted attributes that were read from a file to agree with each other."""
         check_is_fitted(self)
@@ -73,14 +68,6 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     def _read_queries(self, X: Any) -> Array:
         check_is_fitted(self)
         return self.covariates_.read(X, allow_missing=self._allows_missing, reader=type(self).__name__)
-
-    def _read_responses(self, y: Any) -> Array:
-        return read_points(self.manifold_, by_name(y, self.response_names_))
-
-    def _read_pairs(self, X: Any, y: Any) -> tuple[Array, Array]:
-        values, points = self._read_queries(X), self._read_responses(y)
-        check_lengths(X=len(values), y=len(points))
-        return values, points
 
     @property
     def n_features_in_(self) -> int:
@@ -96,8 +83,25 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
 
     @gathers
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the Fréchet variance that `predict` explains: R², for numbers."""
-        predicted, points = self.predict(X), self._read_responses(y)
+        """The share of the Fréchet variance that `predict` explains: R², for numbers.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        sample_weight
+            One weight a row.
+
+        Returns
+        -------
+        At most 1, and 0 for a model that always predicts the mean.
+
+        Examples
+        --------
+        >>> cf.PNNRegressor(5).fit(X, y).score(X, y) > 0.5
+        True
+        """
+        predicted, points = self.predict(X), read_points(self.manifold_, by_name(y, self.response_names_))
         check_lengths(X=len(predicted), y=len(points))
         weights = None if sample_weight is None else np.asarray(sample_weight, dtype=float)
         error, variance = (

@@ -1,36 +1,32 @@
 """One-sided conformal bounds on a function of the response."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from coverfold.calibration.ranking import Ranking, Roles
-from coverfold.calibration.splits import Split, count_blocks
+from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.ranking import Calibrated, Ranking
+from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, require, require_constants
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import map_blocks, thread_count
-from coverfold.estimators.conformal_forest import ConformalForest
-from coverfold.estimators.conformal_predictions import ConformalPredictions, split_to_rank_first
+from coverfold.estimators.base import all_or_nothing
+from coverfold.estimators.calibration_rows import Table, periods_of, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers
-from coverfold.estimators.side_inputs import (
-    Clues,
-    Table,
-    if_readable,
-    original_rows,
-    periods_of,
-    read_table,
-)
+from coverfold.estimators.leaks import refuse_training_rows
 from coverfold.inputs.checks import check_lengths, check_level, generator
-from coverfold.learners.trees.forest import Forest
-from coverfold.learners.trees.growing import rank
-from coverfold.manifolds import Euclidean, Manifold
+from coverfold.inputs.responses import by_name, read_points
+from coverfold.inputs.side_inputs import if_readable, read_table
+from coverfold.learners.feature_map import FeatureMap
+from coverfold.learners.trees.quantiles import ResidualQuantiles, quantile_and_spread
+from coverfold.manifolds import Manifold
+from coverfold.scores.base import Rows, Scorer
+from coverfold.scores.one_sided import OneSided
 from coverfold.sets.ranges import values_of
 
 
@@ -44,17 +40,23 @@ class ConformalBound(BaseEstimator):
     ----------
     model
         Any fitted estimator of this library. A `ConformalForest` lends its density, and every row is ranked.
-        Around the others, some rows teach a forest how `f(y)` strays from `f` of the prediction.
+        Around the others, some rows teach a forest how `f(y)` differs from `f` of the prediction.
     f
         Turns an array of n points into n numbers.
     side
         "upper" or "lower".
     calibration_size, split, periodic, random_state, n_jobs
         As for `conformalize`.
+
+    Examples
+    --------
+    >>> model = cf.PNNRegressor(5).fit(X[:100], y[:100])
+    >>> cf.ConformalBound(model, abs).conformalize(X[100:], y[100:]).predict_bound([[0.5, 0.5]]) > 5
+    array([ True])
     """
 
     ranking_: Ranking
-    strays_: "_Strays | None"
+    residual_quantiles_: ResidualQuantiles | None
     widening_: Widening | None = None
     # Calibration moves the middle one of these fitted quantiles, in steps of the gap between the others.
     quantiles_: tuple[float, float, float] = (0.25, 0.9, 0.97)
@@ -77,65 +79,149 @@ class ConformalBound(BaseEstimator):
         self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
 
     @gathers
+    @all_or_nothing
     def conformalize(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
-        """Calibrate on rows that the model has not learnt from."""
+        """Calibrate on rows that the model has not learnt from.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        strata, groups, likelihood_ratio
+            One value a row, as `ConformalForest.fit` describes them.
+
+        Returns
+        -------
+        The bound itself.
+
+        Examples
+        --------
+        >>> model = cf.PNNRegressor(5).fit(X[:100], y[:100])
+        >>> len(cf.ConformalBound(model, abs).conformalize(X[100:], y[100:]).ranking_)
+        39
+        """
         if self.side not in ("upper", "lower"):
             raise ValueError(f'side must be "upper" or "lower"; got {self.side!r}')
-        check_is_fitted(self.model)
-        model = self.model
-        model._refuse_learnt(X, y)
-        points = model._read_responses(y)
-        values = self._signed(points)
-        if len(bad := np.flatnonzero(~np.isfinite(values))):
-            raise InputError("f is not a finite number there", bad[0], "y")
-        embedded, known = model.manifold_.embed(points), self._features(X, None)
-        check_lengths(X=len(known), y=len(values))
-        roles, rng = (
-            Roles.read(len(values), strata, groups, likelihood_ratio, embedded),
+        check_is_fitted(model := self.model)
+        points, centres = self._points(y), model.predict(X)
+        check_lengths(X=len(centres), y=len(points))
+        refuse_training_rows(model, X, y, centres)
+        values, embedded, rng = (
+            self._values(points),
+            model.manifold_.embed(points),
             generator(self.random_state),
         )
+        info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
         readable, periodic = if_readable(X), self.periodic or periods_of(model, X)
         table = None if readable is None else Table.read(readable, periodic, embedded)
-        kept = original_rows(table, known, embedded, roles)
+        guesses, learns = model.manifold_.embed(centres), not self._has_density
+        split, table = split_calibration_rows(self, table, guesses, embedded, info, rng, learns=learns)
+        learning, ranked, clusters = split
 
-        split = Split(np.arange(0), np.arange(len(kept)), np.arange(0))
-        if not isinstance(model, ConformalForest):
-            blocks = count_blocks(values[kept, None], known[kept, :1])
-            split = split_to_rank_first(roles.take(kept), self.calibration_size, self.split, rng, blocks)
-        learning, ranked = kept[split.learning], kept[split.ranked]
-
-        seen, strays, widening = split if len(learning) else Split.all_learning(len(kept)), None, None
-        table = table and table.recurring(kept[seen.learning], roles)
-        if table and not isinstance(model, ConformalPredictions):  # Its X is predictions, which may roam.
-            widening = Widening.learn(Euclidean(), table.covariates, table.values[kept], values[kept], seen)
+        self.residual_quantiles_ = self.widening_ = None
+        if table and not hasattr(model, "prediction_names_"):  # Or X holds predictions, which may roam.
+            self.widening_ = Widening.learn(OneSided.manifold, table.covariates, table.values, values, split)
         if len(learning):
-            clues = Clues.learn(table.covariates, table.values[learning]) if table else None
-            features = self._features(X, clues)[learning]
+            feature_map = FeatureMap.learn(table.covariates, table.values[learning]) if table else None
+            features = self._features(X, feature_map)[learning]
             errors = values[learning] - features[:, 0]
-            strays = _Strays.fit(clues, features, errors, split.units, rng, self.n_jobs)
-        anchors, spreads = self._fitted(X, strays).T
-        self.ranking_ = Ranking.of(((anchors - values) / spreads)[ranked], roles.take(ranked))
-        self.strays_, self.widening_ = strays, widening
+            self.residual_quantiles_ = ResidualQuantiles.fit(
+                feature_map, features, errors, clusters, rng, self.n_jobs
+            )
+        scores = Scorer(OneSided(), self._rows(X)[ranked], None).scores(values[ranked])
+        self.ranking_ = Ranking.of(scores, info[ranked])
         return self
 
-    @by_partition
-    def predict_bound(
-        self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
-    ) -> Array:
-        """Each row's bound. With too few ranked rows it is infinite, with a warning."""
+    def ask(self, X: Any, **per_row: Any) -> SplitQuery:
+        """Read new rows once. `evaluate` uses it, as with any model.
+
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        **per_row
+            `strata` and `likelihood_ratio` for these rows, if the calibration had them.
+
+        Returns
+        -------
+        An object whose `p_values` takes values of `f`, negated for a lower bound.
+
+        Examples
+        --------
+        >>> bound = cf.ConformalBound(cf.PNNRegressor().fit(X[:100], y[:100]), abs)
+        >>> len(bound.conformalize(X[100:], y[100:]).ask(X[:3]))
+        3
+        """
         if not hasattr(self, "ranking_"):
             raise NotFittedError("call conformalize(X, y) first, on rows that the model has not learnt from")
-        level, (anchors, spreads) = check_level(confidence_level), self._fitted(X, self.strays_).T
-        steps = self.ranking_.thresholds(len(anchors), level, strata, likelihood_ratio)
-        bounds = anchors - steps * spreads
-        if self.widening_:
-            table = read_table(self.widening_.support.covariates, X)
-            rows = self.widening_.outside(table, self.n_jobs, "its bound is infinite")
-            ignorance = self.widening_.ignorance(table[rows], anchors[rows]) * self.widening_.scale
-            bounds[rows] += ndtri((1 + level) / 2) * ignorance
+        widening = self.widening_
+        return SplitQuery(
+            manifold=OneSided.manifold,
+            names=None,
+            n_jobs=self.n_jobs,
+            rows=self._rows(X),
+            widenings=((widening, read_table(widening.support.covariates, X)),) if widening else (),
+            calibrated=Calibrated(OneSided(), self.ranking_),
+            per_row=per_row,
+        )
+
+    @by_partition
+    def predict_bound(self, X: Any, confidence_level: float = 0.9, **per_row: Any) -> Array:
+        """The number that `f` of each row's response stays under, or over.
+
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        confidence_level
+            The probability that it does.
+        **per_row
+            `strata` and `likelihood_ratio` for these rows, if the calibration had them.
+
+        Returns
+        -------
+        One bound a row. With too few ranked rows it is infinite, with a warning.
+
+        Examples
+        --------
+        >>> bound = cf.ConformalBound(cf.PNNRegressor().fit(X[:100], y[:100]), abs)
+        >>> bound.conformalize(X[100:], y[100:]).predict_bound([[0.5, 0.5]], 0.9) > 5
+        array([ True])
+        """
+        level, query = check_level(confidence_level), self.ask(X, **per_row)
+        bounds = OneSided.limits(query.rows, query.calibrated.thresholds(query.rows, level, query.info)[0])
+        for widening, values in query.widenings:
+            rows = widening.outside(values, self.n_jobs, "its bound is infinite")
+            centres = query.centres(rows)
+            bounds[rows] = np.maximum(
+                bounds[rows], centres + widening.radii(values[rows], centres, level) * widening.scale
+            )
         return self._sign * bounds
+
+    @by_partition
+    def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:
+        """How ordinary `f` of each response is, on the side of the bound.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        **per_row
+            `strata` and `likelihood_ratio` for these rows, if the calibration had them.
+
+        Returns
+        -------
+        One conformal p-value a row. The bound at level 1 − α holds when p > α.
+
+        Examples
+        --------
+        >>> bound = cf.ConformalBound(cf.PNNRegressor().fit(X[:100], y[:100]), abs)
+        >>> bound.conformalize(X[100:], y[100:]).p_value([[0.5, 0.5]], [99]) < 0.05
+        array([ True])
+        """
+        return self.ask(X, **per_row).p_values(self._values(self._points(y)))
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy around the same fitted model."""
@@ -146,44 +232,53 @@ class ConformalBound(BaseEstimator):
         require(self.side in ("upper", "lower"), "an upper or a lower side")
         require(all(0 < share < 1 for share in self.quantiles_), "quantiles between 0 and 1")
         require_constants(self, "draws_")
-        require(not self.widening_ or self.widening_.manifold == Euclidean(), "a widening of numbers")
+        require(not self.widening_ or self.widening_.manifold == OneSided.manifold, "a widening of numbers")
         thread_count(self.n_jobs)
 
     @property
     def _sign(self) -> int:
         return 1 if self.side == "upper" else -1
 
+    @property
+    def _has_density(self) -> bool:
+        return hasattr(self.model, "density_")
+
+    def _points(self, y: Any) -> Array:
+        return read_points(self.model.manifold_, by_name(y, self.model.response_names_))
+
     def _signed(self, points: Array) -> Array:
         """The function whose upper bound is wanted."""
         return self._sign * values_of(self.f, points) if len(points) else np.empty(0)
 
-    def _features(self, X: Any, clues: Clues | None) -> Array:
+    def _values(self, points: Array) -> Array:
+        """The same at responses, where it must be finite."""
+        if len(bad := np.flatnonzero(~np.isfinite(values := self._signed(points)))):
+            raise InputError("f is not a finite number there", bad[0], "y")
+        return values
+
+    def _features(self, X: Any, feature_map: FeatureMap | None) -> Array:
         """`f` of the prediction, and then whatever else is known of each row."""
         centres = self.model.predict(X)
-        known = [
-            self._signed(centres),
-            self.model.manifold_.embed(centres),
-            *([clues.read(X)] if clues else []),
-        ]
+        known = [self._signed(centres), self.model.manifold_.embed(centres)]
+        if feature_map:
+            known.append(feature_map.features.expand(read_table(feature_map.covariates, X)))
         return np.nan_to_num(np.column_stack(known), posinf=0, neginf=0)
 
-    def _fitted(self, X: Any, strays: "_Strays | None") -> Array:
-        """`(m, 2)`: a high quantile of each row's function, and its spread."""
-        if isinstance(self.model, ConformalForest):
-            rows = self.model._queries(self.model._read_queries(X)).rows
-            if not len(rows):
-                return np.empty((0, 2))
-            size = min(64, self.model.density_.block_size)
-            return map_blocks(lambda block: self._under_density(rows[block]), len(rows), size, self.n_jobs)
-        features = self._features(X, strays.clues if strays else None)
-        if not strays:
-            return np.c_[features[:, 0], np.ones(len(features))]
-        return map_blocks(
-            lambda block: strays.at(features[block], self.quantiles_), len(features), 1024, self.n_jobs
-        )
+    def _rows(self, X: Any) -> Rows:
+        """A high quantile of each row's function as its prediction, and the function's spread as its root."""
+        if self._has_density:
+            fitted = self.model.ask(X).scorer.map(lambda local, _: self._under_density(local), 2, most=64)
+        elif forest := self.residual_quantiles_:
+            features = self._features(X, forest.feature_map)
+            fitted = map_blocks(
+                lambda block: forest.at(features[block], self.quantiles_), len(features), 1024, self.n_jobs
+            )
+        else:
+            fitted = np.pad(self._features(X, None)[:, :1], ((0, 0), (0, 1)), constant_values=1)
+        return Rows(fitted[:, 0], fitted[:, 1, None, None])
 
-    def _under_density(self, rows: Array) -> Array:
-        local, manifold = self.model.density_.at(rows), self.model.manifold_
+    def _under_density(self, local: Any) -> Array:
+        manifold, rows = self.model.manifold_, local.centre
         points, weights, rng = [], [], np.random.default_rng(0)
         draws = self.draws_
         for chart in local.cover():
@@ -194,59 +289,6 @@ class ConformalBound(BaseEstimator):
             points.append(np.full((len(rows), 1, *manifold.shape), atom))
             weights.append(local.atom[:, None])
         values = self._signed(np.concatenate(points, axis=1).reshape(-1, *manifold.shape))
-        return _summary(values.reshape(len(rows), -1), np.concatenate(weights, axis=1), self.quantiles_)
-
-
-@dataclass(frozen=True, eq=False)
-class _Strays:
-    """How far the function lay from its value at the prediction, in the learning rows."""
-
-    clues: Clues | None
-    forest: Forest
-    strays: Array
-    neighbours: int = 256
-    least_spread: float = 0.01  # As a share of the strays' range
-    tail: float = 0.01  # The share that this range leaves out at each end
-
-    def __post_init__(self) -> None:
-        require_constants(self, "neighbours", "least_spread", "tail")
-        require_array("strays", self.strays, np.float64, self.forest.row_count)
-
-    @classmethod
-    def fit(
-        cls,
-        clues: Clues | None,
-        features: Array,
-        strays: Array,
-        units: Array,
-        rng: np.random.Generator,
-        n_jobs: int | None,
-    ) -> Self:
-        # Splits that follow several quantiles see a change of spread as well as of place.
-        targets = (strays[:, None] > np.quantile(strays, [0.1, 0.5, 0.75, 0.9])).astype(float)
-        size = round(max(12, len(strays) ** 0.4))
-        forest = Forest.grow(
-            rank(features, n_jobs), targets, rng, leaf_size=size, groups=units, n_jobs=n_jobs
+        return quantile_and_spread(
+            values.reshape(len(rows), -1), np.concatenate(weights, axis=1), self.quantiles_
         )
-        return cls(clues, forest, strays)
-
-    def at(self, features: Array, quantiles: tuple[float, ...]) -> Array:
-        neighbours, weights = self.forest.neighbours(self.forest.leaves(features), self.neighbours)
-        summary = _summary(self.strays[neighbours], weights, quantiles)
-        summary[:, 0] += features[:, 0]
-        summary[:, 1] += self.least_spread * np.ptp(np.quantile(self.strays, [self.tail, 1 - self.tail]))
-        return summary
-
-
-def _summary(values: Array, weights: Array, quantiles: tuple[float, ...]) -> Array:
-    """Each row's middle one of three weighted quantiles, and a positive spread from the outer two."""
-    is_finite = np.isfinite(values)
-    values, weights = np.where(is_finite, values, 0), weights * is_finite
-    order = np.argsort(values, axis=1)
-    values, mass = np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1).cumsum(axis=1)
-    low, anchor, high = (
-        values[np.arange(len(values)), (mass < share * mass[:, -1:]).sum(axis=1)] for share in quantiles
-    )
-    # A function that is mostly one value, such as a tailwind of 0, still needs steps of some size.
-    spreads = [high - low, values[:, -1] - values[:, 0]]
-    return np.c_[anchor, np.select([spread > 0 for spread in spreads], spreads, 1.0)]

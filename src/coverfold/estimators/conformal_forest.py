@@ -5,28 +5,29 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.calibration.ranking import Ranking, Roles, sets_above
-from coverfold.calibration.ranks import NETWORK_TIE
+from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.ranking import Calibrated, Ranking
+from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import count_blocks, split_rows
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
-from coverfold.compute.threads import map_blocks, thread_count
-from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
-from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
-from coverfold.inputs.checks import check_count, check_level, generator
+from coverfold.compute.threads import thread_count
+from coverfold.estimators.base import all_or_nothing
+from coverfold.estimators.lazy import by_partition, gathers
+from coverfold.estimators.set_estimator import SetEstimator
+from coverfold.inputs.checks import check_count, generator
 from coverfold.inputs.copies import originals, refuse_learnt, row_hashes
 from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
-from coverfold.scores.base import Queries
-from coverfold.scores.density import LearntDensity, LocalDensity
+from coverfold.scores.base import Rows, Scorer
+from coverfold.scores.density import LearntDensity
 from coverfold.sets import estimates
-from coverfold.sets.prediction_sets import PredictionSets
 from coverfold.sets.sampling import seeds_of
 
-_ESTIMATES_AT_ONCE = 32
+_AT_ONCE = 32
 
 
-class ConformalForest(ManifoldEstimator):
+class ConformalForest(SetEstimator):
     """Small prediction sets with finite-sample coverage, on any manifold, with nothing to tune.
 
     Parameters
@@ -45,6 +46,12 @@ class ConformalForest(ManifoldEstimator):
         Draws the split, the trees and the networks.
     n_jobs
         Threads; -1 is every core. No answer depends on it.
+
+    Examples
+    --------
+    >>> model = cf.ConformalForest(random_state=0).fit(X[:150], y[:150])
+    >>> float(model.predict_set(X[150:], 0.9).contains(y[150:]).mean()) > 0.7
+    True
     """
 
     _allows_missing = True
@@ -72,34 +79,54 @@ class ConformalForest(ManifoldEstimator):
     def fit(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
-        """Learn the density from most rows and rank the rest.
+        """Learn the density from most rows, and rank the rest.
 
-        With `strata`, one label a row, coverage holds within each. With `groups`, a group's rows are never
-        separated, and coverage is for a row of a new group. `likelihood_ratio` is each row's density of
-        covariates where the sets will be used, over that here.
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        strata
+            One label a row. Coverage then holds within each.
+        groups
+            One label a row. A group's rows are never separated, and coverage is for a row of a new group.
+        likelihood_ratio
+            Each row's density of covariates where the sets will be used, over that here.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> len(cf.ConformalForest().fit(X, y, strata=X[:, 1] > 0.5).ranking_.labels)
+        2
         """
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
         rng, embedded = generator(self.random_state), self.manifold_.embed(points)
-        roles = Roles.read(len(values), strata, groups, likelihood_ratio, embedded)
-        kept = originals(values, embedded, roles.strata, self.covariates_.is_label)
+        info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
+        kept = originals(values, embedded, info.strata, self.covariates_.is_label)
         blocks = count_blocks(embedded[kept], values[kept])
-        split = split_rows(roles.take(kept), self.calibration_size, self.split, rng, blocks)
-        learning, ranked = kept[split.learning], kept[split.ranked]
+        split = split_rows(info[kept], self.calibration_size, self.split, rng, blocks).among(kept)
+        learning, ranked, clusters = split
         if any(self.covariates_.categories):
-            self.covariates_ = self.covariates_.recurring(values, learning, roles.groups)
+            self.covariates_ = self.covariates_.recurring(values, learning, info.groups)
             values = self.covariates_.read(X, allow_missing=True)
         hashes = row_hashes(values, points)
         self.learnt_rows_ = hashes[np.isin(hashes, hashes[learning])]
-        self.widening_ = Widening.learn(self.manifold_, self.covariates_, values[kept], points[kept], split)
+        self.widening_ = Widening.learn(self.manifold_, self.covariates_, values, points, split)
         self.features_, self.fit_widening_ = Features.learn(self.covariates_, values[learning]), None
         if self.widening_:
             self.features_ = self.features_.within(values[learning], ~self.widening_.support.extrapolates)
-        features, units = self.features_.expand(values[learning]), split.units
-        self.density_ = LearntDensity.fit(self.manifold_, features, points[learning], units, rng, self.n_jobs)
-        self.ranking_ = Ranking.of(self._queries(values[ranked]).scores(points[ranked]), roles.take(ranked))
+        features = self.features_.expand(values[learning])
+        self.density_ = LearntDensity.learn(
+            self.manifold_, features, points[learning], clusters, rng, self.n_jobs
+        )
+        self.ranking_ = Ranking.of(self._scorer(values[ranked]).scores(points[ranked]), info[ranked])
         if self.widening_:
-            self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], self._centres)
+            self.widening_ = self.widening_.with_memories(
+                values[ranked], points[ranked], lambda moved: self._scorer(moved).centres()
+            )
         return self
 
     @gathers
@@ -107,75 +134,142 @@ class ConformalForest(ManifoldEstimator):
     def conformalize(
         self, X: Any, y: Any, *, strata: Any = None, groups: Any = None, likelihood_ratio: Any = None
     ) -> Self:
-        """Rank these rows in place of those that `fit` held out. `fit` must not have seen them."""
-        values, points = self._read_pairs(X, y)
+        """Rank these rows in place of those that `fit` held out. `fit` must not have seen them.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        strata, groups, likelihood_ratio
+            One value a row, as `ConformalForest.fit` describes them.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> model = cf.ConformalForest(calibration_size=0).fit(X[:100], y[:100])
+        >>> len(model.conformalize(X[100:], y[100:]).ranking_)
+        100
+        """
+        values, points = self._read_queries(X), self.ask(X).read(y)
         refuse_learnt(row_hashes(values, points), self.learnt_rows_)
         embedded = self.manifold_.embed(points)
-        roles = Roles.read(len(values), strata, groups, likelihood_ratio, embedded)
-        kept = originals(values, embedded, roles.strata, self.covariates_.is_label)
+        info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
+        kept = originals(values, embedded, info.strata, self.covariates_.is_label)
         self.fit_widening_ = self.fit_widening_ or self.widening_
         if self.fit_widening_ and len(kept):
             self.widening_ = self.fit_widening_.including(values[kept])
-        self.ranking_ = Ranking.of(self._queries(values[kept]).scores(points[kept]), roles.take(kept))
+        self.ranking_ = Ranking.of(self._scorer(values[kept]).scores(points[kept]), info[kept])
         return self
+
+    def ask(self, X: Any, **per_row: Any) -> SplitQuery:
+        values = self._read_queries(X)
+        return SplitQuery(
+            manifold=self.manifold_,
+            names=self.response_names_,
+            n_jobs=self.n_jobs,
+            widenings=((self.widening_, values),) if self.widening_ else (),
+            rows=self._scorer(values).rows,
+            calibrated=Calibrated(self.density_, self.ranking_),
+            per_row=per_row,
+        )
 
     @by_partition
     def predict(self, X: Any) -> Array:
-        """The mean of each row's density in the embedding, projected onto the manifold."""
-        return self._centres(self._read_queries(X))
+        """The mean of each row's density in the embedding, projected onto the manifold.
 
-    @by_partition
-    def p_value(self, X: Any, y: Any, *, strata: Any = None, likelihood_ratio: Any = None) -> Array:
-        """The conformal p-value of each response."""
-        values, points = self._read_pairs(X, y)
-        p = self.ranking_.p_value(
-            self._queries(values).scores(points) + NETWORK_TIE, strata, likelihood_ratio
-        )
-        if not self.widening_:
-            return p
-        return self.widening_.p_values(
-            p, values, points, lambda rows: self._centres(values[rows]), self.n_jobs
-        )
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
 
-    @sets_by_partition
-    def predict_set(
-        self, X: Any, confidence_level: float = 0.9, *, strata: Any = None, likelihood_ratio: Any = None
-    ) -> PredictionSets:
-        """Each row's set {y: p > 1 − `confidence_level`}. Sets at different levels nest."""
-        level, values = check_level(confidence_level), self._read_queries(X)
-        thresholds = self.ranking_.thresholds(len(values), level, strata, likelihood_ratio)
-        sets = sets_above(self._queries(values), thresholds - NETWORK_TIE, level, self.response_names_)
-        return self.widening_.sets(sets, values, self.n_jobs) if self.widening_ else sets
+        Returns
+        -------
+        One point a row.
+
+        Examples
+        --------
+        >>> cf.ConformalForest(random_state=0).fit(X, y).predict([[0.5, 0.5]]).round()
+        array([5.])
+        """
+        return self.ask(X).scorer.centres()
 
     @by_partition
     def log_density(self, X: Any, y: Any) -> Array:
-        """The fitted log-density of each response by volume, or an atom's log-probability.
+        """The fitted log-density of each response: an estimate, with no guarantee.
 
-        It is an estimate, with no guarantee.
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+
+        Returns
+        -------
+        One number a row: by volume, or the logarithm of a probability at an atom.
+
+        Examples
+        --------
+        >>> cf.ConformalForest().fit(X, y).log_density([[0.5, 0.5]], [5]) > -2
+        array([ True])
         """
-        values, points = self._read_pairs(X, y)
-        return self._estimate(values, lambda local, block: estimates.log_density(local, points[block]))
+        query = self.ask(X)
+        points = query.read(y)
+        return query.scorer.map(
+            lambda local, block: estimates.log_density(local, points[block]), most=_AT_ONCE
+        )
 
     @gathers
     def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
-        """`(rows, n, *shape)` draws from the fitted density: an estimate, with no guarantee.
+        """Independent draws from the fitted density: an estimate, with no guarantee.
 
-        All draws are independent, those of identical rows too.
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        n
+            The number of draws a row.
+        random_state
+            A seed or a generator; by default the estimator's own.
+
+        Returns
+        -------
+        `(rows, n, *shape)` points.
+
+        Examples
+        --------
+        >>> cf.ConformalForest().fit(X, y).sample(X[:3], 100).shape
+        (3, 100)
         """
         values, n = self._read_queries(X), check_count("n", n)
         seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
-        seeds = seeds_of(values, seed)
-        return self._estimate(
-            values, lambda local, block: estimates.sample(local, n, seeds[block]), n, *self.manifold_.shape
+        seeds, shape = seeds_of(values, seed), (n, *self.manifold_.shape)
+        return self._scorer(values).map(
+            lambda local, block: estimates.sample(local, n, seeds[block]), *shape, most=_AT_ONCE
         )
 
     @by_partition
     def probability(self, X: Any, event: Callable[[Array], Array]) -> Array:
-        """Each row's fitted probability of `event`, which turns an array of points into truth values.
+        """The fitted probability of an event: an estimate, with no guarantee.
 
-        It is an estimate, with no guarantee.
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        event
+            Turns an array of points into as many truth values.
+
+        Returns
+        -------
+        One probability a row.
+
+        Examples
+        --------
+        >>> cf.ConformalForest().fit(X, y).probability([[0.9, 0.5]], lambda points: points > 5).round()
+        array([1.])
         """
-        return self._estimate(self._read_queries(X), lambda local, _: estimates.probability(local, event))
+        return self.ask(X).scorer.map(lambda local, _: estimates.probability(local, event), most=_AT_ONCE)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ranking_")
@@ -188,19 +282,6 @@ class ConformalForest(ManifoldEstimator):
         for widening in filter(None, (self.widening_, self.fit_widening_)):
             widening.check(self.manifold_, self.covariates_)
 
-    def _queries(self, values: Array) -> Queries:
+    def _scorer(self, values: Array) -> Scorer:
         values = self.widening_.support.folded(values) if self.widening_ else values
-        return Queries(self.density_, self.features_.expand(values), self.n_jobs)
-
-    def _centres(self, values: Array) -> Array:
-        return self._queries(values).centres()
-
-    def _estimate(self, values: Array, read: Callable[[LocalDensity, slice], Array], *shape: int) -> Array:
-        def work(block: slice) -> Array:
-            return read(self.density_.at(self._queries(values[block]).rows), block)
-
-        return (
-            map_blocks(work, len(values), min(_ESTIMATES_AT_ONCE, self.density_.block_size), self.n_jobs)
-            if len(values)
-            else np.empty((0, *shape))
-        )
+        return Scorer(self.density_, Rows(features=self.features_.expand(values)), self.n_jobs)

@@ -7,29 +7,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.calibration.cells import CellShapes, cell_densities
-from coverfold.calibration.ranks import p_from_counts, rows_needed, warn_too_few
+from coverfold.calibration.cells import CellQuery
+from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import Split
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.compute.errors import InputWarning
-from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import thread_count
-from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
-from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
-from coverfold.inputs.checks import check_level, generator
+from coverfold.estimators.base import all_or_nothing
+from coverfold.estimators.lazy import by_partition, gathers
+from coverfold.estimators.set_estimator import SetEstimator
+from coverfold.inputs.checks import generator
 from coverfold.inputs.copies import originals
-from coverfold.inputs.labels import learn_kinds, read_labels
 from coverfold.learners.cells import Boxes, Grid, Occupied
 from coverfold.learners.kernels.bandwidths import choose_bandwidths
 from coverfold.manifolds import Manifold
 from coverfold.scores.cells import CellDensities, cell_means
-from coverfold.sets.prediction_sets import PredictionSets
 
 _PILOT_SHARE, _MOST_PILOT_ROWS = 0.2, 50_000
 
 
-class ConformalPartition(ManifoldEstimator):
+class ConformalPartition(SetEstimator):
     """Prediction sets from a kernel density in each cell of the covariates, with coverage in every cell.
 
     Parameters
@@ -49,6 +46,12 @@ class ConformalPartition(ManifoldEstimator):
         `bandwidth` there is no pilot, and every row is ranked.
     n_jobs
         Threads; -1 is every core. No answer depends on it.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(bins=[4, 1], bandwidth=0.5).fit(X, y)
+    >>> model.predict_set([[0.1, 0.5]], 0.9).contains([1.0])
+    array([ True])
     """
 
     strata_: tuple[str, ...] | None
@@ -74,15 +77,30 @@ class ConformalPartition(ManifoldEstimator):
     @gathers
     @all_or_nothing
     def fit(self, X: Any, y: Any, *, strata: Any = None) -> Self:
-        """Fit each cell's density. With `strata`, one label a row, coverage holds in each cell of each."""
+        """Fit each cell's density.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        strata
+            One label a row. Coverage then holds in each cell of each stratum.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> cf.ConformalPartition().fit(X, y, strata=X[:, 1] > 0.5).strata_
+        ('False', 'True')
+        """
         bandwidth = self._checked_bandwidth()
         thread_count(self.n_jobs)
         values, points = self._read_training(X, y)
         manifold, rng = self.manifold_, generator(self.random_state)
-        self.strata_, codes = None, np.zeros(len(values), np.int64)
-        if strata is not None:
-            self.strata_, codes = learn_kinds(strata, len(values), "strata", manifold.embed(points))
-            codes = codes + 1
+        info = RowInfo.learn(manifold.embed(points), strata)
+        self.strata_, codes = info.labels, _codes(info)
         if self.bins is None or bandwidth is None:
             kept = originals(values, manifold.embed(points), codes, self.covariates_.is_label)
             values, points, codes = values[kept], points[kept], codes[kept]
@@ -113,72 +131,90 @@ class ConformalPartition(ManifoldEstimator):
         self.densities_ = CellDensities.fit(manifold, scale, bandwidths, points[ranked], cells, self.n_jobs)
         self.widening_ = None
         if self.bins is None:  # Otherwise the cells are the user's own word on which rows are alike.
-            self.widening_ = Widening.learn(
-                manifold, self.covariates_, values, points, Split.all_learning(len(values))
-            )
+            split = Split.ranking_all(np.arange(len(values)))
+            self.widening_ = Widening.learn(manifold, self.covariates_, values, points, split)
         if self.widening_:
             centres = partial(self._centres, strata=None)
             self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], centres)
         return self
 
+    def ask(self, X: Any, *, strata: Any = None) -> CellQuery:  # type: ignore[override]
+        values = self._read_queries(X)
+        return CellQuery(
+            manifold=self.manifold_,
+            names=self.response_names_,
+            n_jobs=self.n_jobs,
+            widenings=((self.widening_, values),) if self.widening_ else (),
+            densities=self.densities_,
+            values=values,
+            cells=self._cells(values, strata),
+        )
+
     @by_partition
     def predict(self, X: Any, *, strata: Any = None) -> Array:
-        """The Fréchet mean of each row's cell, or of all rows if it is empty. `strata` may be left out."""
+        """The Fréchet mean of each row's cell, or of all rows if the cell is empty.
+
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        strata
+            One label a row. Here alone it may be left out.
+
+        Returns
+        -------
+        One point a row.
+
+        Examples
+        --------
+        >>> cf.ConformalPartition(bins=[2, 1]).fit(X, y).predict([[0.9, 0.5]]) > 7
+        array([ True])
+        """
         return self._centres(self._read_queries(X), strata)
 
     @by_partition
     def apply(self, X: Any, *, strata: Any = None) -> Array:
-        """The number of each row's cell. All cells without a ranked row share the last number."""
-        return self._cells(self._read_queries(X), strata)
+        """The number of each row's cell.
+
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        strata
+            One label a row, if `fit` had them.
+
+        Returns
+        -------
+        Whole numbers. All cells without a ranked row share the last.
+
+        Examples
+        --------
+        >>> cf.ConformalPartition(bins=[2, 1]).fit(X, y).apply([[0.1, 0.5], [0.9, 0.5]])
+        array([0, 1])
+        """
+        return self.ask(X, strata=strata).cells
 
     @by_partition
     def density(self, X: Any, y: Any, *, strata: Any = None) -> Array:
-        """The density of each response in its row's cell, by volume: equation 4, normalised."""
-        values, points = self._read_pairs(X, y)
-        cells = self._cells(values, strata)
-        self._warn_of_empty_cells(cells, "the density is uniform")
-        return cell_densities(self.densities_, cells, points, self.n_jobs)
+        """The kernel density of each response in its row's cell: the paper's equation 4, normalised.
 
-    @by_partition
-    def p_value(self, X: Any, y: Any, *, strata: Any = None) -> Array:
-        """The conformal p-value of each response in its row's cell: equation 6."""
-        values, points = self._read_pairs(X, y)
-        cells = self._cells(values, strata)
-        self._warn_of_empty_cells(cells, "p is 1 on the whole manifold")
-        p = p_from_counts(
-            self.densities_.count_no_better(cells, points, self.n_jobs), self.densities_.counts[cells]
-        )
-        if not self.widening_:
-            return p
-        return self.widening_.p_values(
-            p, values, points, lambda rows: CellShapes(self.densities_, 0.5, cells[rows]).centre, self.n_jobs
-        )
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        strata
+            One label a row, if `fit` had them.
 
-    @sets_by_partition
-    def predict_set(self, X: Any, confidence_level: float = 0.9, *, strata: Any = None) -> PredictionSets:
-        """Each row's set {y: p > 1 − `confidence_level`}: equation 7. A thin cell's is whole."""
-        level, values = check_level(confidence_level), self._read_queries(X)
-        cells = self._cells(values, strata)
-        shapes, counts = partial(CellShapes, self.densities_, level), self.densities_.counts[cells]
-        whole, thin = shapes(cells).whole, counts < rows_needed(level)
-        if thin.any():
-            warn_too_few(counts[thin][0], level, _cell_of(thin), int(thin.argmax()))
-        if (narrow := whole & ~thin).any():
-            cause = (
-                "the bandwidth is so narrow that many responses are out of every other's reach: "
-                "the set is the whole manifold"
-            )
-            warn(InputWarning(cause, int(narrow.argmax()), template=f"in {_cell_of(narrow)}, {{cause}}"))
-        sets = PredictionSets(
-            self.manifold_,
-            level,
-            shapes,
-            cells,
-            n_jobs=self.n_jobs,
-            block_size=4096,
-            names=self.response_names_,
-        )
-        return self.widening_.sets(sets, values, self.n_jobs) if self.widening_ else sets
+        Returns
+        -------
+        One density a row, by volume.
+
+        Examples
+        --------
+        >>> cf.ConformalPartition(bins=[2, 1]).fit(X, y).density([[0.1, 0.5]], [2.5]).round(1)
+        array([0.2])
+        """
+        return self.ask(X, strata=strata).density(y)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -230,24 +266,11 @@ class ConformalPartition(ManifoldEstimator):
         )
 
     def _cells(self, values: Array, strata: Any) -> Array:
-        if (strata is None) != (self.strata_ is None):
-            raise ValueError("strata must be given here if, and only if, they were given to fit")
-        codes = np.zeros(len(values), np.int64)
-        if self.strata_ is not None:
-            codes = read_labels(strata, self.strata_, len(values), "strata")
-            if len(unseen := np.flatnonzero(codes < 0)):
-                cause = "fit did not see the label, so its set is the whole manifold"
-                warn(InputWarning(cause, unseen[0], "strata"))
-            codes = np.where(codes < 0, -1, codes + 1)
-        return self.cells_.find(self._factors(values, codes))
-
-    def _warn_of_empty_cells(self, cells: Array, consequence: str) -> None:
-        if (empty := cells == len(self.cells_)).any():
-            cause = f"has no ranked rows: {consequence}"
-            warn(InputWarning(cause, int(empty.argmax()), template=_cell_of(empty) + " {cause}"))
+        return self.cells_.find(
+            self._factors(values, _codes(RowInfo.read(len(values), self.strata_, strata)))
+        )
 
 
-def _cell_of(rows: Array) -> str:
-    """The part of a warning's template that names the cell of the first row in a mask."""
-    others = f" (one of {rows.sum()} such rows)" if rows.sum() > 1 else ""
-    return "the cell of {place}" + others
+def _codes(info: RowInfo) -> Array:
+    """The partition counts strata from 1, and keeps 0 for all rows together. A new label stays −1."""
+    return info.strata + ((info.strata >= 0) & (info.labels is not None))

@@ -1,53 +1,66 @@
 """The calibration of predictions that were made elsewhere."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from coverfold.calibration.calibrated import ErrorDensity, Ranked
-from coverfold.calibration.ranking import Ranking, Roles, sets_above
-from coverfold.calibration.splits import BLOCKS, Split, count_blocks, split_rows
+from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.ranking import Calibrated, Ranking
+from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
+from coverfold.estimators.base import all_or_nothing
+from coverfold.estimators.calibration_rows import Table, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
-from coverfold.estimators.side_inputs import (
-    Clues,
-    Table,
-    as_rows,
-    original_rows,
-    read_predictions,
-    read_roots,
-    read_table,
-)
-from coverfold.inputs.checks import check_lengths, check_level, generator
-from coverfold.inputs.responses import Names, by_name, names_of, read_points, read_responses
+from coverfold.inputs.checks import check_lengths, generator
+from coverfold.inputs.responses import Names, by_name, names_of, read_responses
+from coverfold.inputs.side_inputs import read_predictions, read_roots, read_table
+from coverfold.learners.feature_map import FeatureMap
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
-from coverfold.scores.base import Queries
-from coverfold.scores.ellipsoid import GivenEllipsoid, LearntEllipsoid
-from coverfold.sets.prediction_sets import PredictionSets, joined
-from coverfold.sets.shapes import LevelSets
-
-SHAPES = ("density", "ellipsoid", "ball")
-_FEWEST_TO_LEARN = 40
+from coverfold.scores.base import Rows, Score, Scorer
+from coverfold.scores.choice import choose_score
+from coverfold.scores.ellipsoid import GivenEllipsoid
+from coverfold.sets.prediction_sets import PredictionSets
 
 
 class ConformalPredictions(BaseEstimator):
-    """Turns a model's predictions into prediction sets. `conformalize` makes one, and lists its parameters.
+    """Turns a model's predictions into prediction sets. `conformalize` makes one and fits it.
 
-    `plain_` ranks every row in a shape that learns nothing: a ball, or the ellipsoid of `covariance`.
-    `learnt_`, if there is one, ranks the rows that it did not learn from. At levels too high for those,
-    the set is the plain one joined to the largest learnt one, so learning never costs a finite set.
+    Parameters
+    ----------
+    manifold
+        Where the responses lie. `None` is Euclidean.
+    shape
+        "density" learns the errors' distribution, "ellipsoid" their covariance, and "ball" nothing. Or give
+        a `Score` of your own.
+    calibration_size
+        The rows to rank, where the others learn a shape: a share, a count, or "auto", which is half of
+        them up to 2,500 and about 25√n of more. With under 40 rows, "auto" ranks all and learns nothing.
+    split, periodic, random_state, n_jobs
+        As for `ConformalForest`.
+
+    Attributes
+    ----------
+    score_ : Score
+        The fitted score.
+    ranking_
+        The scores of the ranked rows. Its length is their number.
+
+    Examples
+    --------
+    >>> cf.ConformalPredictions(shape="ball").fit(10 * X[:, 0], y).predict_set([5.0]).volume().round()
+    array([3.])
     """
 
     manifold_: Manifold
-    clues_: Clues | None
-    plain_: Ranked
-    learnt_: Ranked | None
+    feature_map_: FeatureMap | None
+    plain_: Calibrated  # Every row, in a score that learnt nothing
+    learnt_: Calibrated | None  # The rows that a learnt score did not learn from
     widening_: Widening | None = None
     prediction_widening_: Widening | None = None
     response_names_: Names = None
@@ -57,22 +70,18 @@ class ConformalPredictions(BaseEstimator):
         self,
         manifold: Manifold | None = None,
         *,
-        shape: str = "density",
+        shape: str | Score = "density",
         calibration_size: float | str = "auto",
         split: str = "blocks",
         periodic: Mapping[Any, float] | None = None,
         random_state: Any = None,
         n_jobs: int | None = -1,
     ) -> None:
-        self.manifold, self.shape, self.calibration_size, self.split = (
-            manifold,
-            shape,
-            calibration_size,
-            split,
-        )
-        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+        self.manifold, self.shape, self.calibration_size = manifold, shape, calibration_size
+        self.split, self.periodic, self.random_state, self.n_jobs = split, periodic, random_state, n_jobs
 
     @gathers
+    @all_or_nothing
     def fit(
         self,
         predicted: Any,
@@ -83,74 +92,147 @@ class ConformalPredictions(BaseEstimator):
         strata: Any = None,
         groups: Any = None,
         likelihood_ratio: Any = None,
-    ) -> Self:
-        """Calibrate on predictions for rows that the model was not trained on."""
-        return self._calibrate(predicted, observed, X, covariance, strata, groups, likelihood_ratio)
-
-    def _calibrate(
-        self,
-        predicted: Any,
-        observed: Any,
-        X: Any = None,
-        covariance: Any = None,
-        strata: Any = None,
-        groups: Any = None,
-        likelihood_ratio: Any = None,
-        *,
         predicts_from_X: bool = False,
     ) -> Self:
-        if self.shape not in SHAPES:
-            raise ValueError(f"shape must be one of {SHAPES}; got {self.shape!r}")
+        """Calibrate on predictions for rows that the model was not trained on.
+
+        Parameters
+        ----------
+        predicted, observed
+            The model's predictions and the responses, one point a row each.
+        X
+            Covariates that tell how a prediction errs, such as a lead time.
+        covariance
+            The model's own for each row, in the tangent coordinates at its prediction. An ellipsoid scales it
+            and learns nothing; a density starts from it.
+        strata, groups, likelihood_ratio
+            One value a row, as `ConformalForest.fit` describes them.
+        predicts_from_X
+            Whether `X` is the model's own input. A new row is then outside the data if it is new in any
+            column that moves the response, and not only in one that moves the errors.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> len(cf.ConformalPredictions(shape="ellipsoid").fit(10 * X[:, 0], y, X=X).ranking_)
+        99
+        """
         thread_count(self.n_jobs)
+        make_score, learns = choose_score(self.shape, covariance is not None)
         manifold, points = read_responses(self.manifold, observed)
-        names = names_of(observed)
-        predicted = by_name(predicted, names, "predicted")
-        centres, embedded, count = read_predictions(manifold, predicted), manifold.embed(points), len(points)
-        check_lengths(predicted=len(centres), observed=count)
-        if not count:
+        self.manifold_, self.response_names_ = manifold, names_of(observed)
+        predicted = by_name(predicted, self.response_names_, "predicted")
+        self.prediction_names_, centres = names_of(predicted), read_predictions(manifold, predicted)
+        check_lengths(predicted=len(centres), observed=len(points))
+        if not len(points):
             raise ValueError("there are no rows to calibrate on (0 samples)")
-        roles = Roles.read(count, strata, groups, likelihood_ratio, embedded)
-        has_roots = covariance is not None and self.shape != "ball"
-        roots = read_roots(covariance, count, manifold.dim) if has_roots else None
-        rng, guesses = generator(self.random_state), manifold.embed(centres)
+        embedded, rng = manifold.embed(points), generator(self.random_state)
+        info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
 
-        can_learn = self.shape == "density" or (self.shape == "ellipsoid" and not has_roots)
-        uses_X = X is not None and (can_learn or predicts_from_X)
+        uses_X = X is not None and (make_score is not None or predicts_from_X)
         table = Table.read(X, self.periodic, embedded) if uses_X else None
-        kept = original_rows(table, guesses, embedded, roles)
-        blocks = BLOCKS if self.shape == "ball" else count_blocks(embedded[kept], guesses[kept])
-        split = split_to_rank_first(roles.take(kept), self.calibration_size, self.split, rng, blocks)
-        learning, ranked = kept[split.learning], kept[split.ranked]
-        learns = can_learn and len(learning) > 0
+        split, table = split_calibration_rows(
+            self, table, manifold.embed(centres), embedded, info, rng, learns=learns
+        )
+        learning, ranked, clusters = split
+        make_score = None if learns and not len(learning) else make_score  # There are too few rows.
+        self.feature_map_ = self.widening_ = self.prediction_widening_ = self.learnt_ = None
+        if table:
+            offsets = None if predicts_from_X else centres
+            self.widening_ = Widening.learn(manifold, table.covariates, table.values, points, split, offsets)
+        if table and make_score:
+            self.feature_map_ = FeatureMap.learn(
+                table.covariates, table.values[learning if len(learning) else ranked]
+            )
+        if len(learning) and not (predicts_from_X and table):
+            self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
 
-        clues = widening = None
-        seen = split if learns else Split.all_learning(len(kept))
-        if table := table and table.recurring(kept[seen.learning], roles):
-            values, offsets = table.values[kept], None if predicts_from_X else centres[kept]
-            widening = Widening.learn(manifold, table.covariates, values, points[kept], seen, offsets)
-            clues = Clues.learn(table.covariates, table.values[learning]) if learns else None
-        rows, learnt, beyond = _rows(manifold, centres, roots, clues, X, learns), None, None
-        if learns and not (predicts_from_X and table):
-            beyond = Widening.of_predictions(manifold, centres[kept], points[kept], split)
-        if learns:
-            learner = ErrorDensity if self.shape == "density" else LearntEllipsoid
-            scorer = learner.fit(manifold, rows[learning], points[learning], split.units, rng, self.n_jobs)
-            learnt = Ranked.of(scorer, rows[ranked], points[ranked], roles.take(ranked), self.n_jobs)
-        plain = GivenEllipsoid(manifold) if has_roots else Ball.of(manifold, centres[kept], points[kept])
-        self.plain_ = Ranked.of(plain, rows[kept], points[kept], roles.take(kept), self.n_jobs)
-        self.manifold_, self.clues_, self.learnt_, self.widening_ = manifold, clues, learnt, widening
-        self.prediction_widening_ = beyond
-        self.response_names_, self.prediction_names_ = names, names_of(predicted)
+        rows = self._rows(centres, X, None if self.shape == "ball" else covariance, make_score is not None)
+        if make_score:
+            score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs)
+            self.learnt_ = Calibrated.of(
+                Scorer(score, rows[ranked], self.n_jobs), points[ranked], info[ranked]
+            )
+        kept = np.sort(np.r_[learning, ranked])
+        plain = (
+            Ball.of(manifold, centres[kept], points[kept]) if rows.roots is None else GivenEllipsoid(manifold)
+        )
+        self.plain_ = Calibrated.of(Scorer(plain, rows[kept], self.n_jobs), points[kept], info[kept])
         return self
+
+    @property
+    def score_(self) -> Score:
+        """The fitted score."""
+        return (self.learnt_ or self.plain_).score
 
     @property
     def ranking_(self) -> Ranking:
         """The ranked rows' scores. Its length is their number."""
         return (self.learnt_ or self.plain_).ranking
 
+    def ask(self, predicted: Any, *, X: Any = None, covariance: Any = None, **per_row: Any) -> SplitQuery:
+        """Read new predictions once, for several answers. Online sets and `evaluate` use it with any model.
+
+        Parameters
+        ----------
+        predicted
+            One point a row.
+        X, covariance, **per_row
+            Whichever of `X`, `covariance`, `strata` and `likelihood_ratio` the calibration had.
+
+        Returns
+        -------
+        An object with the methods `p_values(observed)` and `sets(confidence_level)`.
+
+        Examples
+        --------
+        >>> len(cf.conformalize(None, 10 * X[:, 0], y, shape="ball").ask([1.0, 2.0]).sets(0.8))
+        2
+        """
+        centres, has_roots = self.predict(predicted), isinstance(self.plain_.score, GivenEllipsoid)
+        if has_roots != (covariance is not None) and self.shape != "ball":
+            raise ValueError("covariance must be given here if, and only if, it was given to calibrate")
+        rows, widenings = (
+            self._rows(centres, X, covariance if has_roots else None, self.learnt_ is not None),
+            [],
+        )
+        if self.widening_ and X is not None:
+            widenings.append((self.widening_, read_table(self.widening_.support.covariates, X)))
+            check_lengths(predicted=len(centres), X=len(widenings[0][1]))
+        if self.prediction_widening_:
+            widenings.append((self.prediction_widening_, self.manifold_.embed(centres)))
+        return SplitQuery(
+            manifold=self.manifold_,
+            names=self.response_names_,
+            n_jobs=self.n_jobs,
+            widenings=tuple(widenings),
+            rows=rows,
+            calibrated=self.learnt_ or self.plain_,
+            fallback=self.plain_ if self.learnt_ else None,
+            per_row=per_row,
+        )
+
     @by_partition
     def predict(self, predicted: Any) -> Array:
-        """The predictions as checked points: the sets' centres."""
+        """The predictions as checked points, which are the sets' centres.
+
+        Parameters
+        ----------
+        predicted
+            One point a row.
+
+        Returns
+        -------
+        The same points, on the manifold.
+
+        Examples
+        --------
+        >>> cf.conformalize(cf.Circle(360), y % 360, y % 360, shape="ball").predict([370.0])
+        array([10.])
+        """
         if not hasattr(self, "plain_"):
             raise NotFittedError("nothing is calibrated yet: call coverfold.conformalize, or fit")
         for names in (self.response_names_, self.prediction_names_):
@@ -158,112 +240,130 @@ class ConformalPredictions(BaseEstimator):
         return read_predictions(self.manifold_, predicted)
 
     @by_partition
-    def p_value(
-        self,
-        predicted: Any,
-        observed: Any,
-        *,
-        X: Any = None,
-        covariance: Any = None,
-        strata: Any = None,
-        likelihood_ratio: Any = None,
-    ) -> Array:
-        """The conformal p-value of each response."""
-        queries, points = self._queries(predicted, X, covariance), self._read_responses(observed)
-        check_lengths(predicted=len(queries), observed=len(points))
-        rows, roles = queries.rows, (strata, likelihood_ratio)
-        p, is_last = (self.learnt_ or self.plain_).p_values(rows, queries.scores(points), *roles)
-        if self.learnt_ and is_last.any():
-            scores = Queries(self.plain_.scorer, rows, self.n_jobs).scores(points)
-            p = np.where(is_last, np.minimum(p, self.plain_.p_values(rows, scores, *roles)[0]), p)
-        for widening, values in self._widenings(rows["centre"], X):
-            p = widening.p_values(p, values, points, rows["centre"].__getitem__, self.n_jobs)
-        return p
+    def p_value(self, predicted: Any, observed: Any, **per_row: Any) -> Array:
+        """How ordinary each response is, beside its prediction.
+
+        Parameters
+        ----------
+        predicted, observed
+            One point a row each.
+        **per_row
+            As for `ask`.
+
+        Returns
+        -------
+        One conformal p-value a row. The set at level 1 − α holds the response just when p > α.
+
+        Examples
+        --------
+        >>> cf.conformalize(None, 10 * X[:, 0], y, shape="ball").p_value([5.0], [5.0])
+        array([1.])
+        """
+        return self.ask(predicted, **per_row).p_values(observed)
 
     @sets_by_partition
-    def predict_set(
-        self,
-        predicted: Any,
-        confidence_level: float = 0.9,
-        *,
-        X: Any = None,
-        covariance: Any = None,
-        strata: Any = None,
-        likelihood_ratio: Any = None,
-    ) -> PredictionSets:
-        """Each row's set {y: p > 1 − `confidence_level`}. Sets at different levels nest."""
-        level, queries = check_level(confidence_level), self._queries(predicted, X, covariance)
-        rows, roles = queries.rows, (strata, likelihood_ratio)
-        thresholds, least = (self.learnt_ or self.plain_).thresholds(rows, level, *roles)
-        if len(thin := np.flatnonzero(thresholds == -np.inf)):
-            self.plain_.ranking.thresholds(len(rows), level, *roles)  # It warns if even every row is too few.
-        if len(thin) and self.learnt_:
-            plain = Queries(self.plain_.scorer, rows, self.n_jobs)
-            wider, thresholds[thin] = self.plain_.thresholds(rows, level, *roles)[0], least[thin]
-            sets = sets_above(queries, thresholds, level, self.response_names_)
-            sets = joined(sets, thin, lambda chosen, _: LevelSets.of(plain, wider, chosen))
-        else:
-            sets = sets_above(queries, thresholds, level, self.response_names_)
-        for widening, values in self._widenings(rows["centre"], X):
-            sets = widening.sets(sets, values, self.n_jobs)
-        return sets
+    def predict_set(self, predicted: Any, confidence_level: float = 0.9, **per_row: Any) -> PredictionSets:
+        """The set in which the response to each prediction will fall. Sets at different levels nest.
 
-    def _widenings(self, centres: Array, X: Any) -> Iterator[tuple[Widening, Array]]:
-        """Each with the values that it judges these rows by."""
-        if self.widening_ and X is not None:
-            values = read_table(self.widening_.support.covariates, X)
-            check_lengths(predicted=len(centres), X=len(values))
-            yield self.widening_, values
-        if self.prediction_widening_:
-            yield self.prediction_widening_, self.manifold_.embed(centres)
+        Parameters
+        ----------
+        predicted
+            One point a row.
+        confidence_level
+            The probability that a set holds its response.
+        **per_row
+            As for `ask`.
 
-    def _refuse_learnt(self, predicted: Any, observed: Any) -> None:
-        """Predictions do not show which rows their model was trained on."""
+        Returns
+        -------
+        `PredictionSets`, one a row.
 
-    def _read_responses(self, observed: Any) -> Array:
-        return read_points(self.manifold_, by_name(observed, self.response_names_))
+        Examples
+        --------
+        >>> cf.conformalize(None, 10 * X[:, 0], y, shape="ball").predict_set([5.0]).contains([6.0])
+        array([ True])
+        """
+        return self.ask(predicted, **per_row).sets(confidence_level)
+
+    def _rows(self, centres: Array, X: Any, covariance: Any, has_features: bool) -> Rows:
+        roots = None if covariance is None else read_roots(covariance, len(centres), self.manifold_.dim)
+        if not has_features:
+            return Rows(centres, roots)
+        features = [self.manifold_.embed(centres)]
+        if roots is not None:
+            features.append(np.log(np.einsum("mii->mi", roots)))
+        if self.feature_map_:
+            features.append(self.feature_map_.features.expand(read_table(self.feature_map_.covariates, X)))
+            check_lengths(predicted=len(centres), X=len(features[-1]))
+        return Rows(centres, roots, np.concatenate(features, axis=1))
 
     def _check_state(self) -> None:
         thread_count(self.n_jobs)
-        for ranked in (self.plain_, self.learnt_ or self.plain_):
-            require(ranked.scorer.manifold == self.manifold_, "shapes on the model's manifold")
-            require(ranked.ranking.labels == self.plain_.ranking.labels, "the same strata for each shape")
+        for calibrated in (self.plain_, self.learnt_ or self.plain_):
+            require(calibrated.score.manifold == self.manifold_, "shapes on the model's manifold")
+            require(calibrated.ranking.labels == self.plain_.ranking.labels, "the same strata for each shape")
         for widening in filter(None, (self.widening_, self.prediction_widening_)):
             require(widening.manifold == self.manifold_, "a widening on the model's manifold")
 
-    def _queries(self, predicted: Any, X: Any = None, covariance: Any = None) -> Queries:
-        centres, manifold = self.predict(predicted), self.manifold_
-        has_roots = isinstance(self.plain_.scorer, GivenEllipsoid)
-        if has_roots != (covariance is not None) and self.shape != "ball":
-            raise ValueError("covariance must be given here if, and only if, it was given to calibrate")
-        roots = read_roots(covariance, len(centres), manifold.dim) if has_roots else None
-        rows = _rows(manifold, centres, roots, self.clues_, X, self.learnt_ is not None)
-        return Queries((self.learnt_ or self.plain_).scorer, rows, self.n_jobs)
 
+def conformalize(
+    manifold: Manifold | None,
+    predicted: Any,
+    observed: Any,
+    *,
+    shape: str | Score = "density",
+    X: Any = None,
+    covariance: Any = None,
+    periodic: Mapping[Any, float] | None = None,
+    strata: Any = None,
+    groups: Any = None,
+    likelihood_ratio: Any = None,
+    calibration_size: float | str = "auto",
+    split: str = "blocks",
+    random_state: Any = None,
+    n_jobs: int | None = -1,
+) -> ConformalPredictions:
+    """Calibrate sets on a model's predictions for rows that it was not trained on.
 
-def _rows(
-    manifold: Manifold, centres: Array, roots: Array | None, clues: Clues | None, X: Any, learns: bool
-) -> Array:
-    if not learns:
-        return as_rows(centre=centres, root=roots)
-    features = [manifold.embed(centres)]
-    if roots is not None:
-        features.append(np.log(np.einsum("mii->mi", roots)))
-    if clues:
-        features.append(clues.read(X))
-        check_lengths(predicted=len(centres), X=len(features[-1]))
-    return as_rows(centre=centres, root=roots, features=np.concatenate(features, axis=1))
+    Parameters
+    ----------
+    manifold, shape, calibration_size, split, periodic, random_state, n_jobs
+        As for `ConformalPredictions`. A shape is "density", "ellipsoid", "ball" or a `Score`.
+    predicted, observed
+        The model's predictions and the responses, one point a row each.
+    X
+        Covariates that tell how a prediction errs, such as a lead time.
+    covariance
+        The model's own for each row, in the tangent coordinates at its prediction. An ellipsoid scales it
+        and learns nothing; a density starts from it.
+    strata, groups, likelihood_ratio
+        One value a row, as `ConformalForest.fit` describes them.
 
+    Returns
+    -------
+    A fitted `ConformalPredictions`.
 
-def split_to_rank_first(
-    roles: Roles, size: Any, split: str, rng: np.random.Generator, blocks: int = BLOCKS
-) -> Split:
-    """As `split_rows`, but "auto" ranks more: a model already exists, so less is left to learn."""
-    count = len(roles.strata)
-    if not isinstance(size, str) or size != "auto":
-        return split_rows(roles, size, split, rng, blocks)
-    # With one less than a multiple of 20, ranks meet the usual levels exactly.
-    parts = split_rows(
-        roles, max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0), split, rng, blocks
+    Examples
+    --------
+    >>> calibration = cf.conformalize(None, 10 * X[:, 0], y, shape="ball")
+    >>> calibration.predict_set([5.0], 0.9).contains([6.0])
+    array([ True])
+    """
+    model = ConformalPredictions(
+        manifold,
+        shape=shape,
+        calibration_size=calibration_size,
+        split=split,
+        periodic=periodic,
+        random_state=random_state,
+        n_jobs=n_jobs,
     )
-    return parts if count >= _FEWEST_TO_LEARN else Split(np.arange(0), np.arange(count), np.arange(0))
+    return model.fit(
+        predicted,
+        observed,
+        X=X,
+        covariance=covariance,
+        strata=strata,
+        groups=groups,
+        likelihood_ratio=likelihood_ratio,
+    )

@@ -1,4 +1,4 @@
-"""Signs that someone else's model was trained on its calibration rows, or fitted again after them."""
+"""Signs that a model was trained on its calibration rows, or fitted again after them."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -7,15 +7,29 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.estimators.base import ManifoldEstimator
+from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import refuse_learnt, row_hashes
+from coverfold.inputs.responses import by_name, read_points
 
 _FEWEST_ROWS = 20
 _ROWS_A_SLOPE = 30  # With so many, a linear model errs as much on its own rows as on new ones.
 _MOST_ROWS, _MOST_TREES = 500, 10
 
 
-def refuse_trained(estimator: Any, X: Any, y: Any, predicted: Any) -> None:
-    """Raise if a fitted model shows that it knows these rows. Many models leave no such sign."""
+def refuse_training_rows(model: Any, X: Any, y: Any, predicted: Any) -> None:
+    """Raise if a fitted model shows that it knows these rows. Ours all do, but many others leave no sign."""
+    if isinstance(model, ManifoldEstimator) and hasattr(model, "estimator"):
+        refuse_training_rows(model.estimator, X, y, predicted)
+    elif getattr(model, "learnt_rows_", None) is not None:
+        points = read_points(model.manifold_, by_name(y, model.response_names_))
+        check_lengths(X=len(predicted), y=len(points))
+        refuse_learnt(row_hashes(model.covariates_.read(X, allow_missing=True), points), model.learnt_rows_)
+    elif not type(model).__module__.startswith("coverfold."):
+        _refuse_signs(model, X, y, predicted)
+
+
+def _refuse_signs(estimator: Any, X: Any, y: Any, predicted: Any) -> None:
     try:
         predicted, y = (np.asarray(part, float).reshape(len(part), -1) for part in (predicted, y))
     except (TypeError, ValueError):

@@ -38,11 +38,18 @@ class LikelihoodRatio(BaseEstimator):
         Maps a covariate's name or position to its period.
     max_ratio
         Ratios are clipped here. "auto" is the square root of the number of source rows.
+    random_state
+        Draws the waves, and the rows that are used if there are many.
 
     Attributes
     ----------
     effective_size_
         How many equal rows the weighted source rows are worth: (Σw)² / Σw².
+
+    Examples
+    --------
+    >>> ratio = cf.LikelihoodRatio(random_state=0).fit(X, X**0.7)
+    >>> model = cf.ConformalForest().fit(X, y, likelihood_ratio=ratio.predict(X))
     """
 
     covariates_: Covariates
@@ -66,7 +73,22 @@ class LikelihoodRatio(BaseEstimator):
 
     @gathers
     def fit(self, X_source: Any, X_target: Any) -> Self:
-        """Learn from the covariates of the labelled rows and of the new ones. No response is needed."""
+        """Learn from covariates alone. No response is needed.
+
+        Parameters
+        ----------
+        X_source, X_target
+            The covariates of the labelled rows, and of the rows where sets will be used.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> round(cf.LikelihoodRatio(random_state=0).fit(X, X).effective_size_)
+        200
+        """
         if self.max_ratio != "auto" and not (isinstance(self.max_ratio, Real) and float(self.max_ratio) >= 1):
             raise ValueError(f'max_ratio must be "auto" or a number from 1; got {self.max_ratio!r}')
         covariates, rng = Covariates.learn(X_source, self.periodic), generator(self.random_state)
@@ -100,7 +122,22 @@ class LikelihoodRatio(BaseEstimator):
 
     @by_partition
     def predict(self, X: Any) -> Array:
-        """Each row's ratio, for the argument `likelihood_ratio`."""
+        """Each row's ratio, for the argument `likelihood_ratio`.
+
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+
+        Returns
+        -------
+        One positive number a row.
+
+        Examples
+        --------
+        >>> cf.LikelihoodRatio(random_state=0).fit(X, X).predict(X[:2]).round()
+        array([1., 1.])
+        """
         check_is_fitted(self)
         return self._ratios(self.covariates_.read(X, allow_missing=True, reader=type(self).__name__))
 

@@ -2,8 +2,6 @@
 
 import math
 import threading
-from copy import copy
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -12,23 +10,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from coverfold.calibration.pending import Pending, key_of, row_keys
-from coverfold.calibration.ranking import sets_above
+from coverfold.calibration.query import Query
 from coverfold.calibration.ranks import Calibration, rows_needed, significance
-from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require, require_array, require_constants
-from coverfold.estimators.conformal_forest import ConformalForest
-from coverfold.estimators.conformal_partition import ConformalPartition
-from coverfold.estimators.conformal_predictions import ConformalPredictions
-from coverfold.estimators.conformal_regressor import ConformalRegressor
-from coverfold.estimators.side_inputs import as_rows
-from coverfold.inputs.checks import check_count, check_lengths, check_level
+from coverfold.inputs.checks import check_count, check_level
 from coverfold.inputs.labels import learn_labels
 from coverfold.scores.ball import Ball
-from coverfold.scores.base import Queries
+from coverfold.scores.base import Rows, Scorer
 from coverfold.sets.prediction_sets import PredictionSets
 from coverfold.sets.shapes import margin_over
 
-_MODELS = (ConformalForest, ConformalPartition, ConformalPredictions, ConformalRegressor)
 _lock = threading.Lock()
 
 
@@ -58,6 +49,13 @@ class OnlineConformal(BaseEstimator):
         The running level. From 1 the sets are whole, and from 0 down they are empty.
     n_seen_, n_covered_
         How many rows `update` has had, and how many of them lay in the sets that they were issued.
+
+    Examples
+    --------
+    >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+    >>> sets = online.predict_set(X[150:])
+    >>> online.update(X[150:], y[150:]).n_seen_
+    50
     """
 
     level_: float
@@ -82,8 +80,19 @@ class OnlineConformal(BaseEstimator):
         self.reset()
 
     def reset(self) -> Self:
-        """Forget the stream, and start again from the model's own calibration."""
-        if not isinstance(self.model, _MODELS):
+        """Forget the stream, and start again from the model's own calibration.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+        >>> online.update(X[150:], y[150:]).reset().level_
+        0.9
+        """
+        if not _gives_sets(self.model):
             raise TypeError(
                 f"model must be one of coverfold's conformal estimators; got a {type(self.model).__name__}. "
                 "Wrap it in ConformalRegressor first"
@@ -96,35 +105,84 @@ class OnlineConformal(BaseEstimator):
         return self
 
     def set_params(self, **params: Any) -> Self:
-        """Change parameters, and start again."""
+        """Change parameters, and start again.
+
+        Parameters
+        ----------
+        **params
+            Any of those of the class.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+        >>> online.set_params(confidence_level=0.8).level_
+        0.8
+        """
         return super().set_params(**params).reset()
 
     def predict_set(self, X: Any, /, *, ids: Any = None, **per_row: Any) -> PredictionSets:
         """Issue sets at the running level, and remember it for these rows.
 
-        `update` knows a row again by its values, or by `ids`, one label a row, if both calls are given them.
-        Other keywords, such as `strata`, go to the model.
+        Parameters
+        ----------
+        X
+            Covariates, one row a query.
+        ids
+            One label a row. `update` knows a row again by these if both calls have them, or by its values.
+        **per_row
+            What the model needs besides, such as `strata`.
+
+        Returns
+        -------
+        `PredictionSets`, one a row.
+
+        Examples
+        --------
+        >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+        >>> len(online.predict_set(X[150:]))
+        50
         """
-        queries, keys = self._read(X, ids, per_row)
+        query, keys = self._ask(X, ids, per_row)
         threshold, level = self._threshold(), check_level(self.confidence_level)
-        names = self.model.response_names_
-        if queries is not None:
-            sets = sets_above(queries, np.full(len(keys), threshold), level, names)
+        if self._has_scores:
+            sets = query.sets_above(query.scorer, np.full(len(keys), threshold), level)
         elif 0 < 1 - threshold < 1:
-            sets = self._plain.predict_set(X, 1 - threshold, **per_row)
+            sets = query.sets(1 - threshold)
             sets.confidence_level = level
-        else:
-            centres = self.model.predict(X)
-            anywhere = Queries(Ball.of(self.model.manifold_, centres, centres), as_rows(centre=centres), None)
-            sets = sets_above(
-                anywhere, np.full(len(keys), np.inf if threshold > 0.5 else -np.inf), level, names
+        else:  # Any score will do for sets that are empty or whole.
+            centres = query.centres(np.arange(len(keys)))
+            anywhere = Scorer(Ball.of(query.manifold, centres, centres), Rows(centres), None)
+            sets = query.sets_above(
+                anywhere, np.full(len(keys), np.inf if threshold > 0.5 else -np.inf), level
             )
         with _lock:
             self.pending_ = self.pending_.added(keys, threshold, self.max_pending)
         return sets
 
     def p_value(self, X: Any, y: Any, /, **per_row: Any) -> Array:
-        """Each response's p-value among the latest scores. Its set holds it if p > 1 − `level_`."""
+        """Each response's p-value among the latest scores.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        **per_row
+            What the model needs besides, such as `strata`.
+
+        Returns
+        -------
+        One a row. The present set holds the response if p > 1 − `level_`.
+
+        Examples
+        --------
+        >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+        >>> online.p_value([[0.5, 0.5]], [99]) < 0.05
+        array([ True])
+        """
         scores = self._scores(X, y, None, per_row)[0]
         return Calibration.of(self.recent_).p_value(scores) if self._window else scores
 
@@ -132,6 +190,25 @@ class OnlineConformal(BaseEstimator):
         """Learn from responses, in any order and after any delay.
 
         Each row is judged by the set that it was issued, or by the present one if it was issued none.
+
+        Parameters
+        ----------
+        X, y
+            Covariates and responses, one a row.
+        ids
+            One label a row. `update` knows a row again by these if both calls have them, or by its values.
+        **per_row
+            What the model needs besides, such as `strata`.
+
+        Returns
+        -------
+        The estimator itself.
+
+        Examples
+        --------
+        >>> online = cf.OnlineConformal(cf.ConformalPartition().fit(X[:150], y[:150]))
+        >>> online.update(X[150:], y[150:] + 99).level_ > 0.9
+        True
         """
         scores, keys = self._scores(X, y, ids, per_row)
         with _lock:
@@ -149,23 +226,11 @@ class OnlineConformal(BaseEstimator):
         return type(self)(**self.get_params(deep=False))
 
     def _check_state(self) -> None:
-        require(isinstance(self.model, _MODELS), "a conformal model inside the online one")
+        require(_gives_sets(self.model), "a conformal model inside the online one")
         check_count("max_pending", self.max_pending)
         require_array("recent scores", self.recent_, np.float64, None)
         require(math.isfinite(self.level_), "a finite level")
         require_constants(self, "misses_in_window_", "rows_per_step_")
-
-    @property
-    def _plain(self) -> Any:
-        """The model without its wider sets outside the data, since a stream's misses say what is needed."""
-        model = holder = copy(self.model)
-        if isinstance(model, ConformalRegressor):
-            model._fit_marks = None
-            holder = model.calibration_ = copy(model.calibration_)
-        for name, part in vars(holder).items():
-            if isinstance(part, Widening):
-                vars(holder)[name] = replace(part, widens=False)
-        return model
 
     @property
     def _has_scores(self) -> bool:
@@ -208,26 +273,21 @@ class OnlineConformal(BaseEstimator):
 
     def _scores(self, X: Any, y: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Array, Array]:
         """The responses' scores, of the kind that the window holds, and the rows' keys."""
-        (queries, keys), points = self._read(X, ids, per_row), self.model._read_responses(y)
-        check_lengths(X=len(keys), y=len(points))
-        return self._plain.p_value(X, y, **per_row) if queries is None else queries.scores(points), keys
+        query, keys = self._ask(X, ids, per_row)
+        return query.scorer.scores(query.read(y)) if self._has_scores else query.p_values(y), keys
 
-    def _read(self, X: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Queries | None, Array]:
-        """The rows' score functions, if the window holds such scores, and the rows' keys."""
-        model, queries = self.model, None
+    def _ask(self, X: Any, ids: Any, per_row: dict[str, Any]) -> tuple[Any, Array]:
+        """The model's `Query`, and the rows' keys. Here a stream's own misses widen sets outside the data."""
+        query: Query = self.model.ask(X, **per_row).unwidened()
         if self._has_scores:
-            model.ranking_.by_stratum(0, per_row.get("strata"), per_row.get("likelihood_ratio"))
-        given = {name: value for name, value in per_row.items() if name not in ("strata", "likelihood_ratio")}
-        if isinstance(model, ConformalPartition):
-            rows = model._read_queries(X)
-        else:
-            queries = model._queries(
-                model._read_queries(X) if isinstance(model, ConformalForest) else X, **given
-            )
-            rows = queries.rows
+            self.model.ranking_.read(
+                0, per_row.get("strata"), per_row.get("likelihood_ratio")
+            )  # It refuses them.
         if ids is None:
-            keys = row_keys(rows)
-        else:
-            labels, codes = learn_labels(ids, len(rows), "ids")
-            keys = np.array([key_of(label.encode()) for label in labels], np.int64)[codes]
-        return queries if self._has_scores else None, keys
+            return query, row_keys(query.numbers)
+        labels, codes = learn_labels(ids, len(query), "ids")
+        return query, np.array([key_of(label.encode()) for label in labels], np.int64)[codes]
+
+
+def _gives_sets(model: Any) -> bool:
+    return hasattr(model, "ask") and hasattr(model, "predict_set")

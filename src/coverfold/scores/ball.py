@@ -1,8 +1,9 @@
 """Geodesic balls about predictions."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -12,13 +13,30 @@ from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.inputs.limits import check_units
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds import Manifold
-from coverfold.scores.base import Conformity
+from coverfold.scores.base import LocalScore, PreparedScore, Rows
 from coverfold.scores.factors import distances, free_coordinates, magnitudes
 
 
+class RescaledScore(PreparedScore):
+    """A score whose unit depends on the new row, so that the ranked rows are scored again for each."""
+
+    @property
+    @abstractmethod
+    def ranked_rows(self) -> int:
+        """How many ranked rows it keeps; 0 if its unit happens to be fixed."""
+
+    @abstractmethod
+    def reordered(self, order: Array) -> Self:
+        """With the ranked rows in this order."""
+
+    @abstractmethod
+    def rescored(self, rows: Rows, ranked: slice) -> Iterator[tuple[Array, Array]]:
+        """For each unit among the new `rows`: their positions, and the scores of some ranked rows in it."""
+
+
 @dataclass(frozen=True, eq=False)
-class Ball:
-    """A `Scorer` by distance from the prediction.
+class Ball(RescaledScore):
+    """A score by distance from the prediction.
 
     On a cylinder or a product, where knots or metres meet radians, each factor is counted in its own unit:
     the median span between neighbours in a ring of the predictions. The query closes that ring, so it
@@ -52,9 +70,8 @@ class Ball:
         links = np.sort(manifold.spans(ring[:-1], ring[1:], cls.speed_share).T.copy())
         return cls(manifold, ring[[0, -1]], links, distances(manifold, predicted, observed))
 
-    def at(self, rows: Array) -> "LocalBalls":
-        centres = rows["centre"].copy()
-        return LocalBalls(self.manifold, centres, self.units(centres))
+    def at(self, rows: Rows) -> "LocalBalls":
+        return LocalBalls(self.manifold, rows.predicted, self.units(rows.predicted))
 
     def units(self, centres: Array) -> Array:
         """`(m, factors)`."""
@@ -66,9 +83,18 @@ class Ball:
         choices = [self._link(own, (count + 1) // 2), self._link(own, count), sizes]
         return np.select([choice > 1e-9 * sizes for choice in choices], choices, 1.0)
 
-    def scores_in(self, units: Array, rows: slice) -> Array:
-        """The scores of some ranked rows in one query's units."""
-        return _scores(self.errors[rows], units)
+    @property
+    def ranked_rows(self) -> int:
+        return len(self.errors)
+
+    def reordered(self, order: Array) -> Self:
+        return replace(self, errors=self.errors[order]) if self.ranked_rows else self
+
+    def rescored(self, rows: Rows, ranked: slice) -> Iterator[tuple[Array, Array]]:
+        units = self.units(rows.predicted)
+        order = np.lexsort(units.T)
+        for alike in np.split(order, 1 + np.flatnonzero(np.diff(units[order], axis=0).any(axis=1))):
+            yield alike, _scores(self.errors[ranked], units[alike[0]])
 
     def _link(self, own: Array, rank: int) -> Array:
         """The span of a rank, from 0, among the ring's and each query's own two."""
@@ -81,31 +107,27 @@ class Ball:
 
 
 @dataclass(frozen=True, eq=False)
-class LocalBalls(Conformity):
+class LocalBalls(LocalScore):
     """The balls of a block of rows."""
 
     manifold: Manifold
-    centres: Array
+    centre: Array
     units: Array
 
-    @property
-    def centre(self) -> Array:
-        return self.centres
-
     def score(self, points: Array) -> Array:
-        return _scores(distances(self.manifold, self.centres[:, None], points), self.units[:, None])
+        return _scores(distances(self.manifold, self.centre[:, None], points), self.units[:, None])
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        dims = [factor.manifold.dim for factor in self.manifold.split_by_unit(self.centres)]
+        dims = [factor.manifold.dim for factor in self.manifold.split_by_unit(self.centre)]
         roots = np.repeat(self.units, dims, axis=1)[..., None] * np.eye(self.manifold.dim)
-        return cover_ellipsoids(self.manifold, self.centres, roots, thresholds)
+        return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.centres[rows], self.units[rows])
+        return type(self)(self.manifold, self.centre[rows], self.units[rows])
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         with np.errstate(divide="ignore"):
-            return self.manifold.log_ball_volume(self.centres, radii_of(thresholds), self.units)
+            return self.manifold.log_ball_volume(self.centre, radii_of(thresholds), self.units)
 
 
 def radii_of(thresholds: Array) -> Array:

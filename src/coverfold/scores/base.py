@@ -1,9 +1,10 @@
-"""What a split method supplies: a score for every point, whose upper level sets are the prediction sets."""
+"""A score says how well a point suits a row. A prediction set is all the points that score high enough."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,14 +13,164 @@ from coverfold.compute.threads import map_blocks
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds import Manifold
 
+_TRIAL_STEPS = 2.0 ** np.arange(-40, 60)
 
-class Conformity(ABC):
-    """The score functions of a block of m rows. Its methods are to `Shapes`' as a score is to a margin."""
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What a `Score` knows of m rows. Indexing gives some of them.
+
+    Attributes
+    ----------
+    predicted : array of m points
+        The model's predictions.
+    roots : `(m, dim, dim)` array, or None
+        The Cholesky roots of `covariance`, if one was given.
+    features : `(m, p)` array
+        Finite numbers: the embedded prediction, then the logarithms of the roots' diagonals if there are any,
+        then the columns of `X` as `ConformalForest` would encode them.
+
+    Examples
+    --------
+    >>> len(cf.Rows(y, features=X)[:5])
+    5
+    """
+
+    predicted: Any = None
+    roots: Any = None
+    features: Any = None
+
+    def __len__(self) -> int:
+        return len(self.features if self.predicted is None else self.predicted)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(None if part is None else part[index] for part in vars(self).values()))
 
     @property
+    def numbers(self) -> Array:
+        """All that is known of each row, side by side."""
+        parts = [part for part in vars(self).values() if part is not None]
+        return np.column_stack([part.reshape(len(self), math.prod(part.shape[1:])) for part in parts])
+
+
+class Score(ABC):
+    """How well a point suits a row. Pass one as the `shape` of `conformalize` or `ConformalRegressor`.
+
+    A subclass needs only `conformity`. Its sets then have the usual guarantee, with strata, groups,
+    likelihood ratios and online levels, and can be measured, read and drawn like any others. What it says of
+    a row must not depend on the other rows, and it may be called from several threads.
+
+    Attributes
+    ----------
+    manifold : Manifold
+        Where the points lie. The library sets it on a copy of the score, before anything else is called.
+
+    Examples
+    --------
+    >>> class Relative(cf.Score):
+    ...     def conformity(self, rows, points):
+    ...         return -abs(points / rows.predicted[:, None] - 1)
+    >>> cf.conformalize(None, 5 + 10 * X[:, 0], 5 + y, shape=Relative()).predict_set([10.0]).contains([11.0])
+    array([ True])
+    """
+
+    manifold: Manifold
+    tie = 0.0  # Scores that differ by less may differ only by the processor's rounding.
+
     @abstractmethod
-    def centre(self) -> Array:
-        """`(m, *shape)` predicted points."""
+    def conformity(self, rows: Rows, points: Array) -> Array:
+        """Score k points for each row. It should be continuous, and fall away from the peaks.
+
+        Parameters
+        ----------
+        rows
+            m rows.
+        points
+            `(m, k, *shape)` points of the manifold, which may be very far from the predictions.
+
+        Returns
+        -------
+        `(m, k)` numbers, higher where a point suits its row better.
+
+        Examples
+        --------
+        >>> def conformity(self, rows, points):
+        ...     return -self.manifold.distance(rows.predicted[:, None], points)
+        """
+
+    def fit(self, rows: Rows, points: Array) -> None:  # noqa: B027
+        """Learn from rows that will not be ranked. If a subclass leaves this out, every row is ranked.
+
+        Parameters
+        ----------
+        rows, points
+            The learning rows, and their responses.
+
+        Examples
+        --------
+        >>> def fit(self, rows, points):
+        ...     self.bias = self.manifold.log(rows.predicted, points).mean(axis=0)
+        """
+
+    def peaks(self, rows: Rows) -> Array:
+        """Where the score is highest: a point in each piece that a set may have. Searches start there.
+
+        Parameters
+        ----------
+        rows
+            m rows.
+
+        Returns
+        -------
+        `(m, pieces, *shape)` points. By default they are the predictions.
+
+        Examples
+        --------
+        >>> def peaks(self, rows):
+        ...     return np.stack([rows.predicted, -rows.predicted], axis=1)
+        """
+        return rows.predicted[:, None]
+
+    def at(self, rows: Rows) -> "LocalScore":
+        """Prepare to score many points for a block of rows. Override it to do costly work once a row.
+
+        Parameters
+        ----------
+        rows
+            At most `block_size` rows.
+
+        Returns
+        -------
+        A `coverfold.scores.base.LocalScore`. The default one calls `conformity` and `peaks`.
+
+        Examples
+        --------
+        >>> score = cf.conformalize(None, y, y, shape="ball").score_
+        >>> score.at(cf.Rows(np.zeros(1))).score(np.array([[1.0, 2.0]]))
+        array([[-1., -2.]])
+        """
+        return _Unprepared(self, rows)
+
+    @property
+    def block_size(self) -> int:
+        """How many rows to take at once."""
+        return 256
+
+
+class PreparedScore(Score):
+    """A score that defines `at`, from which its conformity follows."""
+
+    @abstractmethod
+    def at(self, rows: Rows) -> "LocalScore": ...
+
+    def conformity(self, rows: Rows, points: Array) -> Array:
+        return self.at(rows).score(points)
+
+
+class LocalScore(ABC):
+    """A score made ready for a block of m rows."""
+
+    centre: Array  # (m, *shape) predicted points
 
     @abstractmethod
     def score(self, points: Array) -> Array:
@@ -31,48 +182,78 @@ class Conformity(ABC):
 
     @abstractmethod
     def take(self, rows: Array) -> Self:
-        """The score functions at these positions of the block."""
+        """The same for the rows at these positions of the block."""
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         """The logarithms of the level sets' volumes, where a formula gives them."""
         return None
 
 
-class Scorer(Protocol):
-    """Fitted state that turns rows of numbers into score functions."""
-
-    @property
-    def manifold(self) -> Manifold: ...
-
-    @property
-    def block_size(self) -> int:
-        """How many rows to take at once."""
-
-    def at(self, rows: Array) -> Conformity: ...
-
-
 @dataclass(frozen=True, eq=False)
-class Queries:
-    """Rows that a scorer can read, worked through block by block."""
+class Scorer:
+    """A score applied to any number of rows, block by block."""
 
-    scorer: Scorer
-    rows: Array
+    score: Score
+    rows: Rows
     n_jobs: int | None
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    def map(self, read: Callable[[Any, slice], Array], *shape: int, most: int = 2**20) -> Array:
+        """What `read` says of each block of at `most` so many rows: an array of `shape` a row."""
+        if not len(self):
+            return np.empty((0, *shape))
+        size = min(most, self.score.block_size)
+        return map_blocks(lambda block: read(self.at(block), block), len(self), size, self.n_jobs)
+
+    def at(self, positions: Array | slice) -> LocalScore:
+        """The score, made ready for the rows at these positions."""
+        return self.score.at(self.rows[positions])
+
     def centres(self) -> Array:
         """The predicted points."""
-        if not len(self):
-            return np.empty((0, *self.scorer.manifold.shape))
-        size = self.scorer.block_size
-        return map_blocks(lambda block: self.scorer.at(self.rows[block]).centre, len(self), size, self.n_jobs)
+        return self.map(lambda local, _: local.centre, *self.score.manifold.shape)
 
     def scores(self, points: Array) -> Array:
         """The score of each row's point."""
+        return self.map(lambda local, block: local.score(points[block, None])[:, 0])
 
-        def score(block: slice) -> Array:
-            return self.scorer.at(self.rows[block]).score(points[block, None])[:, 0]
 
-        return map_blocks(score, len(self), self.scorer.block_size, self.n_jobs) if len(self) else np.empty(0)
+class _Unprepared(LocalScore):
+    """Calls a score's own methods, and finds the extent of its sets by trial."""
+
+    def __init__(self, score: Score, rows: Rows) -> None:
+        self._score, self._rows, self.centre = score, rows, rows.predicted
+
+    def score(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):  # Searches try points so far out that a formula may overflow.
+            scores = np.asarray(self._score.conformity(self._rows, points), float)
+        if scores.shape != points.shape[:2]:
+            raise ValueError(
+                f"{type(self._score).__name__}.conformity must return one number for each row and point, "
+                f"of shape {points.shape[:2]}; it returned {scores.shape}"
+            )
+        return np.fmax(scores, -np.inf)
+
+    def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
+        peaks = np.asarray(self._score.peaks(self._rows), float).swapaxes(0, 1)
+        return [TangentMixture.around(peak, self._roots(peak, thresholds), 1 / len(peaks)) for peak in peaks]
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self._score, self._rows[rows])
+
+    def _roots(self, peak: Array, thresholds: Array) -> Array:
+        """A Gaussian's, as wide along each tangent axis as the first step that leaves the set is long."""
+        manifold = self._score.manifold
+        steps = _TRIAL_STEPS[(_TRIAL_STEPS < 4) | (manifold.volume == np.inf)]
+        widths = np.empty((len(peak), manifold.dim))
+        for j, axis in enumerate(np.eye(manifold.dim)):
+            with np.errstate(all="ignore"):
+                trials = manifold.exp(peak[:, None], np.r_[steps, -steps][:, None] * axis)
+            is_inside = (self.score(trials) >= thresholds[:, None]).reshape(len(peak), 2, -1)
+            reached = np.cumprod(is_inside, axis=2).sum(axis=2).max(axis=1)
+            widths[:, j] = np.minimum(
+                steps[reached.clip(max=len(steps) - 1)], manifold.tangent_periods[j] / 2
+            )
+        return widths[..., None] * np.eye(manifold.dim) / math.sqrt(manifold.dim + 2)

@@ -1,27 +1,28 @@
 """The score of a learnt density: its logarithm, with allowances for hard rows and for an atom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_constants
+from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.learners.axis_mixture import AxisMixture
 from coverfold.learners.density import ConditionalDensity
 from coverfold.learners.kernels.neighbours import Near
 from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.networks.ensemble import Chart
 from coverfold.manifolds import Manifold
-from coverfold.scores.base import Conformity
+from coverfold.scores.base import LocalScore, PreparedScore, Rows
 from coverfold.scores.islands import with_islands
 
 
 @dataclass(frozen=True, eq=False)
-class LearntDensity(ConditionalDensity):
-    """A `Scorer` whose rows are features. A caller with predictions of its own passes them as `centres`."""
+class LearntDensity(ConditionalDensity, PreparedScore):
+    """The score of a learnt density. It starts from each row's prediction and covariance, if it has them."""
 
+    tie = 5e-7  # Networks round in float32.
     # `LocalDensity` explains these.
     atom_favour: float = 4.0
     height_share: float = 0.7  # The part of a row's height that its score keeps
@@ -38,28 +39,52 @@ class LearntDensity(ConditionalDensity):
     def block_size(self) -> int:
         return int(np.clip(2**18 // self.manifold.dim**2, 8, 512))
 
+    def at(self, rows: Rows) -> "LocalDensity":
+        return LocalDensity(self, *self.evaluate(rows.features, rows.predicted, rows.roots))
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorDensity(PreparedScore):
+    """The density of another model's errors, whose shape is not extrapolated."""
+
+    tie = LearntDensity.tie
+    density: LearntDensity
+    limits: Array | None = None  # (2, features)
+
+    def __post_init__(self) -> None:
+        vars(self)["manifold"] = self.density.manifold
+        if self.limits is not None:
+            require_array("limits", self.limits, np.float64, 2, len(self.density.guide.scaling.middle))
+
     @classmethod
-    def fit(
+    def learn(
         cls,
         manifold: Manifold,
-        features: Array,
+        rows: Rows,
         points: Array,
         units: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
-        centres: Array | None = None,
-        roots: Array | None = None,
     ) -> Self:
-        """Learn from all these rows. Those of one unit are held out together, whenever any are."""
-        return cls.learn(manifold, features, points, units, rng, n_jobs, centres, roots)
+        """Learn from all these rows."""
+        features = rows.features
+        density = LearntDensity.learn(
+            manifold, features, points, units, rng, n_jobs, rows.predicted, rows.roots
+        )
+        return cls(density, np.array([features.min(axis=0), features.max(axis=0)]))
 
-    def at(self, rows: Array, centres: Array | None = None, roots: Array | None = None) -> "LocalDensity":
-        """The densities at some rows of features."""
-        return LocalDensity(self, *self.evaluate(rows, centres, roots))
+    @property
+    def block_size(self) -> int:
+        return self.density.block_size
+
+    def at(self, rows: Rows) -> "LocalDensity":
+        if self.limits is not None:
+            rows = replace(rows, features=rows.features.clip(*self.limits))
+        return self.density.at(rows)
 
 
 @dataclass(frozen=True, eq=False)
-class LocalDensity(Conformity):
+class LocalDensity(LocalScore):
     """The densities of a block of rows.
 
     One threshold on the log-density would give the least mean volume, by covering hard rows less often.
@@ -71,15 +96,11 @@ class LocalDensity(Conformity):
     """
 
     model: LearntDensity
-    mean: Array
+    centre: Array
     mixtures: tuple[Chart, ...]
     near: Near | None
     atom: Array  # Its probability
     height: Array  # The mean log-density at the components' peaks: low for a hard row
-
-    @property
-    def centre(self) -> Array:
-        return self.mean
 
     @cached_property
     def charts(self) -> tuple[TangentMixture, ...]:
@@ -113,7 +134,7 @@ class LocalDensity(Conformity):
     def take(self, rows: Array) -> Self:
         charts = tuple(chart.take(rows) for chart in self.mixtures)
         near = self.near and Near(*(part[rows] for part in self.near))
-        return type(self)(self.model, self.mean[rows], charts, near, self.atom[rows], self.height[rows])
+        return type(self)(self.model, self.centre[rows], charts, near, self.atom[rows], self.height[rows])
 
     def _log_densities(self, points: Array) -> tuple[Array, Array]:
         """The whole mixture's, and the networks' own."""

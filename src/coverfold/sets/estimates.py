@@ -49,7 +49,7 @@ def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
 
 def probability(local: LocalDensity, event: Callable[[Array], Array]) -> Array:
     """Each row's probability of the points at which `event` is true."""
-    manifold, chances = local.model.manifold, np.empty(len(local.mean))
+    manifold, chances = local.model.manifold, np.empty(len(local.centre))
     even = _even_draws(_PROBABILITY_POINTS, manifold.dim)
     for row, parts in enumerate(_parts_of(local)):
         points, log_weights = parts.place(*even)
@@ -111,7 +111,7 @@ class _Parts:
 
 
 def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
-    rows = np.arange(len(local.mean))
+    rows = np.arange(len(local.centre))
     for block in blocks(len(rows), max(1, _ENTRIES_AT_ONCE // local.model.manifold.dim**2)):
         yield from _parts_of_block(local.take(rows[block]))
 
@@ -123,7 +123,7 @@ def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
         (chart.base[:, None].repeat(count, axis=1), chart.shares, chart.means, chart.roots)
         for chart, count in zip(local.charts, counts, strict=True)
     ]
-    centres = bandwidths = np.empty((len(local.mean), 0))
+    centres = bandwidths = np.empty((len(local.centre), 0))
     if model.kernels and near:
         centres, bandwidths = model.kernels.centres_of(near), near.bandwidths
         # A kernel's height allows for the embedding's stretch where it lay before its shift.
@@ -134,7 +134,7 @@ def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
             (bases, near.weights, manifold.log(bases, manifold.project(centres * model.scale)), roots)
         )
     bases, shares, means, roots = (np.concatenate(part, axis=1) for part in zip(*groups, strict=True))
-    mixtures = TangentMixture(local.mean, shares, means, roots, local.charts[0].dof)
+    mixtures = TangentMixture(local.centre, shares, means, roots, local.charts[0].dof)
     floors = model.networks.floors.repeat(counts)
     for row in range(len(bases)):
         mixture = mixtures.take(np.array([row]))

@@ -9,7 +9,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold
-from coverfold.scores.base import Conformity, Queries
+from coverfold.scores.base import LocalScore, Scorer
 
 
 class Shapes(ABC):
@@ -66,26 +66,26 @@ class Shapes(ABC):
 class LevelSets(Shapes):
     """The points that score at least each row's threshold."""
 
-    def __init__(self, manifold: Manifold, conformity: Conformity, thresholds: Array) -> None:
-        super().__init__(manifold, conformity.centre, thresholds == -np.inf, thresholds == np.inf)
-        self.conformity, self.thresholds = conformity, thresholds
+    def __init__(self, manifold: Manifold, local: LocalScore, thresholds: Array) -> None:
+        super().__init__(manifold, local.centre, thresholds == -np.inf, thresholds == np.inf)
+        self.local, self.thresholds = local, thresholds
 
     @classmethod
-    def of(cls, queries: Queries, thresholds: Array, positions: Array) -> Self:
-        """The sets of the queries at some positions."""
-        return cls(queries.scorer.manifold, queries.scorer.at(queries.rows[positions]), thresholds[positions])
+    def of(cls, scorer: Scorer, thresholds: Array, positions: Array) -> Self:
+        """The sets of the scorer's rows at some positions."""
+        return cls(scorer.score.manifold, scorer.at(positions), thresholds[positions])
 
     def margin(self, points: Array) -> Array:
-        return margin_over(self.conformity.score(points), self.thresholds[:, None])
+        return margin_over(self.local.score(points), self.thresholds[:, None])
 
     def cover(self) -> Sequence[TangentMixture]:
-        return self.conformity.cover(self.thresholds)
+        return self.local.cover(self.thresholds)
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.conformity.take(rows), self.thresholds[rows])
+        return type(self)(self.manifold, self.local.take(rows), self.thresholds[rows])
 
     def exact_log_volume(self) -> Array | None:
-        return self.conformity.exact_log_volume(self.thresholds)
+        return self.local.exact_log_volume(self.thresholds)
 
 
 def margin_over(scores: Array, threshold: Any) -> Array:

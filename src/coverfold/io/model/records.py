@@ -24,7 +24,7 @@ _DATA = f"{_RESPONSE} covariates=covariates_ training_hashes=learnt_rows_"
 ESTIMATORS = {
     "conformal_bound/1": (
         "estimators.conformal_bound:ConformalBound",
-        f"model f side {_SPLIT} calibration=ranking_ deviations=strays_ widening=widening_ "
+        f"model f side {_SPLIT} calibration=ranking_ deviations=residual_quantiles_ widening=widening_ "
         "quantiles=quantiles_ draws=draws_",
     ),
     "conformal_forest/1": (
@@ -39,7 +39,7 @@ ESTIMATORS = {
     ),
     "conformal_predictions/1": (
         "estimators.conformal_predictions:ConformalPredictions",
-        f"{_RESPONSE} shape {_SPLIT} side_covariates=clues_ plain_score=plain_ learnt_score=learnt_ "
+        f"{_RESPONSE} shape {_SPLIT} side_covariates=feature_map_ plain_score=plain_ learnt_score=learnt_ "
         "widening=widening_ prediction_widening=prediction_widening_ prediction_names=prediction_names_",
     ),
     "conformal_regressor/1": (
@@ -72,7 +72,7 @@ ESTIMATORS = {
 RECORDS = ESTIMATORS | {
     # Inputs
     "covariates/1": ("inputs.covariates:Covariates", "names kinds periods categories time_zones=zones"),
-    "side_covariates/1": ("estimators.side_inputs:Clues", "covariates features"),
+    "side_covariates/1": ("learners.feature_map:FeatureMap", "covariates features"),
     "feature_map/1": (
         "learners.features:Features",
         "covariate_count=width source rule argument fill_value=filler limits",
@@ -153,10 +153,11 @@ RECORDS = ESTIMATORS | {
         "mean_input_scale=guess_unit mean_axes outlier_radius=reach atom_factor=atom_favour height_share "
         "hard_limit easy_limit limit_power",
     ),
-    "error_density/1": ("calibration.calibrated:ErrorDensity", "density feature_limits=limits"),
+    "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
     "bound_deviations/1": (
-        "estimators.conformal_bound:_Strays",
-        "side_covariates=clues forest deviations=strays neighbours min_spread=least_spread tail_share=tail",
+        "learners.trees.quantiles:ResidualQuantiles",
+        "side_covariates=feature_map forest deviations=residuals neighbours min_spread=least_spread "
+        "tail_share=tail",
     ),
     # Calibration
     "calibration_scores/1": ("calibration.ranks:Calibration", "scores weights"),
@@ -164,11 +165,11 @@ RECORDS = ESTIMATORS | {
         "calibration.ranking:Ranking",
         "strata=labels scores=calibrations has_likelihood_ratios=has_ratios",
     ),
-    "calibrated_score/1": ("calibration.calibrated:Ranked", "score=scorer calibration=ranking"),
+    "calibrated_score/1": ("calibration.ranking:Calibrated", "score calibration=ranking"),
     "pending_sets/1": ("calibration.pending:Pending", "keys batches thresholds is_repeat=repeats"),
     "widening/1": (
         "calibration.widening:Widening",
-        "manifold origin scale support is_of_errors=of_errors is_active=widens",
+        "manifold origin scale support is_of_errors=of_errors",
     ),
     "support/1": (
         "learners.support.ignorance:Support",

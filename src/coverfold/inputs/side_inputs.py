@@ -1,97 +1,31 @@
-"""Another model's predictions, with what came beside them, as rows that a scorer reads."""
+"""What comes with someone else's predictions: covariates of any kind, and covariances."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from coverfold.calibration.ranking import Roles
-from coverfold.compute.arrays import Array, require
+from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
-from coverfold.inputs.checks import check_lengths
-from coverfold.inputs.copies import originals
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.responses import read_points
-from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 
 _MOST_SPARSE_COLUMNS = 2048  # More are words, which would fill the memory as a dense table.
 
 
-@dataclass(frozen=True, eq=False)
-class Clues:
-    """The covariates that help to tell how a prediction errs."""
-
-    covariates: Covariates
-    features: Features
-
-    def __post_init__(self) -> None:
-        require(self.features.width == len(self.covariates), "features of these covariates")
-
-    @classmethod
-    def learn(cls, covariates: Covariates, values: Array) -> Self:
-        """From the learning rows."""
-        return cls(covariates, Features.learn(covariates, values))
-
-    def read(self, X: Any) -> Array:
-        """A matrix of finite features."""
-        if X is None:
-            raise ValueError("X must be given here, because the sets' shape was learnt with it")
-        return self.features.expand(read_table(self.covariates, X))
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """The covariates of the calibration rows."""
-
-    X: Any
-    covariates: Covariates
-    values: Array
-
-    @classmethod
-    def read(cls, X: Any, periodic: Mapping[Any, float] | None, responses: Array) -> Self:
-        """One row for each of the embedded `responses`."""
-        covariates = Covariates.learn(_tabular(X), periodic, responses)
-        values = read_table(covariates, X)
-        check_lengths(X=len(values), observed=len(responses))
-        return cls(X, covariates, values)
-
-    def recurring(self, learning: Array, roles: Roles) -> Self | None:
-        """With the labels that the `learning` rows share. Free text and identifiers are left out."""
-        if not self.covariates.is_label.any():
-            return self
-        covariates = self.covariates.recurring(self.values, learning, roles.groups)
-        if covariates.names:
-            kept = [
-                j
-                for j, is_label in enumerate(covariates.is_label)
-                if not is_label or covariates.categories[j]
-            ]
-            if not kept:
-                return None
-            covariates = covariates.take(kept)
-        return type(self)(self.X, covariates, read_table(covariates, self.X))
-
-
-def original_rows(table: Table | None, guesses: Array, responses: Array, roles: Roles) -> Array:
-    """The rows that are no copies, by their covariates or else by their predictions."""
-    if table is None:
-        return originals(guesses, responses, roles.strata)
-    return originals(table.values, responses, roles.strata, table.covariates.is_label)
-
-
 def read_table(covariates: Covariates, X: Any) -> Array:
     """The values of those columns."""
-    return covariates.read(_tabular(X), allow_missing=True)
+    if X is None:
+        raise ValueError("X must be given here, because the sets' shape was learnt with it")
+    return covariates.read(as_table(X), allow_missing=True)
 
 
 def if_readable(X: Any) -> Any:
     """What is a table in `X`, if anything: it may be whatever a user's model takes, such as images."""
     try:
-        table = _tabular(X)
+        table = as_table(X)
         if not isinstance(table, nw.DataFrame):
             Covariates.learn(table, None)
             return X
@@ -99,14 +33,6 @@ def if_readable(X: Any) -> Any:
         return None
     plain = [column.name for column in table.iter_columns() if not _holds_lists(column)]
     return (X if len(plain) == len(table.columns) else table.select(plain).to_native()) if plain else None
-
-
-def periods_of(model: Any, X: Any) -> Mapping[Any, float] | None:
-    """The periodic columns of one of our own fitted estimators, as `X` knows them."""
-    if (columns := getattr(model, "covariates_", None)) is None:
-        return model.periodic
-    keys = columns.names if columns.names and hasattr(X, "columns") else range(len(columns))
-    return {key: period for key, period in zip(keys, columns.periods, strict=True) if period}
 
 
 def read_predictions(manifold: Manifold, predicted: Any) -> Array:
@@ -147,17 +73,7 @@ def read_roots(covariance: Any, count: int, dim: int) -> Array:
     return np.broadcast_to(spreads * np.linalg.cholesky(correlations), (count, dim, dim))
 
 
-def as_rows(**fields: Array | None) -> Array:
-    """One structured array, with a field for each array that is given."""
-    given = {name: values for name, values in fields.items() if values is not None}
-    count = len(next(iter(given.values())))
-    rows = np.empty(count, [(name, float, values.shape[1:]) for name, values in given.items()])
-    for name, values in given.items():
-        rows[name] = values
-    return rows
-
-
-def _tabular(X: Any) -> Any:
+def as_table(X: Any) -> Any:
     """`X` as a table, in which one series is a column and an infinity is a gap."""
     table = nw.from_native(X, eager_only=True, pass_through=True, allow_series=True)
     if isinstance(table, nw.Series):

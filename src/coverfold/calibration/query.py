@@ -1,0 +1,158 @@
+"""New rows as a calibrated model sees them. Every conformal estimator answers through one of these."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from coverfold.calibration.ranking import Calibrated
+from coverfold.calibration.row_info import RowInfo
+from coverfold.calibration.widening import Widening
+from coverfold.compute.arrays import Array
+from coverfold.inputs.checks import check_lengths, check_level
+from coverfold.inputs.responses import Names, by_name, read_points
+from coverfold.manifolds import Manifold
+from coverfold.scores.base import Rows, Scorer
+from coverfold.sets.prediction_sets import PredictionSets, joined
+from coverfold.sets.shapes import LevelSets
+
+
+class Sizes(NamedTuple):
+    """The calibrations, one a stratum or cell, that some rows' sets rest on."""
+
+    of_row: Array
+    rows: Array  # Each one's effective number of rows, were they independent
+    groups: Array  # The least that dependence can bring that number down to
+
+    def effective(self, chosen: Any = slice(None), effect: float = 1.0) -> float:
+        """The independent ranked rows that the chosen rows' coverage rests on, given a design effect."""
+        sizes = np.maximum(self.rows / effect, self.groups)
+        counts = np.bincount(self.of_row[chosen], minlength=len(sizes))
+        if not counts.any():
+            return float(sizes[self.of_row].min())
+        # Where nothing was ranked the set is whole, and its coverage has no noise.
+        variance = ((counts / counts.sum()) ** 2 / (sizes + 2))[self.rows > 0].sum()
+        return float(1 / variance) if variance else np.inf
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Query(ABC):
+    """Some new rows, ready to be given p-values and sets."""
+
+    manifold: Manifold
+    names: Names  # Of the response's columns
+    n_jobs: int | None
+    widenings: tuple[tuple[Widening, Array], ...] = ()  # Each with the values that it judges the rows by
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    @abstractmethod
+    def numbers(self) -> Array:
+        """All that the answers depend on, one row a row, by which a row can be known again."""
+
+    @abstractmethod
+    def centres(self, rows: Array) -> Array:
+        """The centres of some rows' sets."""
+
+    @abstractmethod
+    def sizes(self) -> Sizes:
+        """How many ranked rows each set rests on."""
+
+    @abstractmethod
+    def _p_values(self, points: Array) -> Array: ...
+
+    @abstractmethod
+    def _sets(self, level: float) -> PredictionSets: ...
+
+    def read(self, y: Any) -> Array:
+        """The rows' responses, as checked points."""
+        points = read_points(self.manifold, by_name(y, self.names))
+        check_lengths(X=len(self), y=len(points))
+        return points
+
+    def p_values(self, y: Any) -> Array:
+        """The p-value of each row's response."""
+        p = self._p_values(points := self.read(y))
+        for widening, values in self.widenings:
+            p = widening.p_values(p, values, points, self.centres, self.n_jobs)
+        return p
+
+    def sets(self, confidence_level: float) -> PredictionSets:
+        """Each row's set {y: p > 1 − `confidence_level`}."""
+        sets = self._sets(check_level(confidence_level))
+        for widening, values in self.widenings:
+            sets = widening.sets(sets, values, self.n_jobs)
+        return sets
+
+    def unwidened(self) -> Self:
+        """The same rows, with no larger sets for those outside the data."""
+        return replace(self, widenings=())
+
+    def sets_above(self, scorer: Scorer, thresholds: Array, level: float) -> PredictionSets:
+        """The sets of the points that score at least each row's threshold."""
+        shapes, size = partial(LevelSets.of, scorer, thresholds), scorer.score.block_size
+        keys = np.arange(len(scorer))
+        return PredictionSets(
+            self.manifold, level, shapes, keys, n_jobs=self.n_jobs, block_size=size, names=self.names
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SplitQuery(Query):
+    """Rows under split calibration.
+
+    A `fallback` has ranked more rows, in a score that learnt nothing. At levels too high for the main one,
+    the set is the fallback's joined to the largest main set, so learning never costs a finite set.
+    """
+
+    rows: Rows
+    calibrated: Calibrated
+    fallback: Calibrated | None = None
+    per_row: Mapping[str, Any] = field(default_factory=dict)  # `strata` and `likelihood_ratio`, as given
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def numbers(self) -> Array:
+        return self.rows.numbers
+
+    @property
+    def scorer(self) -> Scorer:
+        """The main score, on these rows."""
+        return Scorer(self.calibrated.score, self.rows, self.n_jobs)
+
+    @cached_property
+    def info(self) -> RowInfo:
+        """The rows' strata and ratios."""
+        return self.calibrated.ranking.read(len(self), **self.per_row)
+
+    def centres(self, rows: Array) -> Array:
+        return Scorer(self.calibrated.score, self.rows[rows], self.n_jobs).centres()
+
+    def sizes(self) -> Sizes:
+        ranking = self.calibrated.ranking
+        sizes = [calibration.sizes(ranking.has_ratios) for calibration in ranking.calibrations]
+        codes = np.where(self.info.strata < 0, len(sizes), self.info.strata)
+        return Sizes(codes, *np.array([*sizes, (0, 0)]).T)
+
+    def _p_values(self, points: Array) -> Array:
+        p, is_last = self.calibrated.p_values(self.rows, self.scorer.scores(points), self.info)
+        if self.fallback and is_last.any():
+            scores = Scorer(self.fallback.score, self.rows, self.n_jobs).scores(points)
+            p = np.where(is_last, np.minimum(p, self.fallback.p_values(self.rows, scores, self.info)[0]), p)
+        return p
+
+    def _sets(self, level: float) -> PredictionSets:
+        thresholds, least = self.calibrated.thresholds(self.rows, level, self.info, warns=not self.fallback)
+        if not self.fallback or not len(thin := np.flatnonzero(thresholds == -np.inf)):
+            return self.sets_above(self.scorer, thresholds, level)
+        wider, thresholds[thin] = self.fallback.thresholds(self.rows, level, self.info)[0], least[thin]
+        plain = Scorer(self.fallback.score, self.rows, self.n_jobs)
+        sets = self.sets_above(self.scorer, thresholds, level)
+        return joined(sets, thin, lambda chosen, _: LevelSets.of(plain, wider, chosen))

@@ -1,0 +1,34 @@
+"""From the argument `shape` to a score."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds import Manifold
+from coverfold.scores.base import Rows, Score
+from coverfold.scores.density import ErrorDensity
+from coverfold.scores.ellipsoid import LearntEllipsoid
+
+SHAPES = ("density", "ellipsoid", "ball")
+
+# From a manifold, the learning rows, their responses and their clusters, a generator and `n_jobs`
+MakeScore = Callable[..., Score]
+
+
+def choose_score(shape: str | Score, has_covariance: bool) -> tuple[MakeScore | None, bool]:
+    """What makes the score, and whether it learns. A ball or a given ellipsoid needs no maker."""
+
+    def fit_a_copy(manifold: Manifold, rows: Rows, points: Array, *_: Any) -> Score:
+        score: Any = deepcopy(shape)
+        vars(score)["manifold"] = manifold
+        score.fit(rows, points)
+        return score
+
+    if isinstance(shape, Score):
+        return fit_a_copy, type(shape).fit is not Score.fit
+    if shape not in SHAPES:
+        raise ValueError(f"shape must be one of {SHAPES}, or an instance of a coverfold.Score; got {shape!r}")
+    if shape == "density":
+        return ErrorDensity.learn, True
+    return (LearntEllipsoid.learn, True) if shape == "ellipsoid" and not has_covariance else (None, False)
