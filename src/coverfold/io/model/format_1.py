@@ -14,7 +14,7 @@ from coverfold.io.model.records import Node, record
 _CLASSES: dict[str, tuple[str, str, Node]] = {
     "ConformalBound": (
         "conformal_bound/1",
-        "calibration=ranking_ deviations=residual_quantiles_",
+        "calibration=ranking_ deviations=strays_",
         {"widening": None, "quantiles": [0.25, 0.9, 0.97], "draws": 256},
     ),
     "ConformalForest": (
@@ -29,7 +29,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     ),
     "ConformalPredictions": (
         "conformal_predictions/1",
-        "fitted_manifold=manifold_ side_covariates=feature_map_ plain_score=plain_ learnt_score=learnt_",
+        "fitted_manifold=manifold_ side_covariates=clues_ plain_score=plain_ learnt_score=learnt_",
         {"response_names": None, "widening": None, "prediction_widening": None, "prediction_names": None},
     ),
     "ConformalRegressor": ("conformal_regressor/1", "fitted_manifold=manifold_", {"response_names": None}),
