@@ -19,6 +19,7 @@ from .io.model_file import load as load
 from .io.model_file import save as save
 from .manifolds import SPD as SPD
 from .manifolds import Circle as Circle
+from .manifolds import Coordinate as Coordinate
 from .manifolds import Cylinder as Cylinder
 from .manifolds import Euclidean as Euclidean
 from .manifolds import Grassmann as Grassmann

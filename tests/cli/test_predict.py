@@ -130,6 +130,14 @@ def test_centres_come_back_in_the_users_columns(run, manifold, options, points):
     assert (sets["volume"] > 0).all()
 
 
+def test_a_pose_with_euler_angles_has_ranges_in_the_users_columns(run):
+    points = np.hstack([NOISE, TURNS.as_euler("ZXZ", degrees=True)])
+    names, _ = calibrate_balls(run, "pose", points, "--euler bunge --period 360")
+    pd.read_csv("a.csv")[:1].to_csv("b.csv", index=False)
+    ranges = [column for column in run("predict m b.csv").table if column.endswith(("_low", "_high"))]
+    assert ranges == [f"{name}_{end}" for name in names[:3] for end in ("low", "high")]
+
+
 def test_geojson_outlines_the_sets(run):
     calibrate_balls(run, "sphere", [40, -70] + NOISE[:, :2])
     Path("b.csv").write_text("name,pya_,pyb_\nlost,,\nfound,10,20\n")

@@ -9,7 +9,6 @@ import pytest
 import coverfold as cf
 from coverfold.learners.mixture import Sites
 from coverfold.scores.ellipsoid import LocalEllipsoids
-from coverfold.sets.coordinates import coordinates
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.shapes import LevelSets
 from coverfold.sets.union import Union
@@ -34,7 +33,7 @@ def assert_ranges_hold(one, points):
     slope = np.sin(1 + np.arange(manifold.embed(members).shape[1]))
     assert within(manifold.embed(members) @ slope, one.bounds(lambda y: manifold.embed(y) @ slope), 0).all()
     printed = iter(re.findall(r"(\S+) to ([^,]+),", repr(one)))
-    for j, c in enumerate(coordinates(manifold)):
+    for j, c in enumerate(manifold.coordinates):
         if c.has_range:
             values = c.read(members[~np.broadcast_to(c.is_void(members), len(members))])
             columns = [
@@ -90,7 +89,7 @@ def test_a_range_that_reaches_a_boundary_ends_exactly_on_it(manifold, base, colu
     one = sets_of(kind, manifold, X, y)[0]
     assert_ranges_hold(one, around(manifold, y, rng))
     assert one.bounds(lambda points: points[:, column]).low == one.intervals(column)[0].low == 0
-    assert one.to_frame()[f"{coordinates(manifold)[column].name}_low"][0] == 0
+    assert one.to_frame()[f"{manifold.coordinates[column].name}_low"][0] == 0
 
 
 @pytest.mark.parametrize("parts", [3, 4])

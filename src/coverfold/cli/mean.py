@@ -117,8 +117,8 @@ def _frame(region: "GaussianRegion", response: "ResponseFormat") -> Any:
     import pandas as pd
 
     estimates = {f"{name}_mean": column for name, column in response.readable(region.estimate).items()}
-    is_turn = response.name in ("axis", "rotations", "mechanism", "pose", "stiefel", "grassmann")
-    return pd.DataFrame(estimates | (_margins if is_turn else _limits)(region, response))
+    axes = response.layout.tangent_axes()
+    return pd.DataFrame(estimates | (_margins(region, axes) if axes else _limits(region, response)))
 
 
 def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, Any]:
@@ -126,10 +126,8 @@ def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, A
     import numpy as np
 
     from coverfold.regions.linearise import linearise
-    from coverfold.sets.coordinates import coordinates
 
-    every = coordinates(region.manifold)
-    names = response.names if len(response.names) == len(every) else [each.name for each in every]
+    every, names = region.manifold.coordinates, response.layout.coordinate_names()
     flat = linearise(
         region,
         lambda points: np.stack([each.read(points) for each in every], axis=-1),
@@ -149,20 +147,15 @@ def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, A
     return columns
 
 
-def _margins(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, Any]:
+def _margins(region: "GaussianRegion", axes: dict[str, float]) -> dict[str, Any]:
     """How far the mean may lie along each tangent axis, since one entry of a turn means nothing."""
-    import numpy as np
-
-    positions = list(response.names[:3]) if response.name == "pose" else []
-    turns = [f"turn{j + 1}_degrees" for j in range(region.manifold.dim - len(positions))]
-    units = np.array([1] * len(positions) + [np.degrees(1)] * len(turns))
     kinds = {
         "standard_error": region.standard_errors,
         "interval_margin": region.intervals()[..., 1],
         "band_margin": region.band()[..., 1],
     }
     return {
-        f"{name}_{kind}": units[j] * sizes[:, j]
-        for j, name in enumerate(positions + turns)
+        f"{name}_{kind}": scale * sizes[:, j]
+        for j, (name, scale) in enumerate(axes.items())
         for kind, sizes in kinds.items()
     }

@@ -49,7 +49,7 @@ class Variables:
     Parameters
     ----------
     manifold
-        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers).
+        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers). An unknown name gets the full list.
     response
         The columns of the response.
     covariates

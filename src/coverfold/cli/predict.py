@@ -62,7 +62,6 @@ def predict(
     from coverfold.compute.cluster import connect
     from coverfold.estimators.conformal_partition import ConformalPartition
     from coverfold.io.table import CHUNK_ROWS, Table
-    from coverfold.manifolds import Sphere
 
     fitted = TableModel.load(model, jobs)
     table = Table(file, fitted.columns_named(fitted.inputs), fitted.read_options(reading, fitted.inputs))
@@ -78,7 +77,7 @@ def predict(
         connect(scheduler) as client,
         progress("Predicting", wanted=out is not None or not sys.stdout.isatty()) as advance,
     ):
-        if writer.needs_geometry and fitted.response.manifold != Sphere(2):
+        if writer.needs_geometry and fitted.response.manifold.picture != "globe":
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
         size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
         if isinstance(fitted.estimator, ConformalPartition) and not writer.needs_geometry:
@@ -103,14 +102,13 @@ def predict(
 
 def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
-    from coverfold.sets.coordinates import coordinates
 
     first, named = question
-    sets, names = model.estimator.predict_set(first, level, **named), model.response.names
-    frame = sets.to_frame(names if len(names) == len(coordinates(sets.manifold)) else None)
+    sets, names = model.estimator.predict_set(first, level, **named), model.response.layout.coordinate_names()
+    frame = sets.to_frame(names)
     # The library has its own order for quaternions and frames, and the user's must come back.
     centres = {f"{name}_centre": column for name, column in model.response.readable(sets.centre).items()}
-    frame = frame.drop(columns=frame.columns[: len(coordinates(sets.manifold))])
+    frame = frame.drop(columns=frame.columns[: len(names)])
     for place, (name, column) in enumerate(centres.items()):
         frame.insert(place, name, column)
     outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None

@@ -75,11 +75,15 @@ class LazySets:
         """Which sets hold the calm."""
         return self._read("holds_calm")
 
+    def holds_atom(self, name: str | None = None) -> Any:
+        """Which sets hold the named atom, or any."""
+        return self._read("holds_atom", name=name)
+
     def compute(self) -> Any:
         """Gather the rows into ordinary `PredictionSets`, which can be indexed and drawn."""
         return self._model.predict_set(**gather(self._arguments))
 
-    def _read(self, name: str, **arguments: Any) -> Any:
+    def _read(self, name: str, /, **arguments: Any) -> Any:
         work = partial(_read_sets, self._model, name, tuple(arguments))
         return map_rows(work, self._arguments | arguments, name)
 

@@ -16,7 +16,6 @@ from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, needs_bins
 from coverfold.inputs.covariates import DATE
 from coverfold.manifolds import Manifold
-from coverfold.sets.coordinates import coordinates
 
 _FEWEST_ROWS, _MOST_QUERIES = 20, 1000
 _MOST_ROUGHNESS = 0.15  # That of the response plus a seventh as much noise
@@ -75,7 +74,7 @@ class Outcomes:
         return np.vstack([self._numbers(self.observed), errors.T, sizes])
 
     def _numbers(self, points: Array) -> Array:
-        named = coordinates(self.manifold) if self.manifold.dim <= _LOW_DIMENSION else []
+        named = self.manifold.coordinates if self.manifold.dim <= _LOW_DIMENSION else []
         numbers = [*(coordinate.read(points) for coordinate in named), *self.readable(points).values()]
         return np.vstack([points.reshape(len(points), -1).T, *numbers])
 

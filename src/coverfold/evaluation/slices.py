@@ -14,7 +14,6 @@ from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally
 from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
 from coverfold.manifolds import Manifold
-from coverfold.sets.coordinates import coordinates
 
 _PARTS = 10
 _LEAST_SHARE, _LEAST_ROWS = 0.08, 20
@@ -81,7 +80,7 @@ def searchable(model: Any, manifold: Manifold, sample: Sample) -> tuple[dict[str
     X = sample.arguments["X"]
     if isinstance(model, ConformalPredictions):
         points, X = model.predict(X), sample.arguments.get("covariates")
-        for coordinate in (c for c in coordinates(manifold) if c.has_range):
+        for coordinate in (c for c in manifold.coordinates if c.has_range):
             name = f"predicted {coordinate.name}".strip()
             columns[name] = Column(NUMBER, coordinate.read(points))
             periodic |= {name} if coordinate.period else set()

@@ -8,7 +8,6 @@ from math import tau
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.io import column_order
 from coverfold.io.response import ResponseFormat, Responses
 from coverfold.io.table import Chunk
 from coverfold.manifolds import PointError
@@ -27,7 +26,7 @@ class StatedFormat(ResponseFormat):
             )
 
     def read(self, chunk: Chunk) -> Responses:
-        values = chunk.values[list(self.names)].to_numpy(float)
+        values = self._values(chunk)
         values = values[~np.isnan(values).any(axis=1)]
         self._check_order(values)
         for column, angles in zip(self.columns, values.T, strict=True):
@@ -35,38 +34,27 @@ class StatedFormat(ResponseFormat):
                 raise ValueError(
                     f"{column.name!r} holds radians; convert it, or give it the period {tau:.9g}"
                 )
-        if self.names == self.observed:
+        if self.is_observed:
             self.check_zeros(chunk)
         return super().read(chunk)
 
     def _check_order(self, values: Array) -> None:
         """Refuse an order that the names speak against, but only if the values allow theirs."""
-        guess = self._guess(values)
+        guess = self.layout.guess_order(values)
         if not guess or tuple(guess.names) == self.names:
             return
         if not self._are_points(values[:, [self.names.index(name) for name in guess.names]]):
             return
-        option = f"{'--response' if self.names == self.observed else '--predicted'} {shlex.join(guess.names)}"
+        option = f"{'--response' if self.is_observed else '--predicted'} {shlex.join(guess.names)}"
         if guess.is_sure or not self._are_points(values):
             raise ValueError(f"{guess.rule}: give {option}")
         warnings.warn(
             f"{guess.rule}; the columns are read as given, but their names suggest {option}", stacklevel=1
         )
 
-    def _guess(self, values: Array) -> column_order.Guess | None:
-        if self._is_angle_pair or self.name == "cylinder":
-            return column_order.of_pair(self.name, self.names, values, self._periods[0])
-        if self.name == "mechanism":
-            return column_order.of_mechanism(self.names)
-        if self._has_quaternion:
-            return column_order.of_quaternion(self.names, self.quaternion_order)
-        if self.name in ("rotations", "spd") and not self.euler:
-            return column_order.of_matrix(self.names, triangle=self.name == "spd")
-        return None
-
     def _are_points(self, values: Array) -> bool:
         try:
-            self.manifold.validate(self._points(values))
+            self.manifold.validate(self.layout.to_points(values))
         except PointError:
             return False
         return True

@@ -1,7 +1,9 @@
 """Geometry on plain arrays: the interface, and one file per manifold."""
 
+from coverfold.manifolds import mechanism, pose
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.cylinder import Cylinder
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.grassmann import Grassmann
@@ -18,6 +20,7 @@ from coverfold.manifolds.torus import Torus
 __all__ = [
     "SPD",
     "Circle",
+    "Coordinate",
     "Cylinder",
     "Euclidean",
     "Grassmann",
@@ -30,4 +33,6 @@ __all__ = [
     "Stiefel",
     "Torus",
     "check_manifold",
+    "mechanism",
+    "pose",
 ]

@@ -10,6 +10,7 @@ from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import dense_groups, descend, weight_matrix, weight_vector, weighted_sums
 from coverfold.manifolds.batches import batch_shape, flatten, norm
+from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.reading import as_floats, as_rows, refuse_far, refuse_non_finite
 
 
@@ -30,6 +31,8 @@ class Manifold(ABC):
     """
 
     is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
+    radius_in_degrees: ClassVar[bool] = False  # Whether tables also give a set's radius in degrees
+    _needs_square_matrices: ClassVar[bool] = False  # Of side `n`, which limits the `n` of a model file
 
     @property
     @abstractmethod
@@ -117,13 +120,37 @@ class Manifold(ABC):
         return (ahead - behind).swapaxes(-1, -2) / (2 * step)
 
     @property
+    def is_flat(self) -> bool:
+        """Whether each tangent coordinate simply adds to one named coordinate, in radians to an angle."""
+        return self.is_euclidean
+
+    @property
+    def diameter(self) -> float:
+        """A distance that no two points exceed."""
+        return np.inf
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        """The named numbers of a point, for ranges, tables and pictures. By default they are its entries."""
+        return entries(self.shape)
+
+    def coordinates_about(self, centre: Array) -> list[Coordinate]:
+        """Numbers that show a set about `centre`, and do not depend on how its points are written."""
+        return self.coordinates
+
+    @property
+    def picture(self) -> str:
+        """The picture that suits a set: "globe" stands for `plots.plot_globe`, and so on."""
+        return "plane" if self.dim == 2 and self.shape == (2,) else "ranges"
+
+    @property
     def atoms(self) -> dict[str, Array]:
         """The outcomes that have a probability but no volume, by name."""
         if type(self).is_atom is Manifold.is_atom:
             return {}
-        # A subclass that defines only `is_atom` has its atom at the origin of the embedding.
+        # A subclass that defines only `is_atom` has one atom, a calm, at the origin of the embedding.
         origin = self.project(np.zeros((1, self._embedding_size)))
-        return {"atom": origin[0]} if self.is_atom(origin)[0] else {}
+        return {"calm": origin[0]} if self.is_atom(origin)[0] else {}
 
     def is_atom(self, points: Any) -> Array:
         """Which points are atoms."""
@@ -187,6 +214,15 @@ class Manifold(ABC):
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         raise NotImplementedError(f"{type(self).__name__} does not define sample_uniform")
+
+
+class Turns(Manifold):
+    """A manifold whose points can be written in several ways, and differ by an angle."""
+
+    radius_in_degrees = True
+
+    def coordinates_about(self, centre: Array) -> list[Coordinate]:
+        return [Coordinate("angle off", lambda p: np.degrees(self.distance(centre, p)), (0, 180), unit="°")]
 
 
 class ProjectedMean(Manifold):

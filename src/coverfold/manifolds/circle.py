@@ -10,7 +10,10 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base
+from coverfold.manifolds.coordinates import Coordinate
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, refuse, settle
+from coverfold.manifolds.zeros import check_zeros
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Circle(Manifold):
     centred: bool = False
 
     record_kind = "circle/1"
+    diameter = pi
+    is_flat = True
+    picture = "ring"
     _embedding_size = 2
 
     def __post_init__(self) -> None:
@@ -48,6 +54,10 @@ class Circle(Manifold):
     @property
     def tangent_periods(self) -> Array:
         return np.array([tau])
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return [Coordinate("", np.asarray, (self._low, self._low + self.period), self.period)]
 
     def embed(self, points: Any) -> Array:
         # One tangent of the half angle costs less than a cosine and a sine.
@@ -141,3 +151,27 @@ class Circle(Manifold):
             turns -= 0.5
         turns *= self.period
         return turns
+
+
+class AngleLayout(Layout, name="circle"):
+    takes = "one angle"
+    options = ("period", "zero")
+
+    def build(self) -> Manifold:
+        self.require_count(self.count == 1)
+        self.periods = self.require_period()
+        return Circle(self.periods[0])
+
+    @property
+    def zero_is_calm(self) -> bool:
+        return self.given.zero == "calm" and self.given.is_observed
+
+    def resolve_gaps(self, values: Array) -> dict[str, Array]:
+        calm = (values == 0).any(axis=1) & self.zero_is_calm
+        values[calm] = np.nan
+        return {"calm": calm}
+
+    def check_zeros(self, values: Array) -> None:
+        for name, period, angles in zip(self.names, self.periods, values.T, strict=True):
+            if period and not self.given.zero:
+                check_zeros(angles, period, name)

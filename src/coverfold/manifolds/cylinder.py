@@ -13,10 +13,17 @@ from coverfold.manifolds.averages import spread
 from coverfold.manifolds.balls import half_disc_area
 from coverfold.manifolds.base import Factor
 from coverfold.manifolds.batches import EDGE, over_pairs
-from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.circle import AngleLayout, Circle
+from coverfold.manifolds.column_order import Guess, of_pair
+from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.product import Factored, side_by_side
 from coverfold.manifolds.reading import ROUNDING, refuse, settle
+
+_ROLES = {
+    "the direction": r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b",
+    "the speed": r"speed|spd|sknt|wdsp|wspm|\bvel|geschw|hastighet|\b(ws|f[fh]?)\b",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Cylinder(Factored):
     _: KW_ONLY
     centred: bool = False
 
+    picture = "polar"
+
     record_kind = "cylinder/1"
 
     def __post_init__(self) -> None:
@@ -39,6 +48,12 @@ class Cylinder(Factored):
     @cached_property
     def factors(self) -> tuple[Circle, Euclidean]:
         return Circle(self.period, centred=self.centred), Euclidean()
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        direction, speed = super().coordinates
+        direction = replace(direction, name="direction", is_void=self.is_atom)
+        return [direction, replace(speed, name="speed", limits=(0.0, np.inf))]
 
     def embed(self, points: Any) -> Array:
         points = self._points(points)
@@ -124,6 +139,38 @@ class Cylinder(Factored):
         total = blowing.sum(axis=1, keepdims=True)
         directions = self._circle._means(points[..., 0], blowing / np.where(total > 0, total, 1))
         return _winds(directions, (weights * points[..., 1]).sum(axis=1))
+
+
+class WindLayout(AngleLayout, name="cylinder"):
+    takes = "a direction and a speed"
+
+    def build(self) -> Cylinder:
+        self.require_count(self.count == 2)
+        self.periods = (*self.require_period(), 0.0)
+        return Cylinder(self.periods[0])
+
+    def resolve_gaps(self, values: Array) -> dict[str, Array]:
+        directions, speeds = values.T  # A negative speed stays, to be refused.
+        values[(speeds == 0) | (self.zero_is_calm & (directions == 0) & ~(speeds < 0))] = 0
+        no_direction, no_speed = np.isnan(values).T
+        return {
+            "speed but no direction": no_direction & ~no_speed,
+            "direction but no speed": no_speed & ~no_direction,
+        }
+
+    def check_zeros(self, values: Array) -> None:
+        super().check_zeros(values[values[:, 1] > 0])
+
+    def guess_order(self, values: Array) -> Guess | None:
+        guess = of_pair(self.given.name, self.names, _ROLES)
+        if (not guess or tuple(guess.names) != self.names) and self.periods[0] == 360 and len(values) >= 20:
+            turn, speed = abs(values).max(axis=0)
+            if turn < 60 and 300 < speed <= 360:
+                fact = f"{self.names[0]!r} stays below 60 and {self.names[1]!r} reaches {speed:g}"
+                return Guess(
+                    self.names[::-1], f"{fact}, but --manifold cylinder takes {' and then '.join(_ROLES)}"
+                )
+        return guess
 
 
 @kernel

@@ -12,6 +12,7 @@ from coverfold.manifolds.averages import spread, weighted_sums
 from coverfold.manifolds.balls import flat_log_volume
 from coverfold.manifolds.base import ProjectedMean
 from coverfold.manifolds.batches import batch_shape, by_column, for_each_base, norm
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, settle
 
 
@@ -93,3 +94,11 @@ class Euclidean(ProjectedMean):
 
     def _means(self, points: Array, weights: Array) -> Array:
         return self._shaped(weighted_sums(weights, self._flat(points)))
+
+
+class NumberLayout(Layout, name="euclidean"):
+    takes = "one or more numbers"
+
+    def build(self) -> Euclidean:
+        self.require_count(self.count >= 1)
+        return Euclidean(self.count if self.count > 1 else None)

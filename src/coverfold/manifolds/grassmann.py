@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, pi
-from typing import Any
+from math import exp, pi, sqrt
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,15 +11,18 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen, sphere_kernels
 from coverfold.manifolds.balls import cap_log_volume, log_area
+from coverfold.manifolds.base import Turns
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.coordinates import Coordinate, labelled
+from coverfold.manifolds.layout import turn_axes
 from coverfold.manifolds.matrices import complete, polar, transpose
-from coverfold.manifolds.sphere import Sphere
-from coverfold.manifolds.stiefel import Frames
+from coverfold.manifolds.sphere import DirectionLayout, Sphere
+from coverfold.manifolds.stiefel import FrameLayout, Frames
 
 
 @dataclass(frozen=True)
-class Grassmann(Frames):
+class Grassmann(Frames, Turns):
     """Subspaces of ℝⁿ, each given by any `(n, p)` orthonormal basis. `Grassmann(3, 1)` holds axes."""
 
     record_kind = "grassmann/1"
@@ -43,6 +46,20 @@ class Grassmann(Frames):
     @property
     def volume(self) -> float:
         return exp(self._log_frame_volume - sum(log_area(size + 1) for size in range(self.p)))
+
+    @property
+    def diameter(self) -> float:
+        return pi / 2 * sqrt(min(self.p, self.n - self.p))
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        if self.shape != (3, 1):
+            return super().coordinates
+        return labelled(["plunge", "azimuth"], lambda p: np.stack(self.to_plunge_azimuth(p), -1), unit="°")
+
+    @property
+    def picture(self) -> str:
+        return "stereonet" if self.n == 3 else "ranges"
 
     def embed(self, points: Any) -> Array:
         return over_rows(_projector, flatten(self._points(points), 2), (self.n**2,), self.n, self.p)
@@ -120,6 +137,26 @@ class Grassmann(Frames):
     def _outward(self, v: Any) -> Array:
         v = self._tangents(v)
         return v.reshape((*v.shape[:-1], self.n - self.p, self.p))
+
+
+class SubspaceLayout(FrameLayout, name="grassmann"):
+    frames = Grassmann
+
+
+class AxisLayout(DirectionLayout, name="axis"):
+    takes = "plunge and azimuth, or the 3 or more entries of a unit vector"
+    roles: ClassVar = {
+        "the plunge": r"plunge|pl\b|dip\b|\binc",
+        "the azimuth": r"az\b|azim|trend|\bdec|dir\b|direction|bearing",
+    }
+    from_angles: Any = staticmethod(Grassmann.from_plunge_azimuth)
+    to_angles = staticmethod(Grassmann.to_plunge_azimuth)
+
+    def build(self) -> Grassmann:
+        return Grassmann(super().build().shape[0], 1)
+
+    def tangent_axes(self) -> dict[str, float]:
+        return turn_axes(self.manifold.dim)
 
 
 def _facing(target: Array, axes: Array) -> Array:

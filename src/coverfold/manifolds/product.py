@@ -1,11 +1,12 @@
 """Several manifolds side by side."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise, product
-from math import prod, sqrt
+from math import hypot, prod, sqrt
 from operator import getitem
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread
 from coverfold.manifolds.base import Factor, Manifold
 from coverfold.manifolds.batches import flatten
+from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.reading import PointError, settle
 
 
@@ -41,6 +43,22 @@ class Factored(Manifold):
     @property
     def tangent_periods(self) -> Array:
         return np.concatenate([factor.tangent_periods for factor in self.factors])
+
+    @property
+    def diameter(self) -> float:
+        return hypot(*(factor.diameter for factor in self.factors))
+
+    @property
+    def is_flat(self) -> bool:
+        return all(factor.is_flat for factor in self.factors)
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return [
+            self._within(k, own, f"y{k}_" + re.sub(r"^y(?=\d)", "", own.name))
+            for k, factor in enumerate(self.factors)
+            for own in factor.coordinates
+        ]
 
     def split(self, points: Any) -> list[Array]:
         """Each factor's points, in its own shape."""
@@ -107,6 +125,9 @@ class Factored(Manifold):
     @property
     def _embedding_size(self) -> int:
         return self._axes[-1].stop
+
+    def _within(self, k: int, own: Coordinate, name: str) -> Coordinate:
+        return own._of_part(name.rstrip("_: "), lambda points: self.split(points)[k])
 
     def _parts(self, points: Any) -> Iterable[tuple[Manifold, Array]]:
         return zip(self.factors, self.split(points), strict=True)
@@ -192,6 +213,13 @@ class Product(Factored):
 
     def is_atom(self, points: Any) -> Array:
         return np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
+
+    def coordinates_about(self, centre: Array) -> list[Coordinate]:
+        return [
+            self._within(k, own, f"y{k}: {own.name}")
+            for k, (factor, part) in enumerate(self._parts(centre))
+            for own in factor.coordinates_about(part)
+        ]
 
     def split_by_unit(self, points: Array) -> list[Factor]:
         return [own for factor, part in self._parts(points) for own in factor.split_by_unit(part)]

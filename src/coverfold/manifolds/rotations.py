@@ -10,9 +10,12 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.manifolds import euler, rotation_kernels
-from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.base import Manifold, Turns
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
+from coverfold.manifolds.column_order import Guess, of_matrix, of_quaternion
+from coverfold.manifolds.coordinates import Coordinate, labelled
 from coverfold.manifolds.eigen import apply
+from coverfold.manifolds.layout import Layout, turn_axes
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
 from coverfold.manifolds.sphere import Sphere
 from coverfold.manifolds.symmetry import Tensor, exact_group, invariant_tensors, named_group
@@ -21,7 +24,7 @@ Order = Literal["xyzw", "wxyz"]
 
 
 @dataclass(frozen=True, repr=False)
-class Rotations(Manifold):
+class Rotations(Turns):
     """`(3, 3)` rotation matrices, or SciPy rotations.
 
     Parameters
@@ -39,6 +42,9 @@ class Rotations(Manifold):
     symmetry: Any = None
     _: KW_ONLY
     side: Literal["right", "left"] = "right"
+
+    diameter = pi
+    picture = "cones"
 
     record_kind = "rotations/1"
 
@@ -94,10 +100,14 @@ class Rotations(Manifold):
         """The Euler angles `(..., 3)` that `from_euler` turns into these points."""
         return euler.from_matrices(self.body_axes(self.validate(points)), convention, period)
 
-    def body_axes(self, points: Any) -> Array:
+    def body_axes(self, points: Any, *, near: Array | None = None) -> Array:
         """The matrices whose columns are the body's axes in space. It is its own inverse."""
         points = self._points(points)
-        return points if self.side == "right" else points.mT
+        axes = points if self.side == "right" else points.mT
+        if near is None or not self.symmetry:
+            return axes
+        group = np.array(self.symmetry)
+        return axes @ group[np.einsum("...ij,gji->...g", near.T @ axes, group).argmax(axis=-1)]
 
     @property
     def dim(self) -> int:
@@ -110,6 +120,10 @@ class Rotations(Manifold):
     @property
     def volume(self) -> float:
         return 8 * pi**2 / len(self._group)
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return labelled(["qw", "qx", "qy", "qz"], lambda points: self.to_quaternions(points, order="wxyz"))
 
     def embed(self, points: Any) -> Array:
         if not self.symmetry:
@@ -216,6 +230,59 @@ class Rotations(Manifold):
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return over_rows(rotation_kernels.from_quaternions, rng.standard_normal((n, 4)), self.shape)
+
+
+class RotationLayout(Layout, name="rotations"):
+    takes = "a quaternion, 3 angles with --euler, or the 9 entries of a matrix, row by row"
+
+    def build(self) -> Manifold:
+        if self.count == 3 and not self.given.euler:
+            raise ValueError(
+                "three angles of a rotation need their convention, such as --euler bunge or intrinsic-zyx; "
+                "for strike, dip and rake give --manifold mechanism"
+            )
+        self.require_count(self.count in ((3,) if self.given.euler else (4, 9)))
+        return self.build_rotations(self.count)
+
+    def build_rotations(self, width: int) -> Rotations:
+        """The manifold of the last `width` columns: Euler angles, a quaternion or a matrix."""
+        given, self.options = self.given, ("euler", "symmetry", "symmetry_side")
+        if given.euler:
+            euler.sequence_of(given.euler)
+            self.periods = self.periods[:-3] + 3 * self.require_period("6.283185307 for radians")
+            self.options += ("period",)
+        elif width == 4:
+            if given.quaternion_order not in ("xyzw", "wxyz"):
+                raise ValueError(
+                    "a quaternion needs --quaternion-order: xyzw if its scalar is last, wxyz if first"
+                )
+            self.options += ("quaternion_order",)
+        if given.symmetry_side and (given.euler or not given.symmetry):
+            raise ValueError("--symmetry-side applies only to the --symmetry of a quaternion or a matrix")
+        self.rotations = Rotations(given.symmetry, side=given.symmetry_side or "right")
+        return self.rotations
+
+    def to_points(self, values: Array) -> Array:
+        if self.given.euler:
+            return self.rotations.from_euler(values, convention=self.given.euler, period=self.periods[-1])
+        if order := self.given.quaternion_order:
+            return Rotations.from_quaternions(values, order=order)
+        return super().to_points(values)
+
+    def to_values(self, points: Array) -> Array:
+        if self.given.euler:
+            return self.rotations.to_euler(points, convention=self.given.euler, period=self.periods[-1])
+        if order := self.given.quaternion_order:
+            return Rotations.to_quaternions(points, order=order)
+        return super().to_values(points)
+
+    def guess_order(self, values: Array) -> Guess | None:
+        if order := self.given.quaternion_order:
+            return of_quaternion(self.names, order)
+        return None if self.given.euler else of_matrix(self.names, triangle=False)
+
+    def tangent_axes(self) -> dict[str, float]:
+        return turn_axes(3)
 
 
 def _nearest(vectors: Array) -> Array:

@@ -14,6 +14,8 @@ from coverfold.manifolds.averages import descend, weighted_sums
 from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, over_pairs, over_rows
+from coverfold.manifolds.coordinates import Coordinate, entries
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import ROUNDING, refuse, settle
 
 
@@ -27,6 +29,8 @@ class Simplex(Manifold):
     parts: int
     _: KW_ONLY
     percent: bool = False
+
+    diameter = pi / 2
 
     record_kind = "simplex/1"
 
@@ -44,6 +48,14 @@ class Simplex(Manifold):
     @property
     def volume(self) -> float:
         return exp(log_area(self.parts) - self.parts * log(2))
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return entries(self.shape, limits=(0.0, self._total))
+
+    @property
+    def picture(self) -> str:
+        return "ternary" if self.parts == 3 else "ranges"
 
     def embed(self, points: Any) -> Array:
         return np.sqrt(over_rows(_shares, self._points(points), self.shape, False, 1.0))
@@ -102,6 +114,14 @@ class Simplex(Manifold):
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return self.project(abs(rng.standard_normal((n, self.parts))))
+
+
+class ShareLayout(Layout, name="simplex"):
+    takes = "two or more shares"
+
+    def build(self) -> Simplex:
+        self.require_count(self.count >= 2)
+        return Simplex(self.count)
 
 
 @kernel

@@ -15,6 +15,9 @@ from coverfold.manifolds import eigen
 from coverfold.manifolds.averages import descend, weighted_sums
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import flatten, for_each_base, norm, packed
+from coverfold.manifolds.column_order import Guess, of_matrix
+from coverfold.manifolds.coordinates import Coordinate, labelled
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.matrices import cholesky, invert, transpose
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, settle
 
@@ -33,6 +36,7 @@ class SPD(Manifold):
     n: int
 
     record_kind = "spd/1"
+    _needs_square_matrices = True
 
     def __post_init__(self) -> None:
         settle(self, n=check_count("n", self.n))
@@ -63,6 +67,15 @@ class SPD(Manifold):
     @property
     def volume(self) -> float:
         return np.inf
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        names = [f"y{i}_{j}" for i, j in zip(*np.triu_indices(self.n), strict=True)]
+        return labelled(names, self.to_upper_triangle)
+
+    @property
+    def picture(self) -> str:
+        return "ellipses" if self.n >= 2 else "ranges"
 
     def embed(self, points: Any) -> Array:
         points = self._points(points)
@@ -154,6 +167,24 @@ class SPD(Manifold):
             lambda _: "a variance is beyond the range from 1e-65 to 1e65; give the matrices in another unit",
         )
         return symmetric
+
+
+class TriangleLayout(Layout, name="spd"):
+    takes = "the upper triangle of a matrix, row by row: 1, 3, 6, 10, … columns"
+
+    def build(self) -> SPD:
+        n = isqrt(2 * self.count)
+        self.require_count(0 < 2 * self.count == n * (n + 1))
+        return SPD(n)
+
+    def to_points(self, values: Array) -> Array:
+        return SPD.from_upper_triangle(values)
+
+    def to_values(self, points: Array) -> Array:
+        return SPD.to_upper_triangle(points)
+
+    def guess_order(self, values: Array) -> Guess | None:
+        return of_matrix(self.names, triangle=True)
 
 
 def _spectra(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import exp, pi
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from coverfold.manifolds.balls import cap_log_volume, log_area
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.column_order import Guess, of_pair
+from coverfold.manifolds.coordinates import Coordinate, entries
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
 
 
@@ -22,6 +25,9 @@ class Sphere(Manifold):
     """Unit vectors of `dim + 1` numbers. On `Sphere(2)` the tangent coordinates are east and north."""
 
     dim: int = 2
+
+    diameter = pi
+    radius_in_degrees = True
 
     record_kind = "sphere/1"
 
@@ -55,6 +61,19 @@ class Sphere(Manifold):
     def volume(self) -> float:
         return exp(log_area(self.dim + 1))
 
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        if self.dim != 2:
+            return entries(self.shape, has_range=False)
+        return [
+            Coordinate("latitude", lambda p: self.to_lat_lon(p)[0], (-90.0, 90.0), unit="°"),
+            Coordinate("longitude", lambda p: self.to_lat_lon(p)[1], (-180.0, 180.0), 360.0, unit="°"),
+        ]
+
+    @property
+    def picture(self) -> str:
+        return "globe" if self.dim == 2 else "ranges"
+
     def embed(self, points: Any) -> Array:
         return as_floats(points, self.shape).copy()
 
@@ -85,3 +104,29 @@ class Sphere(Manifold):
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return self.project(rng.standard_normal((n, *self.shape)))
+
+
+class DirectionLayout(Layout, name="sphere"):
+    takes = "latitude and longitude, or the 3 or more entries of a unit vector"
+    # A declination is a latitude in the sky and a longitude in a rock.
+    roles: ClassVar = {
+        "the latitude": r"lat(itude)?\b|breite|\b(inc|incl|inclination|dec|decl|declination)\b",
+        "the longitude": r"(lon|long|lng|longitude)\b|l(ä|ae)nge|\b(ra|dec|decl|declination)\b",
+    }
+    from_angles = staticmethod(Sphere.from_lat_lon)
+    to_angles = staticmethod(Sphere.to_lat_lon)
+
+    def build(self) -> Manifold:
+        self.require_count(self.count >= 2)
+        if self.count == 2:
+            self.require_degrees(0.0, 360.0)
+        return Sphere(max(self.count - 1, 2))
+
+    def to_points(self, values: Array) -> Array:
+        return self.from_angles(*values.T) if self.count == 2 else super().to_points(values)
+
+    def to_values(self, points: Array) -> Array:
+        return np.column_stack(self.to_angles(points)) if self.count == 2 else super().to_values(points)
+
+    def guess_order(self, values: Array) -> Guess | None:
+        return of_pair(self.given.name, self.names, self.roles) if self.count == 2 else None

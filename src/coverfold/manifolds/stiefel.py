@@ -13,6 +13,8 @@ from coverfold.compute.jit import kernel
 from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold, ProjectedMean
 from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows, packed
+from coverfold.manifolds.coordinates import Coordinate, entries
+from coverfold.manifolds.layout import Layout, turn_axes
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
 from coverfold.manifolds.reading import refuse_far, settle
 
@@ -26,6 +28,8 @@ class Frames(Manifold):
     n: int
     p: int
 
+    _needs_square_matrices = True
+
     def __post_init__(self) -> None:
         settle(self, n=check_count("n", self.n, least=2), p=check_count("p", self.p))
         if self.p >= self.n:
@@ -37,6 +41,10 @@ class Frames(Manifold):
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return (self.n, self.p)
+
+    @property
+    def coordinates(self) -> list[Coordinate]:
+        return entries(self.shape, has_range=False)
 
     @property
     def _log_frame_volume(self) -> float:
@@ -71,6 +79,10 @@ class Stiefel(Frames, ProjectedMean):
     @property
     def volume(self) -> float:
         return exp(self._log_frame_volume + self.p * (self.p - 1) / 4 * log(2))
+
+    @property
+    def picture(self) -> str:
+        return "cones" if self.n == 3 else "ranges"
 
     def embed(self, points: Any) -> Array:
         return flatten(self._points(points), 2).copy()
@@ -114,6 +126,27 @@ class Stiefel(Frames, ProjectedMean):
     def _core(self, v: Array) -> Array:
         """I − A/2 + BᵀB/4, for the skew turn A within the frame and the turn B out of it."""
         return over_rows(_fill_core, v, (self.p, self.p), self.p)
+
+
+class FrameLayout(Layout, name="stiefel"):
+    takes = "the entries of --vectors orthonormal vectors, one after another, each longer than their number"
+    options = ("vectors",)
+    frames: type[Frames] = Stiefel
+
+    def build(self) -> Frames:
+        if (vectors := self.given.vectors or 0) < 1:
+            raise ValueError(f"--manifold {self.given.name} needs --vectors, the number of vectors in a row")
+        self.require_count(self.count % vectors == 0 and self.count > vectors**2)
+        return self.frames(self.count // vectors, vectors)
+
+    def to_points(self, values: Array) -> Array:
+        return values.reshape(len(values), *self.manifold.shape[::-1]).mT
+
+    def to_values(self, points: Array) -> Array:
+        return super().to_values(points.mT)
+
+    def tangent_axes(self) -> dict[str, float]:
+        return turn_axes(self.manifold.dim)
 
 
 @kernel

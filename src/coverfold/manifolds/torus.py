@@ -11,7 +11,7 @@ from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.balls import half_disc_area
 from coverfold.manifolds.batches import by_column, flatten, norm
-from coverfold.manifolds.circle import Circle
+from coverfold.manifolds.circle import AngleLayout, Circle
 from coverfold.manifolds.product import Factored
 from coverfold.manifolds.reading import settle
 
@@ -93,6 +93,16 @@ class Torus(Factored):
         if len(value) != self.n:
             raise ValueError(f"{name} must be one value, or one for each of {self.n} angles; got {value!r}")
         return list(value)
+
+
+class AnglesLayout(AngleLayout, name="torus"):
+    takes = "two or more angles"
+
+    def build(self) -> Torus:
+        self.require_count(self.count >= 2)
+        given = self.require_period(most=self.count)
+        self.periods = given if len(given) > 1 else given * self.count
+        return Torus(self.count, self.periods)
 
 
 def _shared(values: tuple[Any, ...]) -> Any:

@@ -1,17 +1,15 @@
 """Any set, as the range of each of its coordinates."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Grassmann, Manifold, Product, Rotations
+from coverfold.manifolds import Coordinate
 from coverfold.plots import style
 from coverfold.plots.scene import Layer, Options, Scene, Sets
 from coverfold.sets import ranges
-from coverfold.sets.coordinates import Coordinate, coordinates
 from coverfold.sets.search import QUICK
 
 _MOST_ROWS = 12
@@ -23,9 +21,9 @@ def plot_ranges(sets: Sets, ax: Axes | None = None, observed: Any = None, **opti
     A rotation or a subspace is shown by its distance from the prediction. A point whose coordinates are each
     in their range need not be in the set.
     """
-    scene = Scene(sets, observed, lambda _: True, "any manifold", **options)
-    every = _readable(scene.manifold, scene.centre)
-    names, ax = scene.names([coordinate.name for coordinate in every]), style.own_axes(ax)
+    scene = Scene(sets, observed, **options)
+    every = scene.manifold.coordinates_about(scene.centre)
+    names, ax = scene.names([coordinate.label for coordinate in every]), style.own_axes(ax)
     rows, subject, scales = every[:_MOST_ROWS], scene.subject, []
     for row, coordinate in enumerate(rows):
         spans = [_spans(layer, coordinate) for layer in scene.layers]
@@ -66,22 +64,6 @@ def plot_ranges(sets: Sets, ax: Axes | None = None, observed: Any = None, **opti
     if len(every) > len(rows):
         ax.set_xlabel(f"the first {len(rows)} of {len(every)} coordinates")
     return scene.finish(ax)
-
-
-def _readable(manifold: Manifold, centre: Array) -> list[Coordinate]:
-    """Coordinates that do not depend on how a point happens to be written."""
-    if isinstance(manifold, Rotations | Grassmann):
-        name = "angle off (°)"
-        return [Coordinate(name, lambda points: np.degrees(manifold.distance(centre, points)), (0, 180))]
-    if not isinstance(manifold, Product):
-        return coordinates(manifold)
-
-    def within(k: int, own: Coordinate) -> Coordinate:
-        name = f"y{k}: {own.name}" if own.name else f"y{k}"
-        return replace(own, name=name, read=lambda points: own.read(manifold.split(points)[k]))
-
-    parts = enumerate(zip(manifold.factors, manifold.split(centre), strict=True))
-    return [within(k, own) for k, (factor, part) in parts for own in _readable(factor, part)]
 
 
 def _spans(layer: Layer, coordinate: Coordinate) -> list[tuple[float, float]]:

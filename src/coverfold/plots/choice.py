@@ -6,20 +6,21 @@ from typing import Any, Unpack
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
-from coverfold.manifolds import Circle, Cylinder, Manifold
+from coverfold.manifolds import Manifold
 from coverfold.plots import bars, cones, dials, ellipses, flat, spheres
 from coverfold.plots.scene import Options, Sets, read_sets
 
-_PICTURES: list[tuple[Callable[[Manifold], bool], Callable[..., Axes]]] = [
-    (lambda manifold: isinstance(manifold, Circle), dials.plot_ring),
-    (lambda manifold: isinstance(manifold, Cylinder), dials.plot_polar),
-    (flat.is_planar, flat.plot_plane),
-    (flat.is_ternary, flat.plot_ternary),
-    (spheres.is_sphere, spheres.plot_globe),
-    (spheres.is_axial, spheres.plot_stereonet),
-    (cones.is_frame, cones.plot_cones),
-    (ellipses.is_covariance, ellipses.plot_ellipses),
-]
+_PICTURES: dict[str, Callable[..., Axes]] = {
+    "cones": cones.plot_cones,
+    "ellipses": ellipses.plot_ellipses,
+    "globe": spheres.plot_globe,
+    "plane": flat.plot_plane,
+    "polar": dials.plot_polar,
+    "ranges": bars.plot_ranges,
+    "ring": dials.plot_ring,
+    "stereonet": spheres.plot_stereonet,
+    "ternary": flat.plot_ternary,
+}
 
 
 def plot_set(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
@@ -43,13 +44,16 @@ def plot_set(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
         Whether to put a legend under the axes. The artists are labelled either way.
     """
     manifold = read_sets(sets)[0].manifold
-    draw = next((draw for suits, draw in _PICTURES if suits(manifold)), bars.plot_ranges)
-    return draw(sets, ax, observed, **options)
+    if manifold.picture not in _PICTURES:
+        raise ValueError(
+            f"{manifold!r} asks for the picture {manifold.picture!r}; there are {list(_PICTURES)}"
+        )
+    return _PICTURES[manifold.picture](sets, ax, observed, **options)
 
 
 def subplot_kw(manifold: Manifold) -> dict[str, Any]:
     """Keywords for `Figure.add_subplot` that make the axes on which this manifold's sets are drawn."""
-    return {"projection": "polar"} if isinstance(manifold, Circle | Cylinder) else {}
+    return {"projection": "polar"} if manifold.picture in ("ring", "polar") else {}
 
 
 def subplots(

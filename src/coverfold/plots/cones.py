@@ -9,16 +9,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Circle as Disc
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Manifold, Rotations, Sphere, Stiefel
+from coverfold.manifolds import Sphere
 from coverfold.plots import style
 from coverfold.plots.scene import Layer, Options, Scene, Sets
 
 _SPHERE = Sphere(2)
-
-
-def is_frame(manifold: Manifold) -> bool:
-    """Whether a point is one, two or three directions in space."""
-    return isinstance(manifold, Rotations) or (isinstance(manifold, Stiefel) and manifold.n == 3)
 
 
 def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
@@ -27,7 +22,7 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     Beside each axis is the furthest that it strays from the prediction. With a symmetry, the equivalent
     nearest to the prediction is drawn. A frame whose axes are each in their cone need not be in the set.
     """
-    scene = Scene(sets, observed, is_frame, "Rotations, or frames in three dimensions", **options)
+    scene = Scene(sets, observed, "cones", "Rotations, or frames in three dimensions", **options)
     count = scene.manifold.shape[1]
     names, ax = scene.names(list("xyz") if count == 3 else ["first", "second"][:count]), style.own_axes(ax)
     centre = _axes(scene.manifold, scene.centre)
@@ -49,7 +44,7 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
                 near = np.where(cap[-1] @ np.cross(*view) >= 0, 1, np.nan)  # The far side is hidden.
                 ax.plot(*near * (view @ cap[-1].T), color=scene.color, linewidth=1)
     if len(scene.background):
-        tips = _nearest_axes(scene.manifold, centre, scene.background).mT.reshape(-1, 3) @ view.T
+        tips = _axes(scene.manifold, scene.background, centre).mT.reshape(-1, 3) @ view.T
         ax.plot(*tips.T, **style.background(len(tips)))
     tips = centre.T @ view.T
     ax.add_collection(LineCollection([[(0, 0), tip] for tip in tips], color="black", lw=1, zorder=3))
@@ -60,7 +55,7 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
         side = "center" if abs(x) < 0.3 else "left" if x > 0 else "right"
         ax.text(x, y, name + within, ha=side, va="bottom" if y > 0 else "top", ma="center", size="small")
     if len(scene.observed):
-        tips = _nearest_axes(scene.manifold, centre, scene.observed).mT.reshape(-1, 3) @ view.T
+        tips = _axes(scene.manifold, scene.observed, centre).mT.reshape(-1, 3) @ view.T
         ax.plot(*tips.T, label="observed", **style.observed(len(scene.observed)))
     ax.set(xlim=(-1.45, 1.45), ylim=(-1.05, 1.4), aspect="equal")
     ax.set_axis_off()
@@ -85,8 +80,8 @@ def _pieces(layer: Layer, centre: Array) -> list[tuple[Array, Array]]:
     nearest = (manifold.distance(modes[:, None], layer.members) / widths).argmin(axis=0)
     found = []
     for k in np.unique(nearest):
-        mode = _nearest_axes(manifold, centre, modes[k, None])[0]
-        found.append((mode, _nearest_axes(manifold, mode, layer.rim(modes[k], layer.members[nearest == k]))))
+        mode = _axes(manifold, modes[k], centre)
+        found.append((mode, _axes(manifold, layer.rim(modes[k], layer.members[nearest == k]), mode)))
     return found
 
 
@@ -97,14 +92,6 @@ def _cap(axis: Array, tips: Array) -> Array:
     return _SPHERE.exp(axis, np.linspace(0, 1, 24)[:, None, None] * outline)
 
 
-def _axes(manifold: Manifold, points: Array) -> Array:
-    return manifold.body_axes(points) if isinstance(manifold, Rotations) else points
-
-
-def _nearest_axes(manifold: Manifold, reference: Array, points: Array) -> Array:
-    """The axes of each point's equivalent that is nearest to the reference's axes."""
-    frames = _axes(manifold, points)
-    if not isinstance(manifold, Rotations) or not manifold.symmetry:
-        return frames
-    group = np.array(manifold.symmetry)
-    return frames @ group[np.einsum("nij,gji->ng", reference.T @ frames, group).argmax(axis=1)]
+def _axes(manifold: Any, points: Array, near: Array | None = None) -> Array:
+    """Matrices whose columns are directions in space: the points, unless the manifold has `body_axes`."""
+    return manifold.body_axes(points, near=near) if hasattr(manifold, "body_axes") else points

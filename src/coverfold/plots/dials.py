@@ -8,19 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import MaxNLocator
 
-from coverfold.manifolds import Circle, Cylinder
+from coverfold.manifolds import Coordinate
 from coverfold.plots import style, tracing
 from coverfold.plots.scene import Options, Scene, Sets
 from coverfold.sets import ranges
-from coverfold.sets.coordinates import Coordinate, coordinates
 
 _RING = (0.76, 1.0)
 
 
 def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """Arcs of a `Circle`, on a dial in the user's unit. Returns the polar axes."""
-    scene = Scene(sets, observed, lambda manifold: isinstance(manifold, Circle), "a Circle", **options)
-    (angle,), (name,) = coordinates(scene.manifold), scene.names([""])
+    scene = Scene(sets, observed, "ring", "a Circle", **options)
+    (angle,), (name,) = scene.manifold.coordinates, scene.names([""])
     dial, radians = _dial(ax, angle), tau / angle.period
     for layer in scene.layers:
         dial.fill([], [], color=layer.tint, label=layer.label)
@@ -39,27 +38,26 @@ def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
 
 
 def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Directions and speeds of a `Cylinder`. The disc in the middle is the calm, shaded if a set holds it.
+    """Directions and speeds of a `Cylinder`. The disc in the middle is the atom, shaded if a set holds it.
 
     Returns the polar axes, whose data are radians and speeds.
     """
-    scene = Scene(sets, observed, lambda manifold: isinstance(manifold, Cylinder), "a Cylinder", **options)
-    angle, names = coordinates(scene.manifold)[0], scene.names(["", "speed"])
+    scene = Scene(sets, observed, "polar", "a Cylinder", **options)
+    angle, names = scene.manifold.coordinates[0], scene.names(["", "speed"])
     dial, radians, fastest = _dial(ax, angle), tau / angle.period, scene.subject[:, 1].max() or 1.0
     if angle.period == 360:
         dial.set_xticks(np.arange(8) * tau / 8, ["N", "NE", "E", "SE", "S", "SW", "W", "NW"])
     chart = tracing.Chart(
         lambda turn, speed: np.stack([turn / radians, speed], axis=-1),
         lambda points: (points[:, 0] * radians % tau, points[:, 1]),
-        [(0, tau), (1e-9 * fastest, np.inf)],  # A speed of 0 would be the calm.
+        [(0, tau), (1e-9 * fastest, np.inf)],  # A speed of 0 would be the atom.
     )
     tracing.draw(scene, dial, chart)
-    holding = [layer for layer in scene.layers if layer.region.holds_calm]
-    shade = holding[-1].tint if holding else "white"
-    status = (
-        f"in the {style.percent(holding[-1].region.confidence_level)} set" if holding else "not in the set"
-    )
-    dial.plot(0, 0, "o", ms=11, mfc=shade, mec=scene.color if holding else "0.5", label=f"calm: {status}")
+    for atom in scene.manifold.atoms:
+        held = next((layer for layer in scene.layers[::-1] if layer.region.holds_atom(atom)), None)
+        status = f"in the {style.percent(held.region.confidence_level)} set" if held else "not in the set"
+        shade, edge = (held.tint, scene.color) if held else ("white", "0.5")
+        dial.plot(0, 0, "o", ms=11, mfc=shade, mec=edge, label=f"{atom}: {status}")
     dial.set_ylim(0, 1.1 * max(dial.dataLim.y1, fastest))
     dial.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], prune="lower"))
     dial.tick_params(axis="y", labelsize="small", labelcolor="0.35")

@@ -9,14 +9,8 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import SPD, Manifold
 from coverfold.plots import style
 from coverfold.plots.scene import Options, Scene, Sets
-
-
-def is_covariance(manifold: Manifold) -> bool:
-    """Whether a point is the covariance of two or more variables."""
-    return isinstance(manifold, SPD) and manifold.n >= 2
 
 
 def plot_ellipses(
@@ -31,7 +25,7 @@ def plot_ellipses(
 
     A matrix whose ellipse stays within the band need not be in the set.
     """
-    scene = Scene(sets, observed, is_covariance, "SPD matrices of two or more rows", **options)
+    scene = Scene(sets, observed, "ellipses", "SPD matrices of two or more rows", **options)
     count = scene.manifold.shape[0]
     names, chosen = scene.names([f"variable {j}" for j in range(count)]), style.read_pair(pair, count)
     ax, turn = style.own_axes(ax), np.linspace(0, 2 * np.pi, 241)

@@ -9,44 +9,31 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Circle, Euclidean, Manifold, Product, Simplex, Torus
+from coverfold.manifolds.coordinates import entries
 from coverfold.plots import style, tracing
 from coverfold.plots.scene import Options, Scene, Sets
-from coverfold.sets.coordinates import coordinates
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, sqrt(3) / 2]])
 
 
-def is_planar(manifold: Manifold) -> bool:
-    """Whether a point is two coordinates, each an angle or a number."""
-    factors = manifold.factors if isinstance(manifold, Product) else [manifold]
-    return manifold.dim == 2 and all(isinstance(factor, Circle | Euclidean | Torus) for factor in factors)
-
-
-def is_ternary(manifold: Manifold) -> bool:
-    """Whether a point is three shares."""
-    return isinstance(manifold, Simplex) and manifold.parts == 3
-
-
 def plot_plane(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """Two coordinates, each a number or an angle. An angle's axis is one whole turn."""
-    return _plane(Scene(sets, observed, is_planar, "two numbers or angles", **options), ax)
+    return _plane(Scene(sets, observed, "plane", "two numbers or angles", **options), ax)
 
 
 def plot_torus(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """Two angles on the unrolled torus: what leaves by one side comes back by the other."""
-
-    def suits(manifold: Manifold) -> bool:
-        return is_planar(manifold) and manifold.volume < np.inf
-
-    return _plane(Scene(sets, observed, suits, "a Torus of two angles", **options), ax)
+    scene = Scene(sets, observed, "plane", "a Torus of two angles", **options)
+    if not all(coordinate.period for coordinate in scene.manifold.coordinates):
+        raise ValueError(f"this picture shows a Torus of two angles, not {scene.manifold!r}; use plot_plane")
+    return _plane(scene, ax)
 
 
 def plot_ternary(
     sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]
 ) -> Axes:
     """Three shares. The corners, anticlockwise from the lower left, are where each part is everything."""
-    scene = Scene(sets, observed, is_ternary, "a Simplex of three parts", **options)
+    scene = Scene(sets, observed, "ternary", "a Simplex of three parts", **options)
     names, ax = scene.names(["part 0", "part 1", "part 2"]), style.own_axes(ax)
     ax.add_patch(Polygon(_CORNERS, fill=False, edgecolor="0.5", linewidth=0.8, zorder=1.6))
     for part, name in enumerate(names):
@@ -78,8 +65,10 @@ def plot_ternary(
 
 
 def _plane(scene: Scene, ax: Axes | None) -> Axes:
-    pair = coordinates(scene.manifold)
-    names, ax = scene.names([coordinate.name for coordinate in pair]), style.own_axes(ax)
+    pair = scene.manifold.coordinates
+    if not np.array_equal([coordinate.read(scene.subject) for coordinate in pair], scene.subject.T):
+        pair = entries((2,))  # The axes are a point's own two numbers, whatever else the manifold names.
+    names, ax = scene.names([coordinate.label for coordinate in pair]), style.own_axes(ax)
     chart = tracing.Chart(
         lambda u, v: np.stack([u, v], axis=-1), lambda points: tuple(points.T), [c.limits for c in pair]
     )

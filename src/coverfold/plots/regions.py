@@ -11,10 +11,9 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
-from coverfold.manifolds import Circle, Cylinder, Euclidean, Torus
+from coverfold.manifolds import Euclidean
 from coverfold.plots import style
 from coverfold.regions.region import GaussianRegion
-from coverfold.sets.coordinates import coordinates
 
 _FARTHEST = 1e6  # Standard errors, past which an ellipse counts as unbounded.
 
@@ -33,21 +32,21 @@ def plot_band(
     `coordinate` picks one of several outputs. An angle is drawn in the user's unit, unbroken across a wrap.
     """
     manifold, x = region.manifold, np.asarray(x)
-    if not isinstance(manifold, Euclidean | Circle | Torus | Cylinder):
+    if not manifold.is_flat:
         raise ValueError(f"a band shows numbers or angles, and the means are on {manifold!r}; use plot_joint")
     if coordinate not in range(manifold.dim):
         raise ValueError(f"coordinate must be from 0 to {manifold.dim - 1}; got {coordinate!r}")
     if x.ndim != 1 and x.shape[1:] != (1,):
         raise ValueError(f"x must be the one covariate to draw along; got shape {x.shape}")
     check_lengths(region=len(region), x=len(x))
-    order, chosen = np.argsort(x.ravel(), kind="stable"), coordinates(manifold)[coordinate]
+    order, chosen = np.argsort(x.ravel(), kind="stable"), manifold.coordinates[coordinate]
     x, estimate = x.ravel()[order], chosen.read(region.estimate)[order]
     if chosen.period:
         estimate = np.unwrap(estimate, period=chosen.period)
     limits = np.reshape([region.band(), region.intervals()], (2, len(x), manifold.dim, 2))[
         :, order, coordinate
     ]
-    if not isinstance(manifold, Euclidean):
+    if not manifold.is_euclidean:
         limits = np.maximum(
             estimate[:, None] + limits * (chosen.period / tau or 1),
             -np.inf if chosen.period else chosen.limits[0],
@@ -82,7 +81,7 @@ def plot_joint(
     """
     nested = [regions] if isinstance(regions, GaussianRegion) else list(regions)
     nested.sort(key=lambda region: -region.confidence_level)
-    dim, flat = nested[0].manifold.dim, isinstance(nested[0].manifold, Euclidean)
+    dim, flat = nested[0].manifold.dim, nested[0].manifold.is_euclidean
     chosen = style.read_pair(pair, len(nested[0]) * dim)
     if names is None:
         kind = "output" if flat else "tangent coordinate"

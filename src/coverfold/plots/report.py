@@ -17,7 +17,6 @@ from coverfold import __version__
 from coverfold.evaluation import Evaluation, Examples, words
 from coverfold.plots.choice import plot_set, subplot_kw
 from coverfold.plots.evaluation import plot_calibration, plot_drift
-from coverfold.sets.coordinates import coordinates
 
 _MOST_GROUPS = 60
 # Text stays text, for the browser's fonts to draw in any script; and the same result gives the same page.
@@ -67,7 +66,7 @@ def _gallery(examples: Examples | None, names: Sequence[str] | None) -> list[tup
     if examples is None:
         return []
     manifold = examples.sets.manifold
-    axes = coordinates(manifold)
+    axes = manifold.coordinates
     labels = None
     if names is not None and len(names) == len(axes) and all(axis.has_range for axis in axes):
         labels = [words.shorten(name, 24) for name in names]

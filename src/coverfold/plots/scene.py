@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Manifold
 from coverfold.plots import style
 from coverfold.sets.cloud import Cloud, holds, step, survey
 from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
@@ -73,7 +72,10 @@ class Layer:
             return f"{name}: everything"
         if self.is_unbounded:
             return f"{name}: unbounded"
-        return name if len(self.members) else f"{name}: {'only calm' if self.region.holds_calm else 'empty'}"
+        if len(self.members):
+            return name
+        held = " and ".join(filter(self.region.holds_atom, self.region.manifold.atoms))
+        return f"{name}: only {held}" if held else f"{name}: empty"
 
     def rim(self, base: Array, members: Array) -> Array:
         """The members, moved away from `base` towards the set's edge. They all stay inside it."""
@@ -94,8 +96,8 @@ class Scene:
         self,
         sets: Sets,
         observed: Any,
-        suits: Callable[[Manifold], bool],
-        needs: str,
+        picture: str | None = None,
+        needs: str = "",
         *,
         names: Sequence[str] | str | None = None,
         background: Any = None,
@@ -104,7 +106,7 @@ class Scene:
     ) -> None:
         regions = read_sets(sets)
         self.manifold, self.centre = regions[0].manifold, np.asarray(regions[0].centre)
-        if not suits(self.manifold):
+        if picture not in (None, self.manifold.picture):
             raise ValueError(
                 f"this picture shows {needs}, not {self.manifold!r}; plot_set picks one that fits"
             )

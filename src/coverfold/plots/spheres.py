@@ -11,22 +11,12 @@ from matplotlib.patches import Circle as Disc
 from matplotlib.ticker import MaxNLocator
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Grassmann, Manifold, Sphere
+from coverfold.manifolds import Sphere
 from coverfold.plots import style, tracing
 from coverfold.plots.scene import Options, Scene, Sets
 
 _SPHERE = Sphere(2)
 _STEPS = [1, 2, 3, 5, 10]
-
-
-def is_sphere(manifold: Manifold) -> bool:
-    """Whether a point is a direction in space."""
-    return manifold == _SPHERE
-
-
-def is_axial(manifold: Manifold) -> bool:
-    """Whether a point is a line or a plane in space."""
-    return isinstance(manifold, Grassmann) and manifold.n == 3
 
 
 @dataclass(frozen=True)
@@ -60,7 +50,7 @@ def plot_globe(
     By default the view is above the prediction, and is a close-up, a hemisphere or the whole sphere, as the
     set needs. A point at an angle a from the middle is drawn 2·sin(a/2) from the origin.
     """
-    scene = Scene(sets, observed, is_sphere, "Sphere(2)", **options)
+    scene = Scene(sets, observed, "globe", "Sphere(2)", **options)
     middle = scene.centre if centre is None else _SPHERE.validate(centre).reshape(3)
     if radius_degrees is None:
         reach = float(np.degrees(_SPHERE.distance(middle, scene.subject).max()))
@@ -81,7 +71,7 @@ def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
 
     A close-up is not cut at the antimeridian: its x runs on past ±180.
     """
-    scene = Scene(sets, observed, is_sphere, "Sphere(2)", **options)
+    scene = Scene(sets, observed, "globe", "Sphere(2)", **options)
     names, ax = scene.names(["", ""]), style.own_axes(ax)
     middle = float(Sphere.to_lat_lon(scene.centre)[1])
 
@@ -114,7 +104,7 @@ def plot_stereonet(
     sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]
 ) -> Axes:
     """Axes in (north, east, down), or the poles of planes, on the lower hemisphere's equal-area net."""
-    scene = Scene(sets, observed, is_axial, "Grassmann(3, 1) or Grassmann(3, 2)", **options)
+    scene = Scene(sets, observed, "stereonet", "Grassmann(3, 1) or Grassmann(3, 2)", **options)
     ax, view, edge = style.own_axes(ax), _EqualArea(np.eye(3)[[1, 0, 2]]), sqrt(2)
     planes, disc = scene.manifold.shape[1] == 2, _disc(ax, edge, 1.16)
 

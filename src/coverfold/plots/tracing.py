@@ -11,6 +11,8 @@ from matplotlib.patches import Circle, PathPatch
 from matplotlib.path import Path
 
 from coverfold.compute.arrays import Array
+from coverfold.manifolds.batches import norm
+from coverfold.manifolds.reading import ROUNDING
 from coverfold.plots import style
 from coverfold.plots.scene import Layer, Scene
 
@@ -57,7 +59,7 @@ def _trace(layer: Layer, chart: Chart) -> tuple[Path, Path]:
     taken, limits = chart.coordinates(layer.members), np.array(chart.limits)
     for padding in (0.15, 0.6, 2.4, 10):  # A thin arm can reach well beyond the members.
         u, v = np.meshgrid(*(_lines(taken[k], *chart.limits[k], padding) for k in range(2)))
-        heights = np.clip(layer.region.margin(chart.point(u, v)), -1e100, 1e100)
+        heights = _margins(layer, chart.point(u, v))
         ends = np.array([[u[0, 0], u[0, -1]], [v[0, 0], v[-1, 0]]])
         reached = np.array([heights[:, [0, -1]].max(axis=0), heights[[0, -1]].max(axis=1)]) >= 0
         if not (reached & (ends != limits)).any():
@@ -72,6 +74,16 @@ def _trace(layer: Layer, chart: Chart) -> tuple[Path, Path]:
 
     # A filled contour leaves out its lower level, and a set is closed.
     return joined(tracer.filled(-1e-300, np.inf)), joined(tracer.lines(-1e-300))
+
+
+def _margins(layer: Layer, points: Array) -> Array:
+    """The set's margin on a grid, which may run past a boundary that no coordinate's limits declare."""
+    manifold, margins = layer.region.manifold, np.full(points.shape[:2], -np.inf)
+    with np.errstate(all="ignore"):
+        embedded = manifold.embed(points)
+        on = norm(manifold.embed(manifold.project(embedded)) - embedded) <= ROUNDING
+    margins[on] = layer.region.margin(points[on])
+    return np.clip(margins, -1e100, 1e100)
 
 
 def _lines(taken: Array, low: float, high: float, padding: float) -> Array:

@@ -12,7 +12,7 @@ from coverfold.sets.steps import holds, step
 from coverfold.sets.volumes.integrals import measure, round_size, settled_log_volumes
 from coverfold.sets.witnesses import witnesses
 
-__all__ = ["Cloud", "atom_of", "holds", "holds_atom", "step", "survey"]
+__all__ = ["Cloud", "atom_points", "holds", "holds_atoms", "step", "survey"]
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,13 @@ def survey(shapes: Shapes) -> Cloud:
     return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs), grain)
 
 
-def atom_of(manifold: Manifold) -> Array | None:
-    """The outcome that has a probability but no volume, such as a calm, if the manifold has one."""
-    somewhere = manifold.project(np.zeros((1, manifold._embedding_size)))
-    return somewhere[0] if manifold.is_atom(somewhere)[0] else None
+def atom_points(manifold: Manifold) -> Array:
+    """`(atoms, *shape)`: the outcomes that have a probability but no volume."""
+    return np.array(list(manifold.atoms.values()), float).reshape(-1, *manifold.shape)
 
 
-def holds_atom(shapes: Shapes) -> Array:
-    """Which sets hold that outcome."""
-    atom = atom_of(shapes.manifold)
-    if atom is None:
-        return np.zeros(len(shapes), bool)
-    return shapes.contains(np.full((len(shapes), 1, *atom.shape), atom))[:, 0]
+def holds_atoms(shapes: Shapes) -> Array:
+    """`(m, atoms)`: which of those outcomes each set holds."""
+    if not len(atoms := atom_points(shapes.manifold)):
+        return np.zeros((len(shapes), 0), bool)
+    return shapes.contains(np.repeat(atoms[None], len(shapes), axis=0))

@@ -16,7 +16,7 @@ from coverfold.compute.threads import blocks
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
 from coverfold.manifolds import Manifold
 from coverfold.scores.density import LocalDensity
-from coverfold.sets.cloud import atom_of
+from coverfold.sets.cloud import atom_points
 from coverfold.sets.sampling import reject
 from coverfold.sets.volumes.proposal import safe_root, wrap
 
@@ -43,7 +43,7 @@ def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
         rng = np.random.default_rng(seeds[row])
         draws[row] = reject(manifold, parts.propose, n, _FIRST_ROUND, rng)
         if local.atom[row]:
-            draws[row, rng.random(n) < local.atom[row]] = atom_of(manifold)
+            draws[row, rng.random(n) < local.atom[row]] = atom_points(manifold)
     return draws
 
 
@@ -55,7 +55,7 @@ def probability(local: LocalDensity, event: Callable[[Array], Array]) -> Array:
         points, log_weights = parts.place(*even)
         weights = special.softmax(log_weights) * (1 - local.atom[row])
         if local.atom[row]:
-            points, weights = np.r_[points, [atom_of(manifold)]], np.r_[weights, local.atom[row]]
+            points, weights = np.r_[points, atom_points(manifold)], np.r_[weights, local.atom[row]]
         points, weights = points[weights > 0], weights[weights > 0]
         happens = np.asarray(event(points))
         if happens.shape != weights.shape or happens.dtype != bool:

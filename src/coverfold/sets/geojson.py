@@ -13,7 +13,6 @@ from coverfold.compute.threads import map_blocks
 from coverfold.manifolds import Sphere
 from coverfold.sets import ranges
 from coverfold.sets.cloud import Cloud, survey
-from coverfold.sets.coordinates import coordinates
 from coverfold.sets.shapes import Shapes
 
 _COARSE = 3.0  # Degrees between the lines that cover the globe.
@@ -96,7 +95,7 @@ def _grid(cloud: Cloud) -> tuple[Array, Array]:
     longitudes, latitudes = (np.arange(-limit, limit + 1, _COARSE) for limit in (180, 90))
     if cloud.shapes.whole[0]:
         return longitudes, latitudes
-    latitude, longitude = coordinates(cloud.shapes.manifold)
+    latitude, longitude = cloud.shapes.manifold.coordinates
     across = _lines([(arc.start, arc.start + arc.width) for arc in ranges.arcs(cloud, longitude)[0]])
     up = _lines([(low, high) for low, high in ranges.intervals(cloud, latitude)[0]])
     # Rounding merges lines that all but coincide, between which an outline could cross itself.

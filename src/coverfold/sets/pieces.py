@@ -19,7 +19,7 @@ _BRIDGES = 24  # The shortest paths that are tried out of each part.
 
 
 def pieces(cloud: Cloud) -> list[list[Piece]]:
-    """Each set's pieces, largest first. A calm has no volume, and is no piece."""
+    """Each set's pieces, largest first. An atom has no volume, and is no piece."""
     return [_pieces_of(cloud, row) for row in range(len(cloud.shapes))]
 
 

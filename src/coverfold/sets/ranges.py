@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.sets.cloud import Cloud, atom_of, holds_atom
-from coverfold.sets.coordinates import Coordinate, diameter
+from coverfold.manifolds import Coordinate, Manifold
+from coverfold.sets.cloud import Cloud, atom_points, holds_atoms
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.search import EXACT, highest, maximise, range_of
 from coverfold.sets.volumes.proposal import total
@@ -17,12 +18,28 @@ Function = Callable[[Array], Any]
 _MOST_GAPS = 32
 
 
+def choose(manifold: Manifold, which: Any, *, angle: bool) -> Coordinate:
+    """The angle, or the number, that `which` names by position or by name; `None` if there is only one."""
+    every = manifold.coordinates
+    fitting = {j: c for j, c in enumerate(every) if c.has_range and bool(c.period) == angle}
+    kind = "angle" if angle else "number"
+    if not fitting:
+        raise ValueError(f"{manifold!r} has no {kind} among its coordinates; use bounds(f) for any function")
+    position = which % len(every) if isinstance(which, Integral) and -len(every) <= int(which) < 0 else which
+    chosen = [c for j, c in fitting.items() if which is None or position in (j, c.name)]
+    if len(chosen) != 1:
+        known = ", ".join(f"{j} or {c.name!r}" for j, c in fitting.items())
+        raise ValueError(f"coordinate must say which {kind} of {manifold!r} to read ({known}); got {which!r}")
+    return chosen[0]
+
+
 def bounds(cloud: Cloud, f: Function, precision: float = EXACT) -> Array:
-    """`(m, 3)`: the least and greatest value of `f` over each set, its calm included, and their error."""
+    """`(m, 3)`: the least and greatest value of `f` over each set, its atoms included, and their error."""
     found = _extremes(cloud, f, precision)
-    if (calm := holds_atom(cloud.shapes)).any():
-        at_calm = values_of(f, np.asarray(atom_of(cloud.shapes.manifold))[None])
-        found[calm, 0], found[calm, 1] = np.fmin(found[calm, 0], at_calm), np.fmax(found[calm, 1], at_calm)
+    for atom, held in zip(atom_points(cloud.shapes.manifold), holds_atoms(cloud.shapes).T, strict=True):
+        if held.any():
+            value = values_of(f, atom[None])
+            found[held, 0], found[held, 1] = np.fmin(found[held, 0], value), np.fmax(found[held, 1], value)
     found[cloud.log_volume == np.inf] = -np.inf, np.inf, np.inf
     return found
 
@@ -39,11 +56,10 @@ def radius(cloud: Cloud, precision: float = EXACT) -> Array:
     size = values.max(axis=1, initial=0)
     peaks = maximise(cloud, np.arange(len(shapes)), distance, values, precision * size)
     # Even a search that ends exactly on a corner must allow for the rounding of distances.
-    furthest = (peaks.ceiling * (1 + 1e-14)).clip(0, diameter(manifold))
+    furthest = (peaks.ceiling * (1 + 1e-14)).clip(0, manifold.diameter)
     furthest[cloud.log_volume == np.inf] = np.inf
-    if (calm := holds_atom(shapes)).any():
-        to_calm = manifold.distance(shapes.centre[calm], np.asarray(atom_of(manifold)))
-        furthest[calm] = np.maximum(furthest[calm], to_calm)
+    for atom, held in zip(atom_points(manifold), holds_atoms(shapes).T, strict=True):
+        furthest[held] = np.maximum(furthest[held], manifold.distance(shapes.centre[held], atom))
     return np.c_[furthest, peaks.error]
 
 
@@ -59,20 +75,17 @@ def span(cloud: Cloud, coordinate: Coordinate, precision: float) -> Array:
 
 
 def intervals(cloud: Cloud, coordinate: Coordinate) -> list[list[Bounds]]:
-    """For each set, the disjoint intervals that a number takes, ascending. A calm adds its speed of 0."""
-    gaps, calm, result = _gaps(cloud, coordinate, EXACT, _MOST_GAPS), holds_atom(cloud.shapes), []
+    """For each set, the disjoint intervals that a number takes, ascending. An atom adds its own value."""
+    gaps, atoms, result = _gaps(cloud, coordinate, EXACT, _MOST_GAPS), atom_points(cloud.shapes.manifold), []
+    held = holds_atoms(cloud.shapes) & ~coordinate.is_void(atoms)
     skipped = np.array([sum(end - start for start, end, _ in own) for own in gaps])
     hulls = _extremes(cloud, coordinate.read, EXACT, skipped)
     hulls[:, :2] = hulls[:, :2].clip(*coordinate.limits)
     for row, (low, high, error) in enumerate(hulls.tolist()):
         edges = [(low, low, error), *gaps[row], (high, high, error)] if low <= high else []
         found = [Bounds(left[1], right[0], max(left[2], right[2])) for left, right in pairwise(edges)]
-        if calm[row]:
-            still = float(coordinate.read(np.asarray(atom_of(cloud.shapes.manifold))))
-            if found and low - still <= max(error, 1e-3 * (high - low)):
-                found[0] = Bounds(still, found[0].high, found[0].error)
-            else:
-                found.insert(0, Bounds(still, still))
+        for atom in atoms[held[row]]:
+            found = _with_value(found, float(coordinate.read(atom)), max(error, 1e-3 * (high - low)))
         result.append([Bounds(*coordinate.limits)] if cloud.shapes.whole[row] else found)
     return result
 
@@ -80,7 +93,7 @@ def intervals(cloud: Cloud, coordinate: Coordinate) -> list[list[Bounds]]:
 def arcs(
     cloud: Cloud, coordinate: Coordinate, precision: float = EXACT, most: int = _MOST_GAPS
 ) -> list[list[Arc]]:
-    """For each set, the disjoint arcs that an angle takes, by their starts. A calm has no direction."""
+    """For each set, the disjoint arcs that an angle takes, by their starts."""
     period, first, result = coordinate.period, coordinate.limits[0], []
     having = cloud.inside & ~coordinate.is_void(cloud.points)
     for row, gaps in enumerate(_gaps(cloud, coordinate, precision, most)):
@@ -95,8 +108,20 @@ def arcs(
     return result
 
 
+def _with_value(found: list[Bounds], value: float, slack: float) -> list[Bounds]:
+    """The intervals, and a value. One that lies within `slack` of the value is stretched to it."""
+    for k, near in enumerate(found):
+        if near.low - slack <= value <= near.high + slack:
+            return [
+                *found[:k],
+                Bounds(min(near.low, value), max(near.high, value), near.error),
+                *found[k + 1 :],
+            ]
+    return sorted([*found, Bounds(value, value)])
+
+
 def _extremes(cloud: Cloud, f: Function, precision: float, skipped: Array | float = 0.0) -> Array:
-    """`bounds` without the calm: NaN where there is nothing else.
+    """`bounds` without the atoms: NaN where there is nothing else.
 
     The precision is a share of the range, less what `f` is known to have `skipped` between pieces.
     """
@@ -114,8 +139,8 @@ def _extremes(cloud: Cloud, f: Function, precision: float, skipped: Array | floa
     extent = range_of(heights[: len(values)]) - skipped
     peaks = maximise(cloud, rows, signed, heights, precision * extent[rows].clip(0))
     ends = peaks.ceiling
-    if (atom := atom_of(manifold := cloud.shapes.manifold)) is not None:
-        # A search can near the calm but never land on it. The value there is the limit, and is exact.
+    for atom in atom_points(manifold := cloud.shapes.manifold):
+        # A search can near an atom but never land on it. The value there is the limit, and is exact.
         reach = manifold.distance(cloud.points[:, ::16], atom).max(
             axis=1, where=cloud.inside[:, ::16], initial=0
         )

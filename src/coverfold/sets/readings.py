@@ -9,11 +9,9 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_count, generator
-from coverfold.manifolds import Sphere
 from coverfold.sets import geojson, ranges, table
 from coverfold.sets.batch import Batch
-from coverfold.sets.cloud import holds_atom, survey
-from coverfold.sets.coordinates import choose
+from coverfold.sets.cloud import holds_atoms, survey
 from coverfold.sets.pieces import pieces
 from coverfold.sets.results import Bounds
 from coverfold.sets.volumes.integrals import TOLERANCE, log_volumes, volume_from_log
@@ -54,7 +52,31 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
     @property
     def holds_calm(self) -> Flag:
         """Whether the set holds the calm, an outcome with no volume. False on a manifold without one."""
-        return self._flags(holds_atom)
+        return self._holds(["calm"])
+
+    def holds_atom(self, name: str | None = None) -> Flag:
+        """Whether each set holds an atom: an outcome that has a probability but no volume.
+
+        Parameters
+        ----------
+        name : str, optional
+            One of the manifold's `atoms`. Without it, any of them counts.
+
+        Returns
+        -------
+        bool or array of shape (rows,)
+
+        Examples
+        --------
+        >>> winds = np.c_[360 * X[:, 0], 10 * X[:, 1]]
+        >>> model = cf.conformalize(cf.Cylinder(360), winds, winds + [0, 1], shape="ball")
+        >>> model.predict_set([[90, 0.5], [90, 9]]).holds_atom()
+        array([ True, False])
+        """
+        names = list(self.manifold.atoms)
+        if name is not None and name not in names:
+            raise ValueError(f"the atoms of {self.manifold!r} are {names}; got {name!r}")
+        return self._holds(names if name is None else [name])
 
     def volume(self) -> Number:
         """The volume of each set, within 2%.
@@ -156,7 +178,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> model = cf.conformalize(cf.Circle(360), np.zeros(200), y, shape="ball")
         >>> [arc] = model.predict_set([90])[0].arcs()
         """
-        angle = choose(self.manifold, coordinate, angle=True)
+        angle = ranges.choose(self.manifold, coordinate, angle=True)
         return self._entries(self._batch.objects(lambda shapes: ranges.arcs(survey(shapes), angle)))
 
     def intervals(self, coordinate: int | str | None = None) -> Intervals:
@@ -176,7 +198,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         --------
         >>> [(low, high)] = sets[0].intervals()
         """
-        number = choose(self.manifold, coordinate, angle=False)
+        number = ranges.choose(self.manifold, coordinate, angle=False)
         return self._entries(self._batch.objects(lambda shapes: ranges.intervals(survey(shapes), number)))
 
     def pieces(self) -> Pieces:
@@ -241,7 +263,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
 
         columns = table.column_names(self.manifold, names)
         frame = pd.DataFrame(self._batch.array(table.rows, len(columns)), columns=columns)
-        return frame.astype({"holds_calm": bool}) if "holds_calm" in frame else frame
+        return frame.astype(dict.fromkeys(table.atom_columns(self.manifold), bool))
 
     def to_geojson(self) -> dict[str, Any]:
         """Sets on `Sphere(2)` as GeoJSON (RFC 7946).
@@ -258,7 +280,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> model.predict_set(places[:1])[0].to_geojson()["type"]
         'Polygon'
         """
-        if self.manifold != Sphere(2):
+        if self.manifold.picture != "globe":
             raise ValueError(f"GeoJSON describes sets on Sphere(2), and these are on {self.manifold!r}")
         geometries = self._batch.objects(lambda shapes: [geojson.geometry(shapes)], size=1)
         return geometries[0] if self._is_single else geojson.collection(geometries, self.confidence_level)
@@ -269,6 +291,10 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
             cause = f"their volumes have standard errors of up to {errors.max():.0%}"
             _warn_of_sets(rough, f"are too irregular to measure within 2%: {cause}")
         return logs
+
+    def _holds(self, names: list[str]) -> Flag:
+        wanted = [name in names for name in self.manifold.atoms]
+        return self._flags(lambda shapes: holds_atoms(shapes)[:, wanted].sum(axis=1))
 
     def _flags(self, read: Callable[[Any], Array]) -> Flag:
         return self._numbers(self._batch.array(read, size=self._batch.block_size).astype(bool))

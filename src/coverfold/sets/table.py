@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds import Grassmann, Manifold, Rotations, Sphere
+from coverfold.manifolds import Coordinate, Manifold
 from coverfold.sets import ranges
-from coverfold.sets.cloud import atom_of, holds_atom, survey
-from coverfold.sets.coordinates import Coordinate, coordinates
+from coverfold.sets.cloud import holds_atoms, survey
 from coverfold.sets.results import spell, spell_ends
 from coverfold.sets.search import EXACT, QUICK
 from coverfold.sets.shapes import Shapes
@@ -19,7 +18,7 @@ _MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range wou
 
 def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     """The names of the columns of `rows`. `names` replaces those of the coordinates."""
-    every = coordinates(manifold)
+    every = manifold.coordinates
     if names is None:
         names = [coordinate.name for coordinate in every]
     elif isinstance(names, str) or len(set(names)) != len(names) or len(names) != len(every):
@@ -31,18 +30,24 @@ def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     for stem, coordinate in zip(stems, every, strict=True):
         if _is_ranged(manifold, coordinate):
             columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
-    return columns + [name for name, present in _summaries(manifold).items() if present]
+    return columns + atom_columns(manifold) + [name for name, has in _summaries(manifold).items() if has]
+
+
+def atom_columns(manifold: Manifold) -> list[str]:
+    """The names of the columns that say whether a set holds each atom."""
+    return [f"holds_{name}" for name in manifold.atoms]
 
 
 def rows(shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
-    manifold, every, cloud = shapes.manifold, coordinates(shapes.manifold), survey(shapes)
+    manifold, every, cloud = shapes.manifold, shapes.manifold.coordinates, survey(shapes)
     columns = [coordinate.read(shapes.centre) for coordinate in every]
     columns += [
         ranges.span(cloud, coordinate, precision) for coordinate in every if _is_ranged(manifold, coordinate)
     ]
     volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, precision)[:, 0]
-    summaries = (holds_atom(shapes), volume, share_of(manifold, volume), radius, np.degrees(radius))
+    columns += list(holds_atoms(shapes).T)
+    summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
     columns += [
         column for column, present in zip(summaries, _summaries(manifold).values(), strict=True) if present
     ]
@@ -60,7 +65,7 @@ def describe(shapes: Shapes) -> str:
         return "whole" if shapes.whole[0] else "empty"
     manifold = shapes.manifold
     row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
-    every, words = coordinates(manifold), []
+    every, words = manifold.coordinates, []
 
     def digits(number: float) -> int:
         """Enough to tell a small set's ends apart, however far it lies from zero."""
@@ -69,7 +74,7 @@ def describe(shapes: Shapes) -> str:
     if len(every) <= 4:
         centre = [float(c.read(shapes.centre)[0]) for c in every]
         words.append("centre " + " ".join(f"{number:.{digits(number)}g}" for number in centre))
-    if manifold.dim <= 2 and not isinstance(manifold, Sphere) and all(c.has_range for c in every):
+    if manifold.dim <= 2 and not manifold.radius_in_degrees and all(c.has_range for c in every):
         ends = np.reshape(list(row.values())[len(every) : 3 * len(every)], (-1, 2))
         words += [
             f"{c.name} {' to '.join(spell_ends(low, high, max(digits(low), digits(high))))}".strip()
@@ -79,7 +84,7 @@ def describe(shapes: Shapes) -> str:
         words.append(f"radius {spell(row['radius_degrees'], 4, up=True)}°")
     else:
         words.append(f"radius {spell(row['radius'], 4, up=True)}")
-    words += ["holds the calm"] * int(row.get("holds_calm", 0))
+    words += [f"holds the {name}" for name in manifold.atoms if row[f"holds_{name}"]]
     words.append(
         f"volume {row['volume']:.3g}" + (f" ({100 * row['share']:.3g}% of all)" if "share" in row else "")
     )
@@ -92,9 +97,8 @@ def _is_ranged(manifold: Manifold, coordinate: Coordinate) -> bool:
 
 def _summaries(manifold: Manifold) -> dict[str, bool]:
     return {
-        "holds_calm": atom_of(manifold) is not None,
         "volume": True,
         "share": manifold.volume < np.inf,
         "radius": True,
-        "radius_degrees": isinstance(manifold, Sphere | Rotations | Grassmann),
+        "radius_degrees": manifold.radius_in_degrees,
     }

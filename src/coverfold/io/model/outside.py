@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from coverfold.io.model.archive import Refusal
-from coverfold.manifolds import Manifold, Product
+from coverfold.manifolds import Manifold
 
 ARGUMENTS = ("manifold", "estimator", "weighting", "f")  # Parameters of estimators, and so of `load`
 
@@ -53,10 +53,9 @@ def take_back(argument: str, label: str, given: Any) -> Any:
 
 
 def _own_manifolds(given: Any) -> Iterator[Manifold]:
-    if isinstance(given, Product):
-        given = given.factors
     if isinstance(given, list | tuple):
         for part in given:
             yield from _own_manifolds(part)
     elif isinstance(given, Manifold):
         yield given
+        yield from _own_manifolds(getattr(given, "factors", ()))

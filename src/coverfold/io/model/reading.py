@@ -78,7 +78,7 @@ class Reader:
             raise ValueError(f"{kind} {'lacks the' if min(odd) in held else 'has no'} field {min(odd)[:60]}")
         state = {held[field]: value for field, value in self._each(parts, depth).items()}
         if issubclass(cls, Manifold):
-            self._count(_manifold_size(cls.__name__, state), before)
+            self._count(_manifold_size(cls, state), before)
         return _build(cls, state)
 
     def _each(self, parts: dict[str, Any], depth: int) -> dict[str, Any]:
@@ -104,9 +104,9 @@ def _check_kind(kind: str) -> None:
     raise ValueError(f"it names {kind[:60]!r}, which is no kind of record")
 
 
-def _manifold_size(name: str, state: dict[str, Any]) -> int:
+def _manifold_size(cls: type[Manifold], state: dict[str, Any]) -> int:
     size = max([1, *(int(state[key]) for key in ("n", "dim", "parts") if state.get(key) is not None)])
-    if name in ("SPD", "Stiefel", "Grassmann"):
+    if cls._needs_square_matrices:
         return 1 + size**2 * (MOST_COORDINATES - 1) // 500**2
     return size if state.get("symmetry") is None else MOST_COORDINATES // 11
 
