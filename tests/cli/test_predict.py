@@ -76,7 +76,7 @@ def test_the_librarys_warnings_name_the_files_line(run, winds, wind_options):
     run(f"fit train.csv {wind_options} --method partition --strata kind --out m")
     Path("a.csv").write_text("Title\nsite,hour,temp,kind\nBonn,1,2,\nBonn,1,2,a\nBonn,1,2,b\n")
     ran = run("predict m a.csv")
-    assert "warning: a.csv, line 5: fit did not see the label" in ran.err
+    assert "warning: a.csv, line 5: calibration did not see the label" in ran.err
     assert "row 1" not in ran.err
     assert ran.table["note"][0] == "missing kind"
     assert ran.table["volume"][1] < ran.table["volume"][2] == np.inf

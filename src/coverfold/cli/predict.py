@@ -60,7 +60,6 @@ def predict(
     from coverfold.cli.rows import Rows, map_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
-    from coverfold.estimators.conformal_partition import ConformalPartition
     from coverfold.io.table import CHUNK_ROWS, Table
 
     fitted = TableModel.load(model, jobs)
@@ -80,7 +79,7 @@ def predict(
         if writer.needs_geometry and fitted.response.manifold.picture != "globe":
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
         size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
-        if isinstance(fitted.estimator, ConformalPartition) and not writer.needs_geometry:
+        if hasattr(fitted.estimator, "cells_") and not writer.needs_geometry:
             size = CHUNK_ROWS  # A cell's set is measured once a chunk.
         work = partial(_read_sets, fitted, level, writer.needs_geometry)
         for rows, (frame, outlines, is_outside) in map_rows(work, tasks(size), client):

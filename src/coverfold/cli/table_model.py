@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from sklearn.utils import get_tags
+
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
 from coverfold.compute.arrays import require
-from coverfold.estimators.conformal_partition import ConformalPartition
 from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
 from coverfold.io.model_file import read_model, write_model
 from coverfold.io.response import ResponseFormat
@@ -85,7 +86,7 @@ class TableModel:
         if self.predicted:
             rows.need_points(predictions_of(self.response, self.predicted), "no prediction")
         rows.need_cells(self.strata)
-        keeps_gaps = not isinstance(self.estimator, ConformalPartition)
+        keeps_gaps = self.estimator.takes_predictions or get_tags(self.estimator).input_tags.allow_nan
         for name in self.covariates:
             if not keeps_gaps:
                 rows.need_cells(name)

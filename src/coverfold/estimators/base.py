@@ -36,6 +36,7 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     """Base of the estimators. Subclasses take the parameters `manifold` and `periodic`."""
 
     _allows_missing: ClassVar[bool] = False
+    takes_predictions: ClassVar[bool] = False
     manifold: Manifold | None
     periodic: Any
     n_jobs: int | None

@@ -121,7 +121,7 @@ class ConformalBound(BaseEstimator):
         learning, ranked, clusters = split
 
         self.residual_quantiles_ = self.widening_ = None
-        if table and not hasattr(model, "prediction_names_"):  # Or X holds predictions, which may roam.
+        if table and not model.takes_predictions:  # Predictions may roam far without erring more.
             self.widening_ = Widening.learn(OneSided.manifold, table.covariates, table.values, values, split)
         if len(learning):
             feature_map = FeatureMap.learn(table.covariates, table.values[learning]) if table else None

@@ -138,7 +138,7 @@ class ConformalPartition(SetEstimator):
             self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], centres)
         return self
 
-    def ask(self, X: Any, *, strata: Any = None) -> CellQuery:  # type: ignore[override]
+    def ask(self, X: Any, **per_row: Any) -> CellQuery:
         values = self._read_queries(X)
         return CellQuery(
             manifold=self.manifold_,
@@ -147,7 +147,7 @@ class ConformalPartition(SetEstimator):
             widenings=((self.widening_, values),) if self.widening_ else (),
             densities=self.densities_,
             values=values,
-            cells=self._cells(values, strata),
+            cells=self._cells(values, **per_row),
         )
 
     @by_partition
@@ -265,7 +265,7 @@ class ConformalPartition(SetEstimator):
             self.widening_.support.folded(values) if self.widening_ else values, codes
         )
 
-    def _cells(self, values: Array, strata: Any) -> Array:
+    def _cells(self, values: Array, strata: Any = None) -> Array:
         return self.cells_.find(
             self._factors(values, _codes(RowInfo.read(len(values), self.strata_, strata)))
         )

@@ -1,7 +1,7 @@
 """The calibration of predictions that were made elsewhere."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -57,6 +57,7 @@ class ConformalPredictions(BaseEstimator):
     array([3.])
     """
 
+    takes_predictions: ClassVar[bool] = True  # Its first argument is predictions, and not covariates.
     manifold_: Manifold
     feature_map_: FeatureMap | None
     plain_: Calibrated  # Every row, in a score that learnt nothing

@@ -9,7 +9,6 @@ import numpy as np
 from coverfold.calibration.query import Sizes
 from coverfold.calibration.ranks import significance
 from coverfold.compute.arrays import Array
-from coverfold.estimators.conformal_bound import ConformalBound
 from coverfold.estimators.online_conformal import OnlineConformal
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import by_name, read_points
@@ -29,12 +28,12 @@ class Subject:
     def of(model: Any, confidence_level: float | None) -> "Subject":
         """Check that the model gives prediction sets at this level."""
         level = None if confidence_level is None else check_level(confidence_level)
-        if isinstance(model, OnlineConformal):
+        if hasattr(model, "level_"):
             own = check_level(model.confidence_level)
             if level not in (None, own):
                 raise ValueError(f"this online model aims at {own}, so it cannot be evaluated at {level}")
             return OnlineSubject(model.model, own, model)
-        if isinstance(model, ConformalBound):
+        if hasattr(model, "predict_bound"):
             return BoundSubject(model, level or 0.9)
         if not (hasattr(model, "p_value") and hasattr(model, "predict_set")):
             name = type(model).__name__

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.estimators.conformal_predictions import ConformalPredictions
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally
@@ -78,7 +77,7 @@ def searchable(model: Any, manifold: Manifold, sample: Sample) -> tuple[dict[str
     """What was known of the rows beforehand, and the names of the columns that are angles."""
     columns, periodic = {}, set()
     X = sample.arguments["X"]
-    if isinstance(model, ConformalPredictions):
+    if model.takes_predictions:
         points, X = model.predict(X), sample.arguments.get("covariates")
         for coordinate in (c for c in manifold.coordinates if c.has_range):
             name = f"predicted {coordinate.name}".strip()
