@@ -23,15 +23,24 @@ from coverfold.io.model.writing import Writer
 def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable[StrPath] = ()) -> None:
     """Write a fitted model to one file, which appears whole or not at all.
 
-    Code is never stored. If the model uses a manifold class, a function or a wrapped model that is not
+    Code is never stored. If the model uses a manifold, a score, a function or a wrapped model that is not
     coverfold's, a warning says so, and `load` takes it back.
 
     Parameters
     ----------
+    model
+        Any of coverfold's estimators, fitted.
+    path
+        The file to write or replace.
     description
-        Anything that JSON can hold, to keep beside the model. `load_described` returns it.
+        Anything that JSON can hold, to keep beside the model. `coverfold.io.model_file.load_described`
+        returns it.
     inputs
         Files or folders that `path` must not overwrite.
+
+    Examples
+    --------
+    >>> cf.save(cf.PNNRegressor().fit(X, y), "model.coverfold")
     """
     if kind_of(model) not in ESTIMATORS:
         raise ValueError(
@@ -57,28 +66,52 @@ def write_model(model: Any, path: StrPath, description: Any, inputs: Iterable[St
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot save {path}: {error}") from error
     for argument, label in writer.outside:
-        what = {"estimator": "the wrapped model", "manifold": "the manifold"}.get(argument, "the function")
+        what = {"estimator": "wrapped model", "weighting": "function", "f": "function"}.get(
+            argument, argument
+        )
         warnings.warn(
-            f"{what}, {label}, is not inside {path}, which stores no code; "
+            f"the {what}, {label}, is not inside {path}, which stores no code; "
             f"keep it, and give it back with coverfold.load(path, {argument}=...)",
             stacklevel=3,
         )
 
 
 def load(
-    path: StrPath, *, manifold: Any = None, estimator: Any = None, weighting: Any = None, f: Any = None
+    path: StrPath,
+    *,
+    manifold: Any = None,
+    estimator: Any = None,
+    score: Any = None,
+    weighting: Any = None,
+    f: Any = None,
 ) -> Any:
     """Read a model that `save` wrote. No code from the file is run.
 
-    A file that is cut short, altered, oversized or newer than this release raises a `ValueError`.
+    Files of earlier releases open too, and give the answers that they gave then. A file that is cut short,
+    altered, oversized or newer than this release raises a `ValueError`.
 
     Parameters
     ----------
-    manifold, estimator, weighting, f
-        The code that `save` said was not inside the file: the user's own manifold, the model in a
-        `ConformalRegressor`, or the function of a `PNNRegressor` or of a `ConformalBound`.
+    path
+        A file that `save` or `coverfold fit` wrote.
+    manifold, estimator, score, weighting, f
+        The code that `save` said was not inside the file: your own `Manifold`, the model in a
+        `ConformalRegressor`, your own `Score` as it was fitted (the calibration's `score_`), or the function
+        of a `PNNRegressor` or of a `ConformalBound`.
+
+    Returns
+    -------
+    The fitted estimator.
+
+    Examples
+    --------
+    >>> cf.save(cf.PNNRegressor(k=3).fit(X, y), "model.coverfold")
+    >>> cf.load("model.coverfold")
+    PNNRegressor(k=3)
     """
-    return load_described(path, manifold=manifold, estimator=estimator, weighting=weighting, f=f)[0]
+    return load_described(
+        path, manifold=manifold, estimator=estimator, score=score, weighting=weighting, f=f
+    )[0]
 
 
 def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """Write a folder of model files, with their answers, that every later release must open.
 
-Run `python -m tests.io.saved.write` for a release that adds an estimator or changes what one saves.
+Run `python -m tests.io.saved.write` for each release.
 The folder is named after the version. Those of released versions are never rewritten.
 """
 
@@ -8,14 +8,16 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import coverfold as cf
+from coverfold.cli import main
 from tests.io.large_models import fine_answers, large_models
 from tests.io.models import answers, fitted_models, save, table
 
 
 def write_small(folder):
-    """Every class, and every kind of column."""
+    """Every kind of record, and every kind of column."""
     folder.mkdir(exist_ok=True)
     X, y, strata = table(6, 1)
     expected = {}
@@ -34,7 +36,18 @@ def write_large(folder):
         np.savez_compressed(folder / f"{name}.npz", X=X, y=y, **fine_answers(model, X, y))
 
 
+def write_command(folder):
+    """A model of the command line, the rows that it was fitted on, and what it predicts for them."""
+    rows, model = folder / "dates_and_labels.csv", folder / "dates_and_labels.model"
+    table = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=90), "k": ["a", "b"] * 45, "y": range(90)})
+    table.to_csv(rows, index=False)
+    options = "--manifold euclidean --response y --method partition --covariates t k"
+    assert main(["fit", str(rows), *options.split(), "--out", str(model)]) == 0
+    assert main(["predict", str(model), str(rows), "--out", str(folder / "predictions.csv")]) == 0
+
+
 if __name__ == "__main__":
     release = Path(__file__).parent / cf.__version__
     write_small(release)
+    write_command(release)
     write_large(release / "large")

@@ -1,4 +1,4 @@
-"""The user's own code, which a file names but cannot hold: a manifold, a function or a wrapped model."""
+"""The user's own code, which a file names but cannot hold: a manifold, score, function or wrapped model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from coverfold.io.model.archive import Refusal
 from coverfold.manifolds import Manifold
 
-ARGUMENTS = ("manifold", "estimator", "weighting", "f")  # Parameters of estimators, and so of `load`
+ARGUMENTS = ("manifold", "estimator", "score", "weighting", "f")  # Of `load`
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def take_back(argument: str, label: str, given: Any) -> Any:
     elif given is not None:
         if argument == "estimator" and label_of(given) != label:
             raise Refusal(f"holds the calibration of a {label}, but was given a {label_of(given)}")
+        if argument == "score" and not (label_of(given) == label and hasattr(given, "manifold")):
+            raise Refusal(f"needs the fitted {label}, which is the calibration's score_")
         return given
     elif argument == "estimator":
         return AbsentModel(label)

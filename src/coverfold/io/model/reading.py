@@ -105,7 +105,8 @@ def _check_kind(kind: str) -> None:
 
 
 def _manifold_size(cls: type[Manifold], state: dict[str, Any]) -> int:
-    size = max([1, *(int(state[key]) for key in ("n", "dim", "parts") if state.get(key) is not None)])
+    """The cost of setting it up, in coordinates. Its largest whole-number argument is taken for its size."""
+    size = max([1, *(int(value) for value in state.values() if isinstance(value, Integral))])
     if cls._needs_square_matrices:
         return 1 + size**2 * (MOST_COORDINATES - 1) // 500**2
     return size if state.get("symmetry") is None else MOST_COORDINATES // 11

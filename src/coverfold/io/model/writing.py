@@ -44,7 +44,10 @@ class Writer:
             return {"random": self._each(describe_source(value))}
         if isinstance(value, Manifold):
             return self._leave_out("manifold", value)
-        if place == "estimator" or (place in ARGUMENTS and callable(value)):
+        if place == "shape":  # The score as the user passed it. Its fitted copy stands for it in the file.
+            self.outside.setdefault(("score", label_of(value)), value)
+            return {"outside": "score", "label": label_of(value)}
+        if place in ("estimator", "score") or (place in ARGUMENTS and callable(value)):
             return self._leave_out(place, value)
         if isinstance(value, date):  # An edge of `bins`, which reads such a text as the same moment
             return value.isoformat()
