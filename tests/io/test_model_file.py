@@ -173,6 +173,44 @@ def test_a_users_own_manifolds_are_given_back_and_told_apart(path):
         cf.load(path, manifold=[Scaled(1), Scaled(3)])
 
 
+class Shifted(cf.Score):
+    def fit(self, rows, points):
+        self.bias = np.mean(points - rows.predicted)
+
+    def conformity(self, rows, points):
+        return -abs(points - rows.predicted[:, None] - self.bias)
+
+
+def test_a_users_own_score_is_given_back_as_it_was_fitted(path):
+    values, points = regression(MANIFOLDS["numbers"], 400, np.random.default_rng(0))
+    model = cf.ConformalRegressor(cf.PNNRegressor().fit(X, Y), shape=Shifted()).conformalize(
+        values, points + 1
+    )
+    fitted = model.calibration_.score_
+    with pytest.warns(UserWarning, match="the score, Shifted, is not inside") as caught:
+        cf.save(model, path)
+    assert len(caught) == 1
+    first, loaded = path.read_bytes(), cf.load(path, score=fitted)
+    assert loaded.shape is loaded.calibration_.score_ is fitted
+    np.testing.assert_array_equal(loaded.p_value(X, Y), model.p_value(X, Y))
+    with pytest.warns(UserWarning, match="Shifted"):
+        cf.save(loaded, path)
+    assert path.read_bytes() == first
+    for wrong in (None, speed):
+        with pytest.raises(ValueError, match="needs score=Shifted"):
+            cf.load(path, score=wrong)
+    with pytest.raises(ValueError, match="needs the Shifted that was fitted"):
+        cf.load(path, score=model.shape)
+
+
+def test_a_score_that_had_too_few_rows_to_learn_is_not_needed(path):
+    model = cf.conformalize(None, Y[:20], X[:20, 0], shape=Shifted())
+    assert not isinstance(model.score_, Shifted)
+    cf.save(model, path)
+    for given in (None, model.score_):
+        np.testing.assert_array_equal(cf.load(path, score=given).p_value(Y, -Y), model.p_value(Y, -Y))
+
+
 def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     class Mine(cf.PNNRegressor):
         pass

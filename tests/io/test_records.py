@@ -152,9 +152,10 @@ def test_an_upgrade_replaces_a_retired_version(path, edit_table, monkeypatch):
     np.testing.assert_array_equal(cf.load(path).predict(X), model.predict(X))
 
 
-@pytest.mark.parametrize("kind", ["pnn_regressor/1", "neighbour_index/1", "cylinder/1"])
-def test_a_later_version_of_a_record_is_called_newer(kind, path):
-    save(fitted_models()["pnn_forest"], path)
+@pytest.mark.parametrize("kind", ["table_model/1", "conformal_partition/1", "covariates/1", "euclidean/1"])
+def test_a_later_version_of_a_record_is_called_newer(kind, tmp_path):
+    write_command(tmp_path)
+    path = tmp_path / "dates_and_labels.model"
     later = kind.replace("/1", "/10")
     rewrite(path, json.loads(json.dumps(document_of(path)).replace(kind, later)))
     with pytest.raises(ValueError, match=f"is newer than this coverfold: it holds {later}, not {kind}"):

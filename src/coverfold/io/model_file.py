@@ -14,9 +14,9 @@ from coverfold.compute.arrays import require
 from coverfold.io.atomic import StrPath, atomic_write
 from coverfold.io.model.archive import Refusal, read_archive, write_archive
 from coverfold.io.model.format_1 import translate
-from coverfold.io.model.outside import take_back
+from coverfold.io.model.outside import ARGUMENTS, take_back
 from coverfold.io.model.reading import Reader
-from coverfold.io.model.records import ESTIMATORS, kind_of
+from coverfold.io.model.records import ESTIMATORS, RECORDS, UPGRADES, kind_of
 from coverfold.io.model.writing import Writer
 
 
@@ -66,12 +66,15 @@ def write_model(model: Any, path: StrPath, description: Any, inputs: Iterable[St
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot save {path}: {error}") from error
     for argument, label in writer.outside:
+        if argument == "shape":  # Only its fitted copy is needed.
+            continue
         what = {"estimator": "wrapped model", "weighting": "function", "f": "function"}.get(
             argument, argument
         )
+        value = "<the calibration's score_>" if argument == "score" else "..."
         warnings.warn(
             f"the {what}, {label}, is not inside {path}, which stores no code; "
-            f"keep it, and give it back with coverfold.load(path, {argument}=...)",
+            f"keep it, and give it back with coverfold.load(path, {argument}={value})",
             stacklevel=3,
         )
 
@@ -124,15 +127,15 @@ def read_model(path: StrPath, given: dict[str, Any], *, with_columns: bool) -> t
     unused = {argument for argument, code in given.items() if code is not None}
 
     def find(argument: str, label: str) -> Any:
-        unused.discard(argument)
-        return take_back(argument, label, given.get(argument))
+        unused.discard(ARGUMENTS[argument])
+        return take_back(argument, label, given.get(ARGUMENTS[argument]))
 
     document: dict[str, Any] = {}
     with Path(path).open("rb") as file:
         try:
             document, arrays = read_archive(file)
             node = translate(document) if document["coverfold_format"] == 1 else document["model"]
-            is_table = node["record"].startswith("table_model/")
+            is_table = node["record"] in RECORDS | UPGRADES and node["record"].startswith("table_model/")
             if is_table and not with_columns:
                 node, is_table = node["fields"]["model"], False
             model, description = Reader(arrays, find).read(node), document["description"]

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 from coverfold.io.model.archive import Refusal
 from coverfold.manifolds import Manifold
 
-ARGUMENTS = ("manifold", "estimator", "score", "weighting", "f")  # Of `load`
+# The argument of `load` that takes back the code in each of these fields
+ARGUMENTS = {name: name for name in ("manifold", "estimator", "score", "weighting", "f")} | {"shape": "score"}
 
 
 @dataclass(frozen=True)
 class AbsentModel:
-    """Stands where someone else's model stood in a wrapper that was saved."""
+    """Stands where someone else's model, or a score as it was passed, stood in a wrapper that was saved."""
 
     label: str
 
@@ -35,16 +36,18 @@ def label_of(code: Any) -> str:
 
 
 def take_back(argument: str, label: str, given: Any) -> Any:
-    """The code that the file calls `label`, out of what `load` was `given` as that argument."""
-    if argument == "manifold":
-        offered = {label_of(own): own for own in _own_manifolds(given)}
+    """The code that the file calls `label`, out of what `load` was `given` for it."""
+    if argument in ("manifold", "score", "shape"):
+        offered = {label_of(own): own for own in _each(given)}
+        if argument == "shape":  # No answer depends on it. With too few rows, it was never even fitted.
+            return offered.get(label, AbsentModel(label))
         if label in offered:
+            if argument == "score" and not hasattr(offered[label], "manifold"):
+                raise Refusal(f"needs the {label} that was fitted, which is the calibration's score_")
             return offered[label]
     elif given is not None:
         if argument == "estimator" and label_of(given) != label:
             raise Refusal(f"holds the calibration of a {label}, but was given a {label_of(given)}")
-        if argument == "score" and not (label_of(given) == label and hasattr(given, "manifold")):
-            raise Refusal(f"needs the fitted {label}, which is the calibration's score_")
         return given
     elif argument == "estimator":
         return AbsentModel(label)
@@ -54,10 +57,11 @@ def take_back(argument: str, label: str, given: Any) -> Any:
     )
 
 
-def _own_manifolds(given: Any) -> Iterator[Manifold]:
+def _each(given: Any) -> Iterator[Any]:
+    """The members of a list, or one object and any factors that it has, however they are nested."""
     if isinstance(given, list | tuple):
         for part in given:
-            yield from _own_manifolds(part)
-    elif isinstance(given, Manifold):
+            yield from _each(part)
+    else:
         yield given
-        yield from _own_manifolds(getattr(given, "factors", ()))
+        yield from _each(getattr(given, "factors", ()) if isinstance(given, Manifold) else ())

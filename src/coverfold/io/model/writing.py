@@ -44,10 +44,7 @@ class Writer:
             return {"random": self._each(describe_source(value))}
         if isinstance(value, Manifold):
             return self._leave_out("manifold", value)
-        if place == "shape":  # The score as the user passed it. Its fitted copy stands for it in the file.
-            self.outside.setdefault(("score", label_of(value)), value)
-            return {"outside": "score", "label": label_of(value)}
-        if place in ("estimator", "score") or (place in ARGUMENTS and callable(value)):
+        if place in ("estimator", "score", "shape") or (place in ARGUMENTS and callable(value)):
             return self._leave_out(place, value)
         if isinstance(value, date):  # An edge of `bins`, which reads such a text as the same moment
             return value.isoformat()
@@ -82,7 +79,7 @@ class Writer:
     def _leave_out(self, argument: str, code: Any) -> dict[str, Any]:
         label = label_of(code)
         first = self.outside.setdefault((argument, label), code)
-        if first is not code and first != code and getattr(code, "__dict__", True):
+        if argument != "shape" and first is not code and first != code and getattr(code, "__dict__", True):
             raise ValueError(
                 f"two different objects are both the {argument} {label}, so a file could not tell them apart"
             )
