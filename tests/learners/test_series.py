@@ -10,7 +10,7 @@ from coverfold.learners.series import evidence
 from coverfold.learners.series.axes import EDGE, PLAIN, SQUEEZED, Axes, correlations, waves
 from coverfold.learners.series.edges import _unexplained, oblique_direction
 from coverfold.learners.series.evidence import Moments, ridge, tune
-from coverfold.learners.series.smoother import Series
+from coverfold.learners.series.search import fit_series
 from coverfold.learners.series.terms import Terms, candidates
 
 
@@ -21,7 +21,7 @@ def rng():
 
 def fit(X, y):
     targets = ((y - y.mean()) / y.std())[:, None]
-    return Series.fit(X, targets, np.ones(X.shape[1]), 1), targets
+    return fit_series(X, targets, np.ones(X.shape[1]), 1), targets
 
 
 def test_waves_are_a_line_a_parabola_and_stretched_chebyshev_polynomials(rng):
@@ -67,7 +67,7 @@ def test_candidates_are_the_simplest_terms_in_order():
 
 
 def test_evidence_is_the_gaussian_likelihood_of_the_contrasts(rng, monkeypatch):
-    monkeypatch.setattr(evidence, "_OCCAM", 1)
+    monkeypatch.setattr(evidence, "_COMPLEXITY_COST", 1)
     terms, y = np.vstack([np.ones(30), rng.normal(size=(5, 30))]), rng.normal(size=(30, 1))
     contrasts, gaps = linalg.null_space(terms[:1]).T, []
     for log_variances in rng.normal(-2, 2, (3, 5)):
@@ -121,7 +121,7 @@ def test_the_series_is_a_linear_smoother_of_all_its_rows(rng, rows):
     weights = whitened[:5] @ whitened.T
     np.testing.assert_allclose(weights.sum(axis=1), 1)
     np.testing.assert_allclose(weights @ targets, series.values(at[:, :5]), atol=1e-9)
-    np.testing.assert_allclose(weights @ (targets - series.values(at)), series.detail(at[:, :5]), atol=1e-9)
+    np.testing.assert_allclose(weights @ (targets - series.values(at)), series.twicing(at[:, :5]), atol=1e-9)
     assert series.degrees_of_freedom == pytest.approx((whitened**2).sum())
 
 

@@ -9,9 +9,9 @@ import coverfold as cf
 from coverfold.estimators.pnn_regressor import PNNRegressor
 from coverfold.learners.neighbours.index import NeighbourIndex
 from coverfold.regions.diagnostics import outside_data
-from coverfold.regions.few_voters import Allowances
 from coverfold.regions.region import GaussianRegion
-from coverfold.regions.voters import tangent_covariance, voters_region
+from coverfold.regions.small_samples import Allowances
+from coverfold.regions.weighted_means import tangent_covariance, weighted_mean_region
 
 
 @pytest.fixture(autouse=True)
@@ -21,14 +21,14 @@ def borrow_no_noise(monkeypatch):
     def nothing(weights, _residuals, dof_per_row, embedded, *_):
         return sparse.csr_array((weights.shape[0] * embedded.shape[1], 0)), dof_per_row
 
-    monkeypatch.setattr("coverfold.regions.voters.borrow_noise", nothing)
+    monkeypatch.setattr("coverfold.regions.weighted_means.borrow_noise", nothing)
 
 
 def region_of(weights, y, manifold=None, level=0.95):
     y, weights = np.asarray(y, dtype=float), sparse.csr_array(weights, dtype=float)
     manifold = cf.Euclidean(*y.shape[1:]) if manifold is None else manifold
     index, queries = NeighbourIndex(np.zeros((len(y), 1)), np.zeros(1)), weights @ normal(len(y), 1)
-    return voters_region(
+    return weighted_mean_region(
         manifold, weights, manifold.embed(y), level, index, queries, Allowances(*PNNRegressor.allowances_)
     )
 

@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 import coverfold as cf
-from coverfold.learners.kernels.neighbours import Kernels
 from tests.cases import base_point
 
 WIND = cf.Cylinder(360)
@@ -63,7 +62,9 @@ def with_kernels(manifold, X, y, width):
     """A fit in which shifted kernels weigh as much as the networks, whether or not they would earn it."""
     with pytest.MonkeyPatch.context() as patch:
         rule = np.array([0, 0, 0, np.log(width), 0, 0, 0.5])
-        patch.setattr(Kernels, "tuned", lambda kernels, *_: replace(kernels, rule=rule))
+        patch.setattr(
+            "coverfold.learners.density.tune_kernels", lambda kernels, *_: replace(kernels, coefficients=rule)
+        )
         return cf.ConformalForest(manifold, random_state=0, n_jobs=1).fit(X, y)
 
 

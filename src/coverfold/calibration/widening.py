@@ -76,8 +76,8 @@ class Widening:
         if widening is None:
             return None
         noise = float(np.quantile(np.linalg.norm(widening.support.targets, axis=1), 0.9)) / NORMAL_90
-        surprises = np.full(values.shape[1], noise * min(0.5, values.shape[1] ** -0.5))
-        return replace(widening, support=replace(widening.support, noise=noise, surprises=surprises))
+        errors = np.full(values.shape[1], noise * min(0.5, values.shape[1] ** -0.5))
+        return replace(widening, support=replace(widening.support, noise=noise, extrapolation_errors=errors))
 
     def with_memories(self, values: Array, points: Array, centres: Callable[[Array], Array]) -> Self:
         """With what a model recalls of its dates. It ranked these rows, and `centres` predicts any."""

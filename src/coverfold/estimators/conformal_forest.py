@@ -278,7 +278,7 @@ class ConformalForest(SetEstimator):
         super()._check_state()
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
-        require(len(self.features_) == len(self.density_.guide.scaling.middle), "a scale for each feature")
+        require(len(self.features_) == len(self.density_.pilot.scaling.middle), "a scale for each feature")
         for widening in filter(None, (self.widening_, self.fit_widening_)):
             widening.check(self.manifold_, self.covariates_)
 

@@ -17,14 +17,14 @@ from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.inputs.checks import check_level, generator
 from coverfold.learners.features import Features
-from coverfold.learners.trees.wild import ABSURD, wildness
+from coverfold.learners.trees.outliers import GROSS, find_outliers
 from coverfold.manifolds import Manifold
 from coverfold.regions.diagnostics import outside_data
+from coverfold.regions.mean_fitting import fit_mean
 from coverfold.regions.mean_model import MeanModel
 from coverfold.regions.region import GaussianRegion
-from coverfold.regions.voters import tangent_covariance
+from coverfold.regions.weighted_means import tangent_covariance
 
-# A heavy tail is part of a mean. Short of the absurd, rows are left out only if so few and so far.
 _MOST_CURVED = 256  # Coordinates of an embedding. A region's memory grows with their square.
 
 
@@ -81,10 +81,10 @@ class ForestRegressor(ManifoldEstimator):
         self.values_, points = self._read_training(X, y)
         self.features_ = Features.learn(self.covariates_, self.values_)
         embedded = self.manifold_.embed(points)
-        self.left_out_ = _wild_rows(self.features_.expand(self.values_), embedded, self.n_jobs)
+        self.left_out_ = _gross_outliers(self.features_.expand(self.values_), embedded, self.n_jobs)
         if self.left_out_:
             cause = (
-                f"the response errs over {ABSURD:.0f} times as much as ordinary ones do, "
+                f"the response errs over {GROSS:.0f} times as much as ordinary ones do, "
                 f"so it is left out of the mean; left_out_ lists all {len(self.left_out_)}"
             )
             warn(InputWarning(cause, self.left_out_[0], "y"))
@@ -93,7 +93,7 @@ class ForestRegressor(ManifoldEstimator):
             )
         self.centre_, self.scales_, targets = _standardise(embedded)
         with serial_blas():
-            self.model_ = MeanModel.fit(self.features_.expand(self.values_), targets, rng, self.n_jobs)
+            self.model_ = fit_mean(self.features_.expand(self.values_), targets, rng, self.n_jobs)
         return self
 
     @by_partition
@@ -133,8 +133,8 @@ class ForestRegressor(ManifoldEstimator):
             factor, weights = self.model_.errors(features, self._sources, self.scales_)
         means = self._embedded_means(features)
         terms = partial(self.model_.row_terms, features, self._sources, self.scales_)
-        sizes, worth = abs(means) + abs(self.centre_), self.model_.dof_per_row
-        covariance = tangent_covariance(self.manifold_, means, factor, weights, terms, sizes, worth)
+        sizes, dof_per_row = abs(means) + abs(self.centre_), self.model_.dof_per_row
+        covariance = tangent_covariance(self.manifold_, means, factor, weights, terms, sizes, dof_per_row)
         outside = partial(outside_data, self.values_, queries, self.covariates_.periods)
         describe = partial(_describe_points, self.model_, features, outside)
         region = GaussianRegion(self.manifold_, self.manifold_.project(means), covariance, level, describe)
@@ -166,15 +166,15 @@ def _describe_points(model: MeanModel, features: Array, outside: Callable[[], Ar
     return {"outside_data": outside(), "effective_voters": 1 / np.asarray(squares)}
 
 
-def _wild_rows(features: Array, embedded: Array, n_jobs: int | None) -> tuple[int, ...]:
+def _gross_outliers(features: Array, embedded: Array, n_jobs: int | None) -> tuple[int, ...]:
     offsets = abs(embedded - np.quantile(embedded, 0.5, axis=0, method="lower"))
     # Each column in its own unit, which rounding must not set.
     columns = zip(offsets.T, (offsets > 1e-10 * abs(embedded)).T, strict=True)
     sizes = np.array([np.median(column[apart]) if apart.any() else np.inf for column, apart in columns])
     with np.errstate(over="ignore"):
         standard = (embedded / sizes).clip(-1e100, 1e100)
-    excess = wildness(features, standard, None, n_jobs).excess
-    return tuple(np.flatnonzero(excess > ABSURD).tolist())
+    excess = find_outliers(features, standard, None, n_jobs).excess
+    return tuple(np.flatnonzero(excess > GROSS).tolist())
 
 
 def _standardise(embedded: Array) -> tuple[Array, Array, Array]:

@@ -17,9 +17,9 @@ from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.learners.neighbours.index import NeighbourIndex, normalise
 from coverfold.learners.neighbours.random_trees import NonAdaptiveForest
 from coverfold.manifolds import Manifold
-from coverfold.regions.few_voters import Allowances
 from coverfold.regions.region import GaussianRegion
-from coverfold.regions.voters import embedded_means, voters_region
+from coverfold.regions.small_samples import Allowances
+from coverfold.regions.weighted_means import embedded_means, weighted_mean_region
 
 _WEIGHTS_PER_BLOCK = 2**21  # Even if every row votes.
 
@@ -124,7 +124,7 @@ class PNNRegressor(ManifoldEstimator):
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
         weights, allowances = self._all_weights(queries), Allowances(*self.allowances_)
-        region = voters_region(
+        region = weighted_mean_region(
             self.manifold_, weights, self.embedded_, level, self.index_, queries, allowances
         )
         return region.named(self.response_names_)

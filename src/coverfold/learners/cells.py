@@ -9,7 +9,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.inputs.checks import check_count
 from coverfold.inputs.covariates import CATEGORY, DATE, Covariates
-from coverfold.learners.trees.wild import stand_apart
+from coverfold.learners.trees.outliers import isolated_rows
 
 CELL_ROWS = 100  # Ranked rows that a default cell should hold at the least
 _LEAST_PILOT_ROWS = 16  # Fewer say too little about how many ranked rows a box will hold.
@@ -85,9 +85,9 @@ class Boxes:
         w = (log n / n)^(1/(d + 2)) does, or about `CELL_ROWS` of the n rows that will be `ranked`.
         `strata` count from 1 to `strata_count`, or are all 0.
         """
-        if (is_wild := stand_apart(responses)).any():  # Or every cut would only set these apart.
-            tame = responses[~is_wild]
-            responses = responses.clip(tame.min(axis=0), tame.max(axis=0))
+        if (is_outlier := isolated_rows(responses)).any():  # Or every cut would only set these apart.
+            inliers = responses[~is_outlier]
+            responses = responses.clip(inliers.min(axis=0), inliers.max(axis=0))
         varying = np.flatnonzero((values != values[:1]).any(axis=0))
         share = max((np.log(ranked) / ranked) ** (len(varying) / (len(varying) + 2)), CELL_ROWS / ranked)
         most = max(np.sqrt(2) * share * len(values), 2 * _LEAST_PILOT_ROWS)
@@ -189,7 +189,7 @@ def _seconds(moment: Any) -> float:
 
 
 def _halve(values: Array, responses: Array, is_category: Array, least: float) -> tuple[int, float] | None:
-    """The most telling column that can leave `least` rows on each side, and its cut nearest the median."""
+    """The most predictive column that can leave `least` rows on each side, and its cut nearest the median."""
     count, best, found = len(values), -np.inf, None
     responses = responses - responses.mean(axis=0)
     noise = (responses**2).sum() / count

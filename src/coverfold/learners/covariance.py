@@ -8,11 +8,11 @@ from coverfold.compute.arrays import Array, require, require_array, times_rows
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_blocks
-from coverfold.learners.digest import FEW_COLUMNS, digest
+from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
-from coverfold.learners.trees.wild import wildness
+from coverfold.learners.trees.outliers import find_outliers
 
 MOST_FULL_DIMS = 6  # In more dimensions only variances follow the features, as correlations are too many.
 _FEWEST_LOCAL_ROWS = 40
@@ -29,44 +29,52 @@ class ErrorCovariance:
     pooled: Array  # Its Cholesky root
     forest: Forest | None
     moments: Array  # For each learning row: its whitened error's length, then products of its coordinates
-    power: float  # The root is scaled by the neighbours' mean length to this power.
-    trust: float  # The weight of the neighbours' shape, against the pooled one
-    digest: tuple[Scaling, Array] | None = None  # Turns many features into the few that the forest sees
+    size_power: float  # The root is scaled by the neighbours' mean length to this power.
+    shape_weight: float  # The weight of the neighbours' shape, against the pooled one
+    projection: tuple[Scaling, Array] | None = None  # Turns many features into the few that the forest sees
 
     def __post_init__(self) -> None:
         dim, rows = len(self.pooled), self.forest.row_count if self.forest else 0
         require_array("pooled root", self.pooled, np.float64, dim, dim)
         require_array("moments", self.moments, np.float64, rows, None)
         require(self.moments.shape[1] - 1 in (dim, dim * (dim + 1) // 2), "variances or covariances")
-        require(0 <= self.trust < 1, "a shape's weight from 0 to under 1")
-        if self.digest:
-            require_array("reduction", self.digest[1], np.float64, None, len(self.digest[0].source))
+        require(0 <= self.shape_weight < 1, "a shape's weight from 0 to under 1")
+        if self.projection:
+            require_array("reduction", self.projection[1], np.float64, None, len(self.projection[0].source))
 
     def local_factors(self, features: Array) -> Array:
         """A row's Cholesky root is `pooled` times its factor. Diagonal factors come as their diagonals."""
         if not self.forest:
             return np.ones((len(features), len(self.pooled)))
-        if self.digest:
-            features = times_rows(self.digest[1], self.digest[0].apply(features))
+        if self.projection:
+            features = times_rows(self.projection[1], self.projection[0].apply(features))
         means = self.forest.average(self.forest.leaves(features), self.moments)
-        shapes, sizes = _shapes(means[:, 1:], self.trust, len(self.pooled)), means[:, :1] ** self.power
+        shapes, sizes = (
+            _shapes(means[:, 1:], self.shape_weight, len(self.pooled)),
+            means[:, :1] ** self.size_power,
+        )
         return shapes * (sizes[..., None] if shapes.ndim == 3 else sizes)
 
 
 def learn_covariance(
-    features: Array, errors: Array, scale: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+    features: Array,
+    errors: Array,
+    scale: Array,
+    clusters: Array,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> ErrorCovariance:
     """From `(rows, dim)` errors, whose columns have about this `scale`. Outliers are left out."""
     with np.errstate(over="ignore"):
         standard = (errors / scale).clip(-1e100, 1e100)
     with serial_blas():
-        kept = wildness(features, standard, units, n_jobs).excess == 0
-        features, errors, units = features[kept], standard[kept] * scale, units[kept]
+        kept = find_outliers(features, standard, clusters, n_jobs).excess == 0
+        features, errors, clusters = features[kept], standard[kept] * scale, clusters[kept]
         root = pooled_root(errors, 1e-9 * scale)
         white = errors @ np.linalg.inv(root).T
         if len(white) >= _FEWEST_LOCAL_ROWS and white.any():
-            local = _learn_local(root, features, white, units, rng, n_jobs)
-            if local.power or local.trust:
+            local = _learn_local(root, features, white, clusters, rng, n_jobs)
+            if local.size_power or local.shape_weight:
                 return local
     return ErrorCovariance(root, None, np.empty((0, 1 + len(root))), 0.0, 0.0)
 
@@ -87,7 +95,7 @@ def pooled_root(errors: Array, least: Array) -> Array:
 
 
 def _learn_local(
-    root: Array, features: Array, white: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+    root: Array, features: Array, white: Array, clusters: Array, rng: np.random.Generator, n_jobs: int | None
 ) -> ErrorCovariance:
     """Grow a forest on the lengths and directions of the errors that `root` has whitened."""
     count, dim = white.shape
@@ -98,7 +106,7 @@ def _learn_local(
     reduction = None
     if features.shape[1] > FEW_COLUMNS:
         scaling = Scaling.learn(features)
-        matrix, features = digest(scaling.apply(features), white, units, rng, n_jobs, centred=True)
+        matrix, features = reduce_columns(scaling.apply(features), white, clusters, rng, n_jobs, centred=True)
         reduction = scaling, matrix
     forest = Forest.grow(
         rank(features, n_jobs),
@@ -106,7 +114,7 @@ def _learn_local(
         rng,
         leaf_size=round(max(8, count**0.35)),
         bag_share=0.5 * min(1, 40_000 / count) ** 0.5,
-        groups=units if units.max() >= 9 else None,
+        groups=clusters if clusters.max() >= 9 else None,
         n_jobs=n_jobs,
     )
     leaves = forest.leaves(features, np.arange(count), n_jobs)
@@ -145,14 +153,14 @@ def _tune(white: Array, sizes: Array, products: Array) -> tuple[float, float]:
         is_full = roots.ndim == 3
         local = np.linalg.solve(roots, white[..., None])[..., 0] if is_full else white / roots
         log_volume = np.log(np.einsum("mii->mi", roots) if is_full else roots).sum(axis=1).mean()
-        for power in _POWERS:
-            squares = (local**2).sum(axis=1) * np.exp(-2 * power * logs)
+        for size_power in _POWERS:
+            squares = (local**2).sum(axis=1) * np.exp(-2 * size_power * logs)
             variance = squares.mean() / dim + 1e-100
             for _ in range(20):
                 shares = 1 / (_DEGREES + squares / variance)
                 variance = shares @ squares / shares.sum() / dim + 1e-100
             tails = (_DEGREES + dim) * np.log1p(squares / variance / _DEGREES).mean()
             # Each parameter that is used must gain more than it would by chance.
-            cost = 2 * (bool(power) + bool(weight)) / count
-            fits[power, weight] = -log_volume - (dim * np.log(variance) + tails) / 2 - cost
+            cost = 2 * (bool(size_power) + bool(weight)) / count
+            fits[size_power, weight] = -log_volume - (dim * np.log(variance) + tails) / 2 - cost
     return max(fits, key=fits.__getitem__)

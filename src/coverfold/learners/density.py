@@ -8,13 +8,14 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, require_constants, times_rows
 from coverfold.compute.blas import serial_blas
 from coverfold.inputs.limits import check_dimension, check_units, scaled_embedding
+from coverfold.learners.kernels.fitting import place_kernels, tune_kernels
 from coverfold.learners.kernels.neighbours import Kernels, Near
-from coverfold.learners.networks.ensemble import Chart, Guess, NetworkMixture
-from coverfold.learners.networks.folds import folds
+from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
+from coverfold.learners.networks.fitting import fit_networks, folds
 from coverfold.learners.rounding import dither, resolution
-from coverfold.learners.trees.guide import Guide, View
+from coverfold.learners.trees.outliers import GROSS, find_outliers
+from coverfold.learners.trees.pilot import PilotForest, PilotPrediction
 from coverfold.learners.trees.tails import tamed
-from coverfold.learners.trees.wild import ABSURD, wildness
 from coverfold.learners.wide_ridge import principal_axes
 from coverfold.manifolds import Manifold
 
@@ -30,28 +31,30 @@ class ConditionalDensity:
     scale: Array  # Divides the embedding
     middle: Array  # The responses' mean there
     spread: float
-    guide: Guide
+    pilot: PilotForest
     networks: NetworkMixture
     kernels: Kernels | None
-    usual_height: float
-    guess_unit: float = 2.0  # In spreads: what the networks' input of the guide's mean is divided by
+    usual_height: float  # The median, over rows, of the mean log-density at the components' peaks
+    mean_input_scale: float = 2.0  # In spreads: it divides the pilot's mean for the networks
     mean_axes: Array | None = None  # In a large embedding, they see that mean only along these
-    reach: float = np.inf  # How far from it a part of the density may pull the centre, if rows were wild
+    outlier_radius: float = np.inf  # No component further than this from the pilot's mean pulls harder
 
     def __post_init__(self) -> None:
-        require_constants(self, "guess_unit")
-        require_array("scale", self.scale, np.float64, len(self.guide.slopes))
+        require_constants(self, "mean_input_scale")
+        require_array("scale", self.scale, np.float64, len(self.pilot.slopes))
         require_array("middle", self.middle, np.float64, len(self.scale))
         require(self.networks.manifold == self.manifold, "networks on the density's manifold")
         require(len(self.scale) == self.manifold._embedding_size, "a scale for each axis of the embedding")
-        require(self.reach >= 0, "a reach from 0")
+        require(self.outlier_radius >= 0, "a reach from 0")
         if self.mean_axes is not None:
             require_array("axes of the mean", self.mean_axes, np.float64, None, len(self.scale))
         means = len(self.scale if self.mean_axes is None else self.mean_axes)
-        require(self.networks.ends[0] == 1 + len(self.guide.emphasis) + means, "networks' inputs")
+        require(self.networks.ends[0] == 1 + len(self.pilot.feature_weights) + means, "networks' inputs")
         if self.kernels:
-            rows = self.guide.forest.row_count
-            require_array("kernel inputs", self.kernels.inputs, np.float32, rows, len(self.guide.emphasis))
+            rows = self.pilot.forest.row_count
+            require_array(
+                "kernel inputs", self.kernels.inputs, np.float32, rows, len(self.pilot.feature_weights)
+            )
             require_array("kernel centres", self.kernels.centres, np.float64, rows, len(self.scale))
             require(self.kernels.dim == self.manifold.dim, "kernels of the manifold's dimension")
 
@@ -61,97 +64,115 @@ class ConditionalDensity:
         manifold: Manifold,
         features: Array,
         points: Array,
-        units: Array,
+        clusters: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
         centres: Array | None = None,
         roots: Array | None = None,
     ) -> Self:
-        """Learn from all these rows. Those of one unit are held out together, whenever any are."""
+        """Learn from all these rows. The rows of a cluster are always held out together."""
         check_dimension(manifold)
         check_units(manifold, points)
         with serial_blas():
-            # Spread once, rounded points have a density of flat steps, which a threshold cuts into teeth.
+            # Dithered only once, rounded points have a stepped density, and sets would have jagged edges.
             steps = resolution(manifold, points)
-            given, points = points, dither(manifold, dither(manifold, points, steps, rng), steps, rng)
+            rounded, points = points, dither(manifold, dither(manifold, points, steps, rng), steps, rng)
             scale = manifold.embedding_scale(points)
             predicted = np.zeros(1) if centres is None else scaled_embedding(manifold, centres, scale)
             embedded = scaled_embedding(manifold, points, scale)
-            excess, errors = wildness(features, embedded - predicted, units, n_jobs)
-            if not (kept := excess < ABSURD).all():  # No network could reach them.
+            excess, errors = find_outliers(features, embedded - predicted, clusters, n_jobs)
+            if not (kept := excess < GROSS).all():  # No network could reach them.
                 centres, roots = (None if part is None else part[kept] for part in (centres, roots))
-                units = np.unique(units[kept], return_inverse=True)[1]
-                return cls.learn(manifold, features[kept], given[kept], units, rng, n_jobs, centres, roots)
-            is_wild = excess > 0
+                clusters = np.unique(clusters[kept], return_inverse=True)[1]
+                return cls.learn(
+                    manifold, features[kept], rounded[kept], clusters, rng, n_jobs, centres, roots
+                )
+            is_outlier = excess > 0
             embedded = tamed(
-                features, np.where(is_wild[:, None], errors + predicted, embedded), units, rng, n_jobs
+                features, np.where(is_outlier[:, None], errors + predicted, embedded), clusters, rng, n_jobs
             )
             middle = embedded.mean(axis=0)
             embedded -= middle
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
-            guide, view = Guide.fit(
-                features, embedded, None if centres is None else errors, units, rng, n_jobs
+            pilot, prediction = PilotForest.fit(
+                features, embedded, None if centres is None else errors, clusters, rng, n_jobs
             )
-            axes = principal_axes(view.mean)[1][:_MEAN_INPUTS] if len(scale) > _MEAN_INPUTS else None
-            reach = np.linalg.norm(embedded - view.mean, axis=1).max() if is_wild.any() else np.inf
-            guess = _guess(manifold, scale, middle, cls.guess_unit * spread, axes, view, centres, roots)
-            held_out = folds(units, rng)
-            networks = NetworkMixture.fit(manifold, guess, points, is_wild, held_out, rng, n_jobs)
+            axes = principal_axes(prediction.mean)[1][:_MEAN_INPUTS] if len(scale) > _MEAN_INPUTS else None
+            outlier_radius = (
+                np.linalg.norm(embedded - prediction.mean, axis=1).max() if is_outlier.any() else np.inf
+            )
+            given = _network_input(
+                manifold, scale, middle, cls.mean_input_scale * spread, axes, prediction, centres, roots
+            )
+            held_out = folds(clusters, rng)
+            networks = fit_networks(manifold, given, points, is_outlier, held_out, rng, n_jobs)
             kernels = None
             if manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
-                rival = networks.held_out_log_density(guess, points, held_out)
+                network_logs = networks.held_out_log_density(given, points, held_out)
                 rows = np.concatenate(held_out)
-                rows, rival = (part[~manifold.is_atom(points[rows])] for part in (rows, rival))
-                placed = Kernels.place(manifold, scale, points, embedded - view.mean, view, guide.forest)
-                held_view = View(*(part[rows] for part in view))
-                kernels = placed.tuned(guide.forest, held_view, manifold.embed(points[rows]) / scale, rival)
+                rows, network_logs = (part[~manifold.is_atom(points[rows])] for part in (rows, network_logs))
+                placed = place_kernels(
+                    manifold, scale, points, embedded - prediction.mean, prediction, pilot.forest
+                )
+                held_out_prediction = PilotPrediction(*(part[rows] for part in prediction))
+                kernels = tune_kernels(
+                    placed,
+                    pilot.forest,
+                    held_out_prediction,
+                    manifold.embed(points[rows]) / scale,
+                    network_logs,
+                )
             sample = slice(None, None, 1 + len(points) // 500)
-            heights = networks.at(guess.take(sample)).height
-            parts = guide, networks, kernels, float(np.median(heights))
-            return cls(manifold, scale, middle, spread, *parts, mean_axes=axes, reach=float(reach))
+            heights = networks.at(given.take(sample)).height
+            parts = pilot, networks, kernels, float(np.median(heights))
+            return cls(
+                manifold, scale, middle, spread, *parts, mean_axes=axes, outlier_radius=float(outlier_radius)
+            )
 
     def evaluate(
         self, features: Array, centres: Array | None, roots: Array | None
     ) -> tuple[Array, tuple[Chart, ...], Near | None, Array, Array]:
         """Each row's mean, its networks' mixtures, its kernels, its atom's probability, and its height."""
-        manifold, view = self.manifold, self.guide.view(features)
-        unit = self.guess_unit * self.spread
-        guess = _guess(manifold, self.scale, self.middle, unit, self.mean_axes, view, centres, roots)
-        charts, atom, peaks, height = self.networks.at(guess)
-        near = self.kernels.near(self.guide.forest, view) if self.kernels else None
+        manifold, prediction = self.manifold, self.pilot.predict(features)
+        unit = self.mean_input_scale * self.spread
+        given = _network_input(
+            manifold, self.scale, self.middle, unit, self.mean_axes, prediction, centres, roots
+        )
+        charts, atom, peaks, height = self.networks.at(given)
+        near = self.kernels.near(self.pilot.forest, prediction) if self.kernels else None
         if centres is None:
             shares = np.concatenate([chart.shares for chart in charts], axis=1)
-            mean = self._total(shares, manifold.embed(peaks) / self.scale, view)
+            mean = self._total(shares, manifold.embed(peaks) / self.scale, prediction)
             if self.kernels and near:
                 total = (
                     self.kernels.total(near)
-                    if self.reach == np.inf
-                    else self._total(near.weights, self.kernels.centres_of(near), view)
+                    if self.outlier_radius == np.inf
+                    else self._total(near.weights, self.kernels.centres_of(near), prediction)
                 )
                 mean = (mean + total) / (1 + near.odds[:, None])
             centres = manifold.project(mean * self.scale * (1 - atom[:, None]))
         return centres, charts, near, atom, height
 
-    def _total(self, weights: Array, places: Array, view: View) -> Array:
-        """The weighted sum of each row's places in the scaled embedding, drawn in to within `reach`."""
-        if self.reach < np.inf:
-            mean = (view.mean + self.middle)[:, None]
+    def _total(self, weights: Array, places: Array, prediction: PilotPrediction) -> Array:
+        """The weighted sum of each row's places in the scaled embedding, clipped at `outlier_radius`."""
+        if self.outlier_radius < np.inf:
+            mean = (prediction.mean + self.middle)[:, None]
             distances = np.linalg.norm(places - mean, axis=2, keepdims=True)
-            places = mean + (places - mean) * np.minimum(self.reach / (distances + 1e-300), 1)
+            places = mean + (places - mean) * np.minimum(self.outlier_radius / (distances + 1e-300), 1)
         return (weights[:, None] @ places)[:, 0]
 
 
-def _guess(
+def _network_input(
     manifold: Manifold,
     scale: Array,
     middle: Array,
     unit: float,
     axes: Array | None,
-    view: View,
+    prediction: PilotPrediction,
     centres: Array | None,
     roots: Array | None,
-) -> Guess:
+) -> NetworkInput:
     if centres is None:
-        centres = manifold.project((view.mean + middle) * scale)
-    mean = view.mean if axes is None else times_rows(axes, view.mean)
-    return Guess(np.concatenate([view.inputs, mean / unit], axis=1), centres, roots)
+        centres = manifold.project((prediction.mean + middle) * scale)
+    mean = prediction.mean if axes is None else times_rows(axes, prediction.mean)
+    return NetworkInput(np.concatenate([prediction.inputs, mean / unit], axis=1), centres, roots)

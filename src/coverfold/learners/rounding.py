@@ -44,7 +44,7 @@ def _step(values: Array) -> float:
     counts = np.diff(firsts, append=len(values))
     if len(counts) < 2:
         return 0.0
-    # The commonest value may be a floor, or a code. Rare ones are strays between the grid's lines.
+    # The commonest value may be a floor, or a code. Rare ones may lie between the grid's lines.
     others = np.delete(counts, counts.argmax())
     usual = np.median(np.repeat(others, others))
     gaps = np.diff(values[firsts[counts >= usual / 10]])

@@ -15,14 +15,14 @@ _MOST_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Each feature standardised, with far values drawn in; then the normal scores of the skewed ones."""
+    """Each feature standardised, with far values compressed; then the normal scores of the skewed ones."""
 
     middle: Array
     spread: Array
     skewed: Array
     quantiles: Array  # (skewed, knots)
     scores: Array
-    knee: float = 3.0  # In spreads: further values are drawn in to their logarithms
+    knee: float = 3.0  # In spreads: further values grow only as their logarithms
 
     def __post_init__(self) -> None:
         require_constants(self, "knee")
@@ -40,17 +40,19 @@ class Scaling:
 
     @classmethod
     def learn(cls, features: Array) -> Self:
-        """The scales of these features, unmoved by a few wild values."""
+        """The scales of these features, unmoved by a few outliers."""
         ordered = np.sort(features[:: 1 + len(features) // _MOST_ROWS], axis=0)
         edge = len(ordered) // 100
-        tame = ordered.clip(ordered[edge], ordered[-1 - edge])
-        middle = tame.mean(axis=0)
-        spread = np.where(tame[0] < tame[-1], root_mean_square(tame - middle), np.ptp(ordered, axis=0))
+        inliers = ordered.clip(ordered[edge], ordered[-1 - edge])
+        middle = inliers.mean(axis=0)
+        spread = np.where(
+            inliers[0] < inliers[-1], root_mean_square(inliers - middle), np.ptp(ordered, axis=0)
+        )
         spread[spread == 0] = np.inf  # A constant column says nothing, whatever a query holds there.
-        standard = (tame - middle) / spread
+        standard = (inliers - middle) / spread
         squares = standard * standard
-        lopsided = (abs((squares * standard).mean(axis=0)) > 0.7) | ((squares * squares).mean(axis=0) > 4)
-        skewed = np.flatnonzero(lopsided & ((np.diff(ordered, axis=0) > 0).sum(axis=0) >= 8))
+        is_skewed = (abs((squares * standard).mean(axis=0)) > 0.7) | ((squares * squares).mean(axis=0) > 4)
+        skewed = np.flatnonzero(is_skewed & ((np.diff(ordered, axis=0) > 0).sum(axis=0) >= 8))
         quantiles, scores = np.empty((2, len(skewed), len(_NORMAL_SCORES)))
         positions = np.searchsorted(ndtri((np.arange(len(ordered) - 1) + 1) / len(ordered)), _NORMAL_SCORES)
         for k, column in enumerate(ordered.T[skewed]):

@@ -23,13 +23,13 @@ class WideRidge(NamedTuple):
         squares, axes = principal_axes(inputs)
         return WideRidge(squares, axes, inputs @ axes.T / np.sqrt(squares))
 
-    def fit(self, targets: Array, units: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Slopes for the targets that the inputs tell of, and fits that never saw a row's own unit.
+    def fit(self, targets: Array, clusters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Slopes for the targets that the inputs tell of, and fits that never saw a row's own cluster.
 
         Both are scaled so that the fits have unit variance.
         """
-        units = units if units.max() >= 9 else np.arange(len(units))
-        folds = rng.permutation(units.max() + 1)[units] % _FOLDS
+        clusters = clusters if clusters.max() >= 9 else np.arange(len(clusters))
+        folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
         found = [(np.empty((0, self.axes.shape[1])), np.empty((0, len(targets))))]
         for target in (targets - targets.mean(axis=0)).T:
             ratios, _ = self._likeliest(target)

@@ -36,7 +36,9 @@ class Covariance:
     design: Any  # CSR (p, n·dim): the factor if every row had unit noise. It sets the degrees of freedom.
     row_terms: RowTerms
     dim: int
-    dof_per_row: Array  # (p,): what one row's residual is worth; 0 where nothing measures the noise.
+    dof_per_row: (
+        Array  # (p,): the degrees of freedom that one residual gives; 0 where nothing measures the noise.
+    )
     rounding: Array  # (p,): differences that floating point alone can cause.
     standard_errors: Array  # (p,): 0 where they are no more than rounding.
 
@@ -54,7 +56,7 @@ class Covariance:
         terms, rounding = partial(mix_terms, matrix, self.row_terms), abs(matrix) @ self.rounding
         return self.of(matrix @ self.factor, matrix @ self.design, terms, self.dim, least, rounding)
 
-    def loosen(self, shares: Array, places: Array) -> Self:
+    def decorrelate(self, shares: Array, places: Array) -> Self:
         """Make a share of each point's variance independent of points whose code in `places` differs."""
         terms = self.factor.tocoo()
         point = terms.row // self.dim
@@ -140,7 +142,7 @@ class Covariance:
 
     @cached_property
     def _bounded(self) -> Array:
-        """Coordinates of points with enough voters to span their own tangent space."""
+        """Coordinates of points with enough rows to span their own tangent space."""
         return self.dof > self.dim - 1 + 1e-9
 
     @cached_property
@@ -160,7 +162,7 @@ class Covariance:
     def _joint_dof(self) -> float:
         """The degrees of freedom of the Wishart matrix that is as noisy, in total, as this estimate.
 
-        Points with separate voters pool their degrees of freedom, and points that share voters do not.
+        Points that average separate rows pool their degrees of freedom, and points that share rows do not.
         """
         whitener = self._design_whitener
         rank = whitener.shape[1]

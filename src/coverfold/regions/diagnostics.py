@@ -1,4 +1,4 @@
-"""Signs that a Gaussian region should not be trusted at a point."""
+"""Checks for whether a Gaussian region can be trusted at a point."""
 
 from collections.abc import Iterable
 from typing import Any

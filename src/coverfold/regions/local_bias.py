@@ -1,4 +1,4 @@
-"""A forest on a smooth fit's residuals, which corrects the fit and says where to distrust it."""
+"""A forest on a smooth fit's residuals, which corrects the fit and estimates the bias that remains."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,43 +20,52 @@ class LocalBias:
     """Means over each node of the forest, as `(nodes, outputs)` arrays in units of the noise."""
 
     forest: Forest
-    trust: float  # The share of the residuals' mean that corrects the fit
+    correction_weight: float  # The share of the residuals' mean that corrects the fit
     correction: Array
-    detail: Array  # The square of what the smooth fit's penalties hold back
-    pattern: Array  # The residuals' variance that other rows predict, beyond what chance gives
-    # The squared bias, as multiples of its signs nearby. They were set on simulated means of many kinds.
-    per_detail: float = 5.0
-    per_unusual_detail: float = 12.0
-    per_pattern: float = 1.5
+    squared_shrinkage: Array  # The square of what the penalties hold back, by `Series.twicing`
+    explained_variance: Array  # The residuals' variance that other rows predict, beyond what chance gives
+    # The squared bias, as multiples of those two. `benchmarks/ablation.py` shows what each of them buys.
+    shrinkage_factor: float = 5.0
+    excess_shrinkage_factor: float = 12.0
+    variance_factor: float = 1.5
 
     def __post_init__(self) -> None:
-        require_constants(self, "per_detail", "per_unusual_detail", "per_pattern")
-        require(isinstance(self.trust, float) and 0 <= self.trust <= 1, "a trust from 0 to 1")
+        require_constants(self, "shrinkage_factor", "excess_shrinkage_factor", "variance_factor")
+        require(
+            isinstance(self.correction_weight, float) and 0 <= self.correction_weight <= 1,
+            "a weight from 0 to 1",
+        )
         require_array("correction", self.correction, np.float64, len(self.forest.left), None)
-        require_array("detail", self.detail, np.float64, *self.correction.shape)
-        require_array("pattern", self.pattern, np.float64, *self.correction.shape)
+        require_array("squared_shrinkage", self.squared_shrinkage, np.float64, *self.correction.shape)
+        require_array("explained_variance", self.explained_variance, np.float64, *self.correction.shape)
 
     @classmethod
     def fit(
-        cls, places: Array, residuals: Array, detail: Array, rng: np.random.Generator, n_jobs: int | None
+        cls, inputs: Array, residuals: Array, twicing: Array, rng: np.random.Generator, n_jobs: int | None
     ) -> Self:
-        """Group the rows, which lie at `places`, by their residuals and the size of the fit's `detail`."""
-        sizes = np.linalg.norm(detail, axis=1)
-        targets = np.column_stack([residuals, 0.3 * sizes / (np.sqrt(np.mean(detail**2)) or 1)])
-        leaf_size = int(np.ceil(15 * (len(places) / 2000) ** 0.3))
+        """Group the rows, which have these `inputs`, by their residuals and the size of `Series.twicing`."""
+        sizes = np.linalg.norm(twicing, axis=1)
+        targets = np.column_stack([residuals, 0.3 * sizes / (np.sqrt(np.mean(twicing**2)) or 1)])
+        leaf_size = int(np.ceil(15 * (len(inputs) / 2000) ** 0.3))
         forest = Forest.grow(
-            rank(places), targets, rng, trees=_TREES, leaf_size=leaf_size, bag_share=0.5, n_jobs=n_jobs
+            rank(inputs), targets, rng, trees=_TREES, leaf_size=leaf_size, bag_share=0.5, n_jobs=n_jobs
         )
         means = _node_means(forest, residuals)
-        predicted = _over_trees(means, forest.leaves(places, np.arange(len(places)), n_jobs))
+        predicted = _over_trees(means, forest.leaves(inputs, np.arange(len(inputs)), n_jobs))
         agreement, energy = residuals * predicted, (predicted**2).mean(axis=0)
         # The slope of the residuals on their out-of-bag predictions, squared since it is itself noisy.
-        trust = float(np.clip(agreement.mean() / (energy.mean() or 1), 0, 1) ** 2)
+        correction_weight = float(np.clip(agreement.mean() / (energy.mean() or 1), 0, 1) ** 2)
         # Among many leaves, some show a pattern by chance: the more so, the noisier their rows.
         excess = agreement - energy / 2 - _CHANCE * residuals**2 / leaf_size
         # A forest finds only part of what the fit lacks, so a clear pattern anywhere is a warning everywhere.
-        pattern = _node_means(forest, excess) + 2 * np.maximum(agreement.mean(axis=0), 0)
-        return cls(forest, trust, trust * means, _node_means(forest, detail**2), pattern)
+        explained_variance = _node_means(forest, excess) + 2 * np.maximum(agreement.mean(axis=0), 0)
+        return cls(
+            forest,
+            correction_weight,
+            correction_weight * means,
+            _node_means(forest, twicing**2),
+            explained_variance,
+        )
 
     def estimate(self, leaves: Array) -> Array:
         """`(queries, outputs)`: what to add to the smooth fit."""
@@ -68,15 +77,20 @@ class LocalBias:
         starts, sizes = forest.start[leaves], forest.stop[leaves] - forest.start[leaves]
         queries = np.repeat(np.arange(count), sizes.sum(axis=1))
         rows = forest.members[joined_ranges(starts.ravel(), sizes.ravel())]
-        shares = np.repeat(self.trust / trees / sizes, sizes.ravel())
+        shares = np.repeat(self.correction_weight / trees / sizes, sizes.ravel())
         return sparse.csc_array((shares, (queries, rows)), (count, forest.row_count))
 
     def remainder(self, leaves: Array) -> Array:
         """`(queries, outputs)`: the likely size of the bias that the correction leaves."""
-        detail, pattern = (np.maximum(_over_trees(means, leaves), 0) for means in (self.detail, self.pattern))
-        unusual = np.maximum(detail - self.detail[self.forest.roots].mean(axis=0), 0)
+        squared_shrinkage, explained_variance = (
+            np.maximum(_over_trees(means, leaves), 0)
+            for means in (self.squared_shrinkage, self.explained_variance)
+        )
+        unusual = np.maximum(squared_shrinkage - self.squared_shrinkage[self.forest.roots].mean(axis=0), 0)
         return np.sqrt(
-            self.per_detail * detail + self.per_unusual_detail * unusual + self.per_pattern * pattern
+            self.shrinkage_factor * squared_shrinkage
+            + self.excess_shrinkage_factor * unusual
+            + self.variance_factor * explained_variance
         )
 
 

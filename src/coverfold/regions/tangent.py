@@ -25,7 +25,7 @@ def projection_jacobian(manifold: Manifold, means: Array, errors: Array) -> Arra
     )
     stretch = (ahead - behind) @ basis.mT / np.where(steps > 0, 2 * steps, np.inf)
     values, vectors = np.linalg.eigh((stretch + stretch.mT) / 2)
-    # Signed weights can push a mean past a boundary, where the projection stops but the doubt does not.
+    # Signed weights can push a mean past a boundary, where the projection stops but the uncertainty does not.
     return whitener.mT @ (vectors * np.maximum(values, 1)[:, None]) @ vectors.mT @ basis
 
 

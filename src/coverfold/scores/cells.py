@@ -12,7 +12,7 @@ from coverfold.compute.threads import blocks, map_blocks
 from coverfold.inputs.limits import check_units, scaled_embedding
 from coverfold.learners.kernels.sums import compare_sums, exact_sums, symmetric_sums
 from coverfold.learners.kernels.tree import KernelTree, build_tree, tree_order
-from coverfold.learners.trees.wild import stand_apart
+from coverfold.learners.trees.outliers import isolated_rows
 from coverfold.manifolds import Manifold
 
 TIE = 1e-12
@@ -202,9 +202,9 @@ class CellDensities:
 def _wild_rows(cells: list[Array]) -> Array:
     """The rows that stand apart within their cell, or among the offsets of all rows from their own cells."""
     counts = np.array([len(cell) for cell in cells])
-    overall = stand_apart(np.concatenate([cell - np.median(cell, axis=0) for cell in cells]))
+    overall = isolated_rows(np.concatenate([cell - np.median(cell, axis=0) for cell in cells]))
     is_wide = np.add.reduceat(1.0 * overall, counts.cumsum() - counts) > counts / 4
-    return (overall & ~is_wide.repeat(counts)) | np.concatenate([stand_apart(cell) for cell in cells])
+    return (overall & ~is_wide.repeat(counts)) | np.concatenate([isolated_rows(cell) for cell in cells])
 
 
 def cell_means(manifold: Manifold, points: Array, cells: Array) -> Array:

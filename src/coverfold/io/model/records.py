@@ -97,8 +97,8 @@ RECORDS = ESTIMATORS | {
         "max_leaf_rows=leaf_rows",
     ),
     "oblique_forest/1": (
-        "learners.trees.guide:Guide",
-        "scaling feature_weights=emphasis directions forest slopes detrended projection=digest",
+        "learners.trees.pilot:PilotForest",
+        "scaling feature_weights directions forest slopes detrended projection",
     ),
     "student_mixture/1": (
         "learners.networks.ensemble:NetworkMixture",
@@ -107,8 +107,8 @@ RECORDS = ESTIMATORS | {
     ),
     "kernel_mixture/1": (
         "learners.kernels.neighbours:Kernels",
-        "inputs means centres bandwidths=widths volume_ratios=stretches dim predictor_means=usual_signs "
-        "coefficients=rule neighbours log_factor_limit=log_limit squared_distance_offset=least_square",
+        "inputs means centres bandwidths=widths volume_ratios dim predictor_means "
+        "coefficients neighbours log_factor_limit=log_limit squared_distance_offset",
     ),
     # The mean
     "series_axes/1": (
@@ -118,30 +118,29 @@ RECORDS = ESTIMATORS | {
     "series_basis/1": ("learners.series.terms:Terms", "axes degrees centre scale=spread stretch"),
     "series_regression/1": (
         "learners.series.smoother:Series",
-        "basis=terms penalties whitener coefficients noise max_gradient_axes=steep_axes "
-        "min_gradient_share=least_energy gradient_step=nudge extrapolation_error=doubt_beyond edge_power",
+        "basis=terms penalties whitener coefficients noise max_gradient_axes "
+        "min_gradient_share gradient_step extrapolation_error edge_power",
     ),
     "link_function/1": (
         "learners.series.link:Link",
-        "knots leave_one_out_fits=levels heights whitened covariance_root=root error_share=carried "
-        "min_slope=least_slope",
+        "knots leave_one_out_fits=levels heights whitened covariance_root=root error_share min_slope",
     ),
     "local_bias/1": (
         "regions.local_bias:LocalBias",
-        "forest correction_weight=trust correction squared_shrinkage=detail explained_variance=pattern "
-        "shrinkage_factor=per_detail excess_shrinkage_factor=per_unusual_detail variance_factor=per_pattern",
+        "forest correction_weight correction squared_shrinkage explained_variance "
+        "shrinkage_factor excess_shrinkage_factor variance_factor",
     ),
     "mean_model/1": (
         "regions.mean_model:MeanModel",
-        "series bias link removed_trend=flattened forest_features=local_features coordinates residuals "
-        "independent_error_share=own_doubt omitted_effect=omitted",
+        "series bias link removed_trend forest_features coordinates residuals "
+        "independent_error_share omitted_effect=omitted",
     ),
     # Scores
     "ball_score/1": ("scores.ball:Ball", "manifold ring_ends=ends ring_gaps=links errors speed_share"),
     "given_ellipsoid/1": ("scores.ellipsoid:GivenEllipsoid", "manifold"),
     "learnt_ellipsoid/1": (
         "scores.ellipsoid:LearntEllipsoid",
-        "manifold pooled_root=pooled forest moments size_power=power shape_weight=trust projection=digest",
+        "manifold pooled_root=pooled forest moments size_power shape_weight projection",
     ),
     "cell_densities/1": (
         "scores.cells:CellDensities",
@@ -149,8 +148,8 @@ RECORDS = ESTIMATORS | {
     ),
     "conditional_density/1": (
         "scores.density:LearntDensity",
-        "manifold scale centre=middle spread forest=guide networks kernels typical_height=usual_height "
-        "mean_input_scale=guess_unit mean_axes outlier_radius=reach atom_factor=atom_favour height_share "
+        "manifold scale centre=middle spread forest=pilot networks kernels typical_height=usual_height "
+        "mean_input_scale mean_axes outlier_radius atom_factor=atom_favour height_share "
         "hard_limit easy_limit limit_power",
     ),
     "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
@@ -173,12 +172,12 @@ RECORDS = ESTIMATORS | {
     ),
     "support/1": (
         "learners.support.ignorance:Support",
-        "covariates effects drifts=wanders seasonal_periods=turns extrapolation_errors=surprises ranges "
-        "horizons=reaches spreads learnt_missing=knows_gaps features scaling feature_weights=weights "
+        "covariates effects drifts seasonal_periods extrapolation_errors ranges "
+        "horizons spreads learnt_missing features scaling feature_weights=weights "
         "reference_features=places reference_targets=targets novelty_threshold=novelty noise "
-        "range_factor=per_reach drift_factor=per_root_reach distance_factor=per_distance "
-        "ramp_share=surprise_share min_error=least neighbours local_neighbours=fellows gap_quantile "
-        "onset_factor=onset",
+        "range_factor drift_factor distance_factor "
+        "ramp_share min_error neighbours local_neighbours gap_quantile "
+        "onset_factor",
     ),
     # What the command line keeps beside its estimator
     "table_model/1": (

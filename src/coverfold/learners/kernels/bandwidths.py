@@ -10,10 +10,10 @@ from coverfold.learners.rounding import dither, resolution
 from coverfold.manifolds import Manifold
 
 _LEAST_SUM = 1e-6  # Far smaller kernels are lost in rounding beside a row's own.
-_FAR = np.log(30)  # A wild row counts as no further than this past most
+_FAR = np.log(30)  # Log distances are clipped so far above their 80% quantile, because of outliers.
 _MOST_ROWS = 1000  # Of one cell's pilot
 _OVERSMOOTH = 1.4  # A set's edge lies where rows are sparse, and so wants more smoothing than the bulk does.
-_LEAST_STEPS = 0.7  # Kernels this many grid steps wide add up to a density without teeth.
+_LEAST_STEPS = 0.7  # Kernels this many grid steps wide add up to a density without ripples.
 
 
 def choose_bandwidths(
@@ -68,7 +68,7 @@ def _spreads(embedded: Array, cells: Array, sizes: Array) -> Array:
 
 
 def _likeliest_factor(embedded: Array, sizes: Array, bandwidths: Array, dim: int) -> float:
-    """The factor on the bandwidths with the best leave-one-out likelihood, the loneliest 2% of rows aside."""
+    """The factor on the bandwidths with the best leave-one-out likelihood, less its lowest 2% of rows."""
     tree = build_tree(embedded, np.concatenate([[0], np.cumsum(sizes)]), bandwidths)
     # In many dimensions the nearest row is as far as any other, which is √dim spreads.
     factors = 2 ** np.arange(-3, max(2, np.log2(dim) / 2 - 1) + 0.1, 0.5)

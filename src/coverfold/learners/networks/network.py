@@ -2,7 +2,7 @@
 
 Every layer reads the inputs and all earlier layers, so linear trends cost it nothing. The outputs are one
 logit per component, one for the atom, and then for each component its mean, the logarithms of the
-diagonal of its inverse Cholesky root, and, if it has `slants`, the entries below that diagonal.
+diagonal of its inverse Cholesky root, and, if it is correlated, the entries below that diagonal.
 """
 
 from math import exp, log, sqrt
@@ -18,7 +18,7 @@ LOG_SCALE_LIMIT = 12.0
 _F = np.float32
 
 
-class Lessons(NamedTuple):
+class TrainingData(NamedTuple):
     """Training rows, with each response in the coordinates of every chart."""
 
     inputs: Array  # (rows, inputs), the first of which is 1
@@ -40,27 +40,27 @@ def matrices(weights: Array, ends: Array) -> list[Array]:
     return [part.reshape(-1, earlier) for part, earlier in zip(parts, ends[:-1], strict=True)]
 
 
-def respond(weights: Array, ends: Array, inputs: Array) -> Array:
+def forward(weights: Array, ends: Array, inputs: Array) -> Array:
     """The outputs for each row of inputs."""
-    units = inputs
+    activations = inputs
     for matrix in matrices(weights, ends):
-        layer = times_rows(matrix, units)
-        if units.shape[1] < ends[-2]:
+        layer = times_rows(matrix, activations)
+        if activations.shape[1] < ends[-2]:
             _activate(layer, np.empty_like(layer))
-            units = np.concatenate([units, layer], axis=1)
+            activations = np.concatenate([activations, layer], axis=1)
     return layer
 
 
 class Trainer:
     """Adam, with a running average of the weights that serves as the network."""
 
-    def __init__(self, weights: Array, ends: Array, lessons: Lessons, batch: int) -> None:
-        self.lessons, self.ends, self.batch, self.steps = lessons, ends, batch, 0
+    def __init__(self, weights: Array, ends: Array, data: TrainingData, batch: int) -> None:
+        self.data, self.ends, self.batch, self.steps = data, ends, batch, 0
         self.state = np.zeros((5, len(weights)), _F)
         self.state[:2] = weights
         self.average = self.state[1]
-        self.units = np.zeros((4, ends[-1], batch), _F)
-        self.scratch = np.zeros((len(lessons.chart_of), 3 * lessons.coordinates.shape[2] + 2), _F)
+        self.activations = np.zeros((4, ends[-1], batch), _F)
+        self.scratch = np.zeros((len(data.chart_of), 3 * data.coordinates.shape[2] + 2), _F)
 
     def train(self, rows: Array, noise: Array, rate: float, decay: float, memory: float) -> None:
         """One step for each batch of rows, with `noise` added to their inputs."""
@@ -74,8 +74,8 @@ class Trainer:
 
     def _run(self, rows: Array, noise: Array, rate: float, decay: float, memory: float) -> Array:
         fits = np.empty(len(rows))
-        work = (self.state, self.ends, self.units, self.scratch, fits)
-        _run(*self.lessons, rows, noise, rate, decay, memory, self.steps, *work)
+        work = (self.state, self.ends, self.activations, self.scratch, fits)
+        _run(*self.data, rows, noise, rate, decay, memory, self.steps, *work)
         return fits
 
 
@@ -107,18 +107,18 @@ def _run(
     step: int,
     state: Array,
     ends: Array,
-    units: Array,
+    activations: Array,
     scratch: Array,
     fits: Array,
 ) -> None:
     weights, gradient = state[0 if rate else 1], state[2]
-    values, slopes, errors, passed = units[0], units[1], units[2], units[3]
+    values, slopes, errors, passed = activations[0], activations[1], activations[2], activations[3]
     batch, layers, first_output = values.shape[1], len(ends) - 1, ends[-2]
     for first in range(0, len(rows), batch):
         for b in range(batch):
-            row, shake = rows[first + b], (first + b) % len(noise)
+            row, noise_at = rows[first + b], (first + b) % len(noise)
             for j in range(ends[0]):
-                values[j, b] = inputs[row, j] + noise[shake, j]
+                values[j, b] = inputs[row, j] + noise[noise_at, j]
         at = 0
         for layer in range(layers):
             low, high = ends[layer], ends[layer + 1]
@@ -181,21 +181,21 @@ def _fit(
     """One row's log-likelihood. Column b of `errors` receives the gradient of its negative."""
     count, dim = len(chart_of), coordinates.shape[2]
     stride = (len(outputs) - count - 1) // count
-    slanted = stride > 2 * dim
+    correlated = stride > 2 * dim
     top_logit, top = outputs[count, b], _F(-1e30)
     for k in range(count):
         top_logit = max(top_logit, outputs[k, b])
         at, chart = count + 1 + k * stride, chart_of[k]
-        slant, square, level = at + 2 * dim, _F(0), outputs[k, b] - log_jacobians[row, chart]
+        entry, square, level = at + 2 * dim, _F(0), outputs[k, b] - log_jacobians[row, chart]
         for i in range(dim):
             gap, period = coordinates[row, chart, i] - outputs[at + i, b], periods[chart, i]
             if period:
                 gap -= period * np.floor(gap / period + _F(0.5))
             log_precision = min(max(outputs[at + dim + i, b], _F(-LOG_SCALE_LIMIT)), _F(LOG_SCALE_LIMIT))
             whitened = gap
-            for j in range(i if slanted else 0):
-                whitened += outputs[slant, b] * scratch[k, j]
-                slant += 1
+            for j in range(i if correlated else 0):
+                whitened += outputs[entry, b] * scratch[k, j]
+                entry += 1
             precision = exp(log_precision)
             whitened *= precision
             scratch[k, i], scratch[k, dim + i], scratch[k, 2 * dim + i] = gap, whitened, precision
@@ -220,16 +220,16 @@ def _fit(
         share = scratch[k, 3 * dim] / total
         errors[k, b] -= share
         at = count + 1 + k * stride
-        slant = at + 2 * dim
+        entry = at + 2 * dim
         for i in range(dim if share > 1e-4 else 0):
             pull = share * scratch[k, 3 * dim + 1] * scratch[k, dim + i]
             errors[at + dim + i, b] = pull * scratch[k, dim + i] - share
             pull *= scratch[k, 2 * dim + i]
             errors[at + i, b] -= pull
-            for j in range(i if slanted else 0):
-                errors[slant, b] = pull * scratch[k, j]
-                errors[at + j, b] -= pull * outputs[slant, b]
-                slant += 1
+            for j in range(i if correlated else 0):
+                errors[entry, b] = pull * scratch[k, j]
+                errors[at + j, b] -= pull * outputs[entry, b]
+                entry += 1
     return top - top_logit + log(total / prior)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.blas import serial_blas
-from coverfold.learners.networks.network import Lessons, Trainer, matrices
+from coverfold.learners.networks.network import Trainer, TrainingData, matrices
 
 _CHECKS = 20
 _PATIENCE = 5
@@ -16,41 +16,45 @@ _MEMORY = 200  # Steps over which the weights are averaged
 _AS_GOOD = 0.01  # A loss of mean log-likelihood that does not count
 
 
-class Plan(NamedTuple):
+class Member(NamedTuple):
     """What sets one network of an ensemble apart."""
 
     held_out: Array
     seed: int
 
 
-def train(lessons: Lessons, ends: Array, plan: Plan) -> Array:
+def train(data: TrainingData, ends: Array, member: Member) -> Array:
     """The weights that did best on the held-out rows.
 
     Noise on the inputs fades as training goes on, so the choice of when to stop is also that of how
     smooth to be.
     """
-    rng, count = np.random.default_rng(plan.seed), len(lessons.inputs)
-    rows = np.delete(np.arange(count), plan.held_out)
+    rng, count = np.random.default_rng(member.seed), len(data.inputs)
+    rows = np.delete(np.arange(count), member.held_out)
     batch = 64 if count < 30_000 else 128
     # Past some ten thousand rows, each needs to be seen less often.
     visits = _EPOCHS * len(rows) * min(1, 10_000 / len(rows)) ** 0.5
     visits = max(visits, min(_LEAST_STEPS * batch, 200 * len(rows)))
-    stretch = -(-int(visits) // (_CHECKS * batch)) * batch
-    order = np.concatenate([rng.permutation(rows) for _ in range(stretch * _CHECKS // len(rows) + 1)])
-    noise = rng.standard_normal((min(stretch, 4099), ends[0]), np.float32)
+    per_check = -(-int(visits) // (_CHECKS * batch)) * batch
+    order = np.concatenate([rng.permutation(rows) for _ in range(per_check * _CHECKS // len(rows) + 1)])
+    noise = rng.standard_normal((min(per_check, 4099), ends[0]), np.float32)
     noise[:, 0] = 0
     with serial_blas():
-        trainer = Trainer(_first_weights(lessons, ends, rows, rng), ends, lessons, batch)
+        trainer = Trainer(_first_weights(data, ends, rows, rng), ends, data, batch)
         best, best_fit, waited = trainer.average.copy(), -np.inf, 0
-        for check in range(_CHECKS + 1 if len(plan.held_out) else 0):
+        for check in range(_CHECKS + 1 if len(member.held_out) else 0):
             left = 1 - check / (_CHECKS + 1)
             if check:
-                rate, shake = _RATE * min(1, 2 * left), _NOISE * left**2
-                memory = float(min(_MEMORY, 2 * stretch // batch))
+                rate, noise_size = _RATE * min(1, 2 * left), _NOISE * left**2
+                memory = float(min(_MEMORY, 2 * per_check // batch))
                 trainer.train(
-                    order[(check - 1) * stretch : check * stretch], noise * shake, rate, _DECAY, memory
+                    order[(check - 1) * per_check : check * per_check],
+                    noise * noise_size,
+                    rate,
+                    _DECAY,
+                    memory,
                 )
-            fit = trainer.log_likelihoods(plan.held_out).mean()
+            fit = trainer.log_likelihoods(member.held_out).mean()
             # A later network that is about as good is preferred: few held-out rows stop too early by chance.
             if fit > best_fit - _AS_GOOD:
                 best, best_fit, waited = trainer.average.copy(), max(fit, best_fit), 0
@@ -59,25 +63,25 @@ def train(lessons: Lessons, ends: Array, plan: Plan) -> Array:
     return best
 
 
-def _first_weights(lessons: Lessons, ends: Array, rows: Array, rng: np.random.Generator) -> Array:
+def _first_weights(data: TrainingData, ends: Array, rows: Array, rng: np.random.Generator) -> Array:
     """Random hidden layers under outputs that ignore them, and give a sound density from the start."""
     weights = np.zeros(np.diff(ends) @ ends[:-1], np.float32)
     *hidden, last = matrices(weights, ends)
     for matrix in hidden:
         matrix[:] = rng.standard_normal(matrix.shape) / np.sqrt(matrix.shape[1])
         matrix[:, 0] = 0.5 * rng.standard_normal(len(matrix))
-    count, dim = len(lessons.chart_of), lessons.coordinates.shape[2]
-    last[count, 0] = np.log(count * lessons.is_atom[rows].mean() + 1e-9)
+    count, dim = len(data.chart_of), data.coordinates.shape[2]
+    last[count, 0] = np.log(count * data.is_atom[rows].mean() + 1e-9)
     sample = rows[:: 1 + len(rows) // 5000]
-    inputs, fixed = lessons.inputs[sample].astype(float), lessons.coordinates[sample, 1].astype(float)
+    inputs, fixed = data.inputs[sample].astype(float), data.coordinates[sample, 1].astype(float)
     slopes = np.zeros((ends[0], dim))
-    if not lessons.periods[1].any() and len(sample) > 5 * ends[0]:
+    if not data.periods[1].any() and len(sample) > 5 * ends[0]:
         slopes = np.linalg.solve(inputs.T @ inputs + 3 * np.eye(ends[0]), inputs.T @ fixed)
-    residuals = lessons.coordinates[sample, 0], fixed - inputs @ slopes
+    residuals = data.coordinates[sample, 0], fixed - inputs @ slopes
     for chart, outputs in zip(
-        lessons.chart_of, last[count + 1 :].reshape(count, -1, last.shape[1]), strict=True
+        data.chart_of, last[count + 1 :].reshape(count, -1, last.shape[1]), strict=True
     ):
-        errors, apart = residuals[chart], (lessons.chart_of == chart).sum() > 1
+        errors, apart = residuals[chart], (data.chart_of == chart).sum() > 1
         outputs[:dim, : ends[0]] = slopes.T * chart
         outputs[:dim, 0] += 0.6 * apart * errors[rng.integers(len(errors))].clip(-3, 3)
         spread = np.sqrt((errors.clip(-4, 4) ** 2).mean(axis=0) + 1e-6)

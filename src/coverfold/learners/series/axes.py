@@ -17,7 +17,7 @@ _FARTHEST = 1e6
 class Axes:
     """Each axis is a combination of features, shifted and scaled so that the rows span [-1, 1].
 
-    A squeezed axis draws long tails in. An edge is -1 on one side of its centre and 1 on the other.
+    A squeezed axis compresses long tails. An edge is -1 on one side of its centre and 1 on the other.
     """
 
     directions: Array  # (axes, features)

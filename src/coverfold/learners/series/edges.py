@@ -18,7 +18,7 @@ def find_edges(axes: Axes, relevance: Array, features: Array, white: Array, resi
     """Places along the relevant axes where a smooth fit's residuals show a jump, the clearest first.
 
     The fit's hat matrix is `white @ white.T`, and its `residuals` have unit variance. A jump's height may
-    vary: it is tried times each gate, which is a constant, another axis or an earlier edge.
+    vary, so it is tried in a product with each `gate`: a constant, another axis or an earlier edge.
     """
     searched = [j for j in np.argsort(-relevance, kind="stable") if axes.degree[j] > 7][:_SEARCHED_AXES]
     positions, coordinates = axes.positions(features), axes.coordinates(features)

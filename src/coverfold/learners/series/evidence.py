@@ -11,7 +11,7 @@ from coverfold.compute.arrays import Array
 
 _WIDEST = 25.0  # Penalties stay within e^±this of the number of rows, so that Cholesky's method succeeds.
 _LONGEST_STEP = 4.0
-_OCCAM = 1.1  # Complexity costs a little more than Bayes' rule says, as the terms were chosen with the data.
+_COMPLEXITY_COST = 1.1  # A little more than Bayes' rule says, as the terms were chosen with the data
 _SETTLED = 1.0  # A gain in log evidence that is not worth another step
 
 
@@ -59,25 +59,25 @@ def ridge(moments: Moments, log_variances: Array) -> Ridge:
     left = moments.squares - (coefficients * moments.cross).sum(axis=0)
     noise = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
     volume = 2 * np.log(root.diagonal()).sum() - np.log(penalties[1:]).sum()
-    evidence = -((rows - 1) * np.log(noise).sum() + _OCCAM * len(noise) * volume) / 2
+    evidence = -((rows - 1) * np.log(noise).sum() + _COMPLEXITY_COST * len(noise) * volume) / 2
     return Ridge(penalties, root, coefficients, noise, float(evidence))
 
 
-def tune(moments: Moments, offset: Array, traits: Array, effects: Array, steps: int) -> tuple[Array, Ridge]:
-    """Move standard normal `effects` towards their mode, where log variances are `offset + traits @ effects`.
+def tune(moments: Moments, offset: Array, design: Array, effects: Array, steps: int) -> tuple[Array, Ridge]:
+    """Move standard normal `effects` towards their mode, where log variances are `offset + design @ effects`.
 
     The evidence of the returned fit includes the effects' own density.
     """
-    seen = np.flatnonzero(traits.any(axis=0))
-    traits, point = traits[:, seen].astype(float), effects[seen]
+    seen = np.flatnonzero(design.any(axis=0))
+    design, point = design[:, seen].astype(float), effects[seen]
 
     def fit_at(point: Array) -> Ridge:
-        fit = ridge(moments, offset + traits @ point)
+        fit = ridge(moments, offset + design @ point)
         return fit._replace(evidence=fit.evidence - float(point @ point) / 2)
 
     fit = fit_at(point)
     for _ in range(steps):
-        step = _newton_step(fit, traits, point)
+        step = _newton_step(fit, design, point)
         for share in (1, 0.3, 0.1):
             trial = fit_at(point + share * step)
             if (gain := trial.evidence - fit.evidence) > 0:
@@ -90,15 +90,15 @@ def tune(moments: Moments, offset: Array, traits: Array, effects: Array, steps: 
     return effects, fit
 
 
-def _newton_step(fit: Ridge, traits: Array, point: Array) -> Array:
+def _newton_step(fit: Ridge, design: Array, point: Array) -> Array:
     """Its curvature is the mean of the expected and the average information, which is never negative."""
     scales, outputs = np.sqrt(fit.penalties[1:]), len(fit.noise)
     white = fit.whitener()[1:, 1:] * scales
     learnt = np.eye(len(scales)) - white.T @ white  # The share of the prior covariance that the data remove.
     sizes = fit.coefficients[1:] * scales[:, None] / np.sqrt(fit.noise)
-    slope = ((sizes**2).sum(axis=1) - _OCCAM * outputs * learnt.diagonal()) / 2
+    slope = ((sizes**2).sum(axis=1) - _COMPLEXITY_COST * outputs * learnt.diagonal()) / 2
     information = learnt * (outputs * learnt + sizes @ sizes.T) / 4
-    curvature = traits.T @ information @ traits + np.eye(len(point))
-    step = np.linalg.solve(curvature, traits.T @ slope - point)
-    change = abs(traits @ step) * np.sqrt(np.maximum(learnt.diagonal(), 0.01))
+    curvature = design.T @ information @ design + np.eye(len(point))
+    step = np.linalg.solve(curvature, design.T @ slope - point)
+    change = abs(design @ step) * np.sqrt(np.maximum(learnt.diagonal(), 0.01))
     return step / max(1, change.max() / _LONGEST_STEP)

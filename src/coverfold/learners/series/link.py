@@ -25,11 +25,11 @@ class Link:
     whitened: Array  # (knots, terms). A row's weight at a value is the inner product of these, interpolated.
     root: Array  # (knots, terms): a root of the heights' covariance
     # Of a standard error: much of its allowance for bias is for the ripples that the curve removes.
-    carried: float = 0.8
-    least_slope: float = 0.3  # The curve may flatten a real feature along with the ripples.
+    error_share: float = 0.8
+    min_slope: float = 0.3  # The curve may flatten a real feature along with the ripples.
 
     def __post_init__(self) -> None:
-        require_constants(self, "carried", "least_slope")
+        require_constants(self, "error_share", "min_slope")
         require_array("knots", self.knots, np.float64, None)
         require(len(self.knots) > 1, "two knots or more")
         require_array("levels", self.levels, np.float64, None)
@@ -65,12 +65,12 @@ class Link:
     def slopes(self, values: Array, errors: Array) -> Array:
         """How much of each value's standard error passes through the curve."""
         moves = (
-            self.apply(values[:, None] + self.carried * errors[:, None] * _NODES)
+            self.apply(values[:, None] + self.error_share * errors[:, None] * _NODES)
             - self.apply(values)[:, None]
         )
         spread = np.sqrt(np.average(moves**2, axis=1, weights=_NODE_WEIGHTS))
         lost = values - values.clip(self.knots[0], self.knots[-1])
-        return np.asarray(np.hypot(np.hypot(spread, lost) / np.maximum(errors, 1e-300), self.least_slope))
+        return np.asarray(np.hypot(np.hypot(spread, lost) / np.maximum(errors, 1e-300), self.min_slope))
 
     def _between(self, table: Array, values: Array) -> Array:
         return np.column_stack([np.interp(values, self.knots, column) for column in table.T])

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.linalg import blas
 
 from coverfold.compute.arrays import Array, require_array, require_constants
-from coverfold.compute.threads import blocks, map_threads
 from coverfold.learners.series.axes import EDGE
 from coverfold.learners.series.evidence import Moments, ridge
-from coverfold.learners.series.search import choose
 from coverfold.learners.series.terms import Terms
 
-_TUNING_ROWS = 20_000
-_ROWS_PER_TASK = 16_384
 _TREND_TERMS = 32
 
 
@@ -28,40 +23,26 @@ class Series:
     whitener: Array
     coefficients: Array  # (terms, outputs)
     noise: Array  # Each output's standard deviation
-    steep_axes: int = 6  # The most along which steepness is measured
-    least_energy: float = 0.01  # Of such an axis, as a share of the steepest's
-    nudge: float = 0.01  # The step that measures it
-    doubt_beyond: float = 3.0  # Of a curve's size, for each unit past the data
+    max_gradient_axes: int = 6  # The most along which the gradient is measured
+    min_gradient_share: float = 0.01  # Of such an axis, as a share of the steepest's
+    gradient_step: float = 0.01  # Of its finite differences
+    extrapolation_error: float = 3.0  # Of a curve's size, for each unit past the data
     edge_power: float = 0.25  # It would be ½ if an edge were as placed, but it may also tilt or bend.
 
     def __post_init__(self) -> None:
-        require_constants(self, "steep_axes", "least_energy", "nudge", "doubt_beyond", "edge_power")
+        require_constants(
+            self,
+            "max_gradient_axes",
+            "min_gradient_share",
+            "gradient_step",
+            "extrapolation_error",
+            "edge_power",
+        )
         count = len(self.terms)
         require_array("penalties", self.penalties, np.float64, count)
         require_array("whitener", self.whitener, np.float64, count, count)
         require_array("noise", self.noise, np.float64, None)
         require_array("coefficients", self.coefficients, np.float64, count, len(self.noise))
-
-    @classmethod
-    def fit(cls, features: Array, targets: Array, relevance: Array, n_jobs: int | None) -> Self:
-        """Fit standardised `targets`, whose rows are in random order."""
-        size = int(np.clip(224 * (len(features) / 2000) ** 0.25, 96, 640))
-        tuning = slice(_TUNING_ROWS)
-        terms, log_variances, moments = choose(features[tuning], targets[tuning], relevance, size)
-
-        def measure(task: slice) -> Moments:
-            rest, values = features[_TUNING_ROWS:][task], targets[_TUNING_ROWS:][task]
-            parts = blocks(len(rest), 2048)
-            return Moments.join(
-                Moments.of(terms.at(terms.axes.coordinates(rest[i])), values[i]) for i in parts
-            )
-
-        if len(features) > _TUNING_ROWS:
-            tasks = blocks(len(features) - _TUNING_ROWS, _ROWS_PER_TASK)
-            moments = Moments.join([moments, *map_threads(measure, tasks, n_jobs)])
-        fit = ridge(moments, log_variances)
-        whitener, coefficients = np.ascontiguousarray(fit.whitener()), np.ascontiguousarray(fit.coefficients)
-        return cls(terms, fit.penalties, whitener, coefficients, np.sqrt(fit.noise))
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -77,8 +58,8 @@ class Series:
         terms = self.terms.at(coordinates).T
         return np.asarray(blas.dtrmm(1.0, self.whitener.T, terms, side=1, overwrite_b=1))
 
-    def detail(self, coordinates: Array) -> Array:
-        """What smoothing the residuals again would add. It is large where the penalties fight the data."""
+    def twicing(self, coordinates: Array) -> Array:
+        """What smoothing the residuals again would add. It is large where the penalties cause bias."""
         pull = self.whitener.T @ (self.whitener @ (self.penalties[:, None] * self.coefficients))
         return self.terms.sums(coordinates, pull)
 
@@ -92,35 +73,35 @@ class Series:
         coefficients[simplest] = max(fits, key=lambda fit: fit.evidence).coefficients
         return coefficients
 
-    def steepness(self, coordinates: Array, values: Array) -> Array:
+    def squared_gradient(self, coordinates: Array, values: Array) -> Array:
         """`(rows,)`: how fast the `values` at these coordinates change, leaving jumps aside."""
-        steepness = np.zeros(len(values))
-        for axis in self._steepest_axes:
+        squared_gradient = np.zeros(len(values))
+        for axis in self._gradient_axes:
             moved = coordinates.copy()
-            moved[axis] -= np.copysign(self.nudge, moved[axis])
-            steepness += (((self.values(moved) - values) / self.noise) ** 2).sum(axis=1)
-        return steepness
+            moved[axis] -= np.copysign(self.gradient_step, moved[axis])
+            squared_gradient += (((self.values(moved) - values) / self.noise) ** 2).sum(axis=1)
+        return squared_gradient
 
     def shrinkage(self, whitened: Array) -> Array:
         """`(rows, terms)`: a root of the covariance of the bias that the penalties imply, for unit noise."""
         return np.asarray(whitened @ self.whitener * np.sqrt(self.penalties))
 
-    def doubts(self, coordinates: Array) -> Array:
+    def position_errors(self, coordinates: Array) -> Array:
         """`(rows, outputs, axes)` errors from not knowing an edge's side, or a curve's way past the data."""
         axes, curved = self.terms.axes, self.terms.degrees.T > 1
         beyond = np.maximum(abs(coordinates.T) - 1, 0)
-        doubts = self.doubt_beyond * beyond[:, None] * np.sqrt(curved @ self.coefficients**2).T
+        errors = self.extrapolation_error * beyond[:, None] * np.sqrt(curved @ self.coefficients**2).T
         for axis in np.flatnonzero(axes.kind == EDGE):
             above, below = coordinates.copy(), coordinates.copy()
             above[axis], below[axis] = 1, -1
             spread = np.maximum(1 - coordinates[axis] ** 2, 0) ** self.edge_power
-            doubts[..., axis] = (self.values(above) - self.values(below)) * spread[:, None] / 2
-        return np.asarray(doubts)
+            errors[..., axis] = (self.values(above) - self.values(below)) * spread[:, None] / 2
+        return np.asarray(errors)
 
     @cached_property
-    def _steepest_axes(self) -> Array:
+    def _gradient_axes(self) -> Array:
         axes = self.terms.axes
         energy = ((self.coefficients / self.noise) ** 2).sum(axis=1) @ self.terms.degrees**2
         energy[(axes.kind == EDGE) | (axes.degree < 2)] = 0
-        steepest = np.argsort(-energy, kind="stable")[: self.steep_axes]
-        return steepest[energy[steepest] > self.least_energy * energy.max(initial=0)]
+        steepest = np.argsort(-energy, kind="stable")[: self.max_gradient_axes]
+        return steepest[energy[steepest] > self.min_gradient_share * energy.max(initial=0)]

@@ -1,4 +1,4 @@
-"""The terms that a series may use, and a law for how their sizes fall off."""
+"""The terms that a series may use, and a prior for how their sizes fall off."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,7 +75,7 @@ class Terms:
 
 
 class Candidates(NamedTuple):
-    """Terms, the simplest first. The log of a coefficient's variance is `offset + traits @ effects`.
+    """Terms, the simplest first. The log of a coefficient's variance is `offset + design @ effects`.
 
     The effects are standard normal before the data are seen. Through them, terms that were tried tell of
     those that were not: which axes matter, which interact, and how smooth the mean is along each.
@@ -83,7 +83,7 @@ class Candidates(NamedTuple):
 
     degrees: Array
     offset: Array
-    traits: Array
+    design: Array
 
 
 def candidates(most: Array, relevance: Array) -> Candidates:
@@ -96,7 +96,7 @@ def candidates(most: Array, relevance: Array) -> Candidates:
     lines = np.eye(len(most), dtype=np.int64)
     curves = [k * lines[rest[most[rest] >= k]] for k in range(2, _LOW_DEGREE + 1)]
     degrees = np.vstack([lines[rest], cross, *curves])
-    return Candidates(degrees, *_law(degrees, curved, entry))
+    return Candidates(degrees, *_log_linear_prior(degrees, curved, entry))
 
 
 def _hyperbolic_cross(most: Array, entry: Array) -> Array:
@@ -113,7 +113,7 @@ def _hyperbolic_cross(most: Array, entry: Array) -> Array:
     return degrees[1:]
 
 
-def _law(degrees: Array, curved: Array, entry: Array) -> tuple[Array, Array]:
+def _log_linear_prior(degrees: Array, curved: Array, entry: Array) -> tuple[Array, Array]:
     used = degrees > 0
     order, radius = used.sum(axis=1), np.sqrt((degrees**2).sum(axis=1))
     k = degrees[:, curved]
@@ -125,8 +125,8 @@ def _law(degrees: Array, curved: Array, entry: Array) -> tuple[Array, Array]:
     # Terms along the same axes form a group, which may be larger or rougher than its axes suggest.
     common = np.argsort(-sizes, kind="stable")[:160]
     groups = (group[:, None] == common).astype(np.float32)
-    # Each trait, with the mean and the standard deviation of its effect.
-    laws = [
+    # Each column of the design, with the mean and the standard deviation of its effect.
+    columns = [
         (np.ones(len(k)), -2.0, 6.0),
         (order - 1, -1.5, 1.5),
         (order > 1, 0.0, 1.5),
@@ -149,5 +149,5 @@ def _law(degrees: Array, curved: Array, entry: Array) -> tuple[Array, Array]:
         (groups[:, :32] * np.log(radius, dtype=np.float32)[:, None], 0.0, 1.0),
         (groups[:, :32] * steep.astype(np.float32)[:, None], 0.0, 0.15),
     ]
-    offset = np.sum([mean * trait for trait, mean, _ in laws if mean], axis=0)
-    return offset, np.column_stack([np.multiply(trait, sd, dtype=np.float32) for trait, _, sd in laws])
+    offset = np.sum([mean * column for column, mean, _ in columns if mean], axis=0)
+    return offset, np.column_stack([np.multiply(column, sd, dtype=np.float32) for column, _, sd in columns])

@@ -19,7 +19,7 @@ class Effects(NamedTuple):
 
 
 def measure_effects(
-    inputs: Array, source: Array, width: int, targets: Array, units: Array | None, rng: np.random.Generator
+    inputs: Array, source: Array, width: int, targets: Array, clusters: Array | None, rng: np.random.Generator
 ) -> Effects:
     """For centred `inputs` and `targets`. Each input comes from the covariate that `source` gives.
 
@@ -28,7 +28,7 @@ def measure_effects(
     rows, ridge = np.arange(len(inputs)), _Ridge(inputs, targets)
     sizes = np.linalg.norm(ridge.errors, axis=1)
     left = np.c_[ridge.errors, sizes - sizes.mean()]
-    forest = Forest.grow(rank(inputs), left, rng, trees=_TREES, leaf_size=4, bag_share=0.5, groups=units)
+    forest = Forest.grow(rank(inputs), left, rng, trees=_TREES, leaf_size=4, bag_share=0.5, groups=clusters)
     fitted = forest.average(forest.leaves(inputs, rows), left)
     errors, shuffle = left - fitted, rng.permutation(rows)
 
@@ -46,8 +46,8 @@ def measure_effects(
         shows = shows or (len(covariates) == 1 and ridge.has_slope[columns].any())
         return float(np.sqrt((change**2).sum(axis=1).mean() / 2 / len(covariates))) * shows
 
-    promise = forest.relevance * left.var(axis=0).sum() + (ridge.slopes**2).sum(axis=1)
-    order = np.argsort(-np.bincount(source, promise, width), kind="stable")
+    importance = forest.relevance * left.var(axis=0).sum() + (ridge.slopes**2).sum(axis=1)
+    order = np.argsort(-np.bincount(source, importance, width), kind="stable")
     order, effects = order[np.isin(order, source)], np.zeros(width)
     for covariates in [*order[:_MOST_TRIED, None], order[_MOST_TRIED:]]:
         if len(covariates):

@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.features import YEAR, Features
 from coverfold.learners.scaling import Scaling
-from coverfold.learners.support.drift import displaced, measure_memory, measure_wander
+from coverfold.learners.support.drift import displaced, measure_date_error, measure_drift
 from coverfold.learners.support.effects import measure_effects
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.learners.support.nearest import distances, furthest
@@ -25,19 +25,19 @@ def fit_support(
 ) -> Support | None:
     """From the `values` of a whole table, or `None` if its rows are too few to show what matters.
 
-    `split` holds the learning rows, the ranked rows and the learning rows' units. `targets` are the learning
-    rows' responses, embedded and scaled.
+    `split` holds the learning rows, the ranked rows and the learning rows' clusters. `targets` are the
+    learning rows' responses, embedded and scaled.
     """
-    learning_rows, ranked_rows, units = split
+    learning_rows, ranked_rows, clusters = split
     if len(learning_rows) < _FEWEST_ROWS:
         return None
     rng, learning, is_date = np.random.default_rng(0), values[learning_rows], covariates.is_date
     most = np.clip(_MOST_CELLS // max(len(covariates), targets.shape[1]), 128, MOST_ROWS)
     sample = rng.permutation(len(targets))[:most]
-    rows, targets, units = (
+    rows, targets, clusters = (
         learning[sample],
         targets[sample],
-        np.unique(units[sample], return_inverse=True)[1],
+        np.unique(clusters[sample], return_inverse=True)[1],
     )
     features = Features.learn(covariates, rows)
     source, expanded = features.source, features.expand(rows)
@@ -45,17 +45,17 @@ def fit_support(
     inputs = scaling.apply(expanded)[:, : len(features)]
 
     # Time itself is judged apart, and so is the time of year while it is only another name for time.
-    ranges, reaches = _ranges(covariates, values)
+    ranges, horizons = _ranges(covariates, values)
     is_time, is_season = is_date[source] & features.is_plain, is_date[source] & (features.argument == YEAR)
     is_tried = ~is_time & ~(is_season & ((ranges[1] - ranges[0])[source] < 2 * YEAR))
-    tried, groups = inputs * is_tried, units if units.max() >= _FEWEST_ROWS else None
+    tried, groups = inputs * is_tried, clusters if clusters.max() >= _FEWEST_ROWS else None
     effects, residuals = measure_effects(tried, source, len(covariates), _bulk(targets, rng), groups, rng)
     slopes = effects / np.sqrt(np.bincount(source, tried.var(axis=0), len(covariates)) + 1e-300)
-    slow, wanders = np.zeros((2, len(covariates)))
+    slow, drifts = np.zeros((2, len(covariates)))
     for j in np.flatnonzero(is_date):
-        slow[j], drifts = measure_wander(rows[:, j], np.c_[residuals, np.linalg.norm(residuals, axis=1)])
-        wanders[j] = slow[j] * drifts
-    weights = np.where(is_time, wanders[source], slopes[source] * is_tried)
+        slow[j], is_drifting = measure_drift(rows[:, j], np.c_[residuals, np.linalg.norm(residuals, axis=1)])
+        drifts[j] = slow[j] * is_drifting
+    weights = np.where(is_time, drifts[source], slopes[source] * is_tried)
 
     places = np.ascontiguousarray((inputs * weights)[:, weights > 0], np.float32)
     places[np.isnan(rows[:, source[weights > 0]])] = np.nan
@@ -63,13 +63,13 @@ def fit_support(
     support = Support(
         covariates,
         effects=np.hypot(effects, slow),
-        wanders=wanders,
-        turns=YEAR * (np.isin(np.arange(len(covariates)), source[is_season]) & (wanders == 0)),
-        surprises=np.zeros(len(covariates)),
+        drifts=drifts,
+        seasonal_periods=YEAR * (np.isin(np.arange(len(covariates)), source[is_season]) & (drifts == 0)),
+        extrapolation_errors=np.zeros(len(covariates)),
         ranges=ranges,
-        reaches=reaches,
+        horizons=horizons,
         spreads=_spreads(rows),
-        knows_gaps=_learnt_gaps(covariates, learning),
+        learnt_missing=_learnt_gaps(covariates, learning),
         features=features,
         scaling=scaling,
         weights=weights,
@@ -86,31 +86,33 @@ def fit_support(
 
 
 def with_memories(support: Support, values: Array, errors: Callable[[Array], Array]) -> Support:
-    """Measure what a model recalls of each date's weather, by asking it about ranked rows at other dates.
+    """Measure how much a model's error grows when the ranked rows are moved to other dates.
+
+    A model that has memorised each date's conditions errs so much more at any date beyond its rows.
 
     `errors` gives those rows' errors, embedded and scaled, at any `values`.
     """
-    dates = np.flatnonzero(support.covariates.is_date & (support.wanders == 0))
+    dates = np.flatnonzero(support.covariates.is_date & (support.drifts == 0))
     if not len(dates) or len(values) < _FEWEST_ROWS:
         return support
-    own, surprises = errors(values), support.surprises.copy()
+    own, extrapolation_errors = errors(values), support.extrapolation_errors.copy()
     for j in dates[np.isfinite(support.ranges[0, dates])]:
         moved = values.copy()
         moved[:, j] = displaced(values[:, j], *support.ranges[:, j])
-        surprises[j] = measure_memory(values[:, j], moved[:, j], own, errors(moved))
-    return replace(support, surprises=surprises)
+        extrapolation_errors[j] = measure_date_error(values[:, j], moved[:, j], own, errors(moved))
+    return replace(support, extrapolation_errors=extrapolation_errors)
 
 
 def including(support: Support, values: Array) -> Support:
     """With rows that were ranked later, which are no longer outside the data."""
-    (low, high), reaches = _ranges(support.covariates, values)
+    (low, high), horizons = _ranges(support.covariates, values)
     is_wider = np.isfinite(low) & np.array([low < support.ranges[0], high > support.ranges[1]])
     places = support.place(values[:: 1 + len(values) // MOST_ROWS])
     return replace(
         support,
         ranges=np.where(is_wider, [low, high], support.ranges),
-        reaches=np.where(is_wider, np.maximum(reaches, support.reaches), support.reaches),
-        knows_gaps=support.knows_gaps | _learnt_gaps(support.covariates, values),
+        horizons=np.where(is_wider, np.maximum(horizons, support.horizons), support.horizons),
+        learnt_missing=support.learnt_missing | _learnt_gaps(support.covariates, values),
         novelty=max(support.novelty, furthest(places, support.places)),
     )
 
@@ -122,7 +124,7 @@ def _learnt_gaps(covariates: Covariates, values: Array) -> Array:
 
 
 def _spreads(values: Array) -> Array:
-    """Each covariate's standard deviation, which a few wild values do not move."""
+    """Each covariate's standard deviation, which a few outliers do not move."""
     filled = np.where(
         np.isnan(values), np.nan_to_num(np.fmin.reduce(values) / 2 + np.fmax.reduce(values) / 2), values
     )
@@ -137,7 +139,7 @@ def _ranges(covariates: Covariates, values: Array) -> tuple[Array, Array]:
     That is half of a date's range. For a number it is the same if the rows end abruptly, and far more where
     they thin out in a long tail, which new rows will often lengthen.
     """
-    ranges, reaches = np.full((2, len(covariates)), [[-np.inf], [np.inf]]), np.ones((2, len(covariates)))
+    ranges, horizons = np.full((2, len(covariates)), [[-np.inf], [np.inf]]), np.ones((2, len(covariates)))
     ordered, counts = np.sort(values, axis=0), np.sum(~np.isnan(values), axis=0)
     has_range = ~covariates.is_label & (np.array(covariates.periods) == 0) & (counts > 4)
     columns, last = np.flatnonzero(has_range), counts[has_range] - 1
@@ -146,11 +148,11 @@ def _ranges(covariates: Covariates, values: Array) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         tails = np.maximum(abs(ends - middle), high - low)
         is_date = covariates.is_date[columns]
-        ranges[:, columns] = np.where(is_date, ends, 2 * ends - thirds)  # The next record is no surprise.
+        ranges[:, columns] = np.where(is_date, ends, 2 * ends - thirds)  # Room for the next record value
         bulk = np.where(high > low, high - low, tails / 10)
         reach = np.where(is_date, (ends[1] - ends[0]) / 2, tails * (tails / bulk))
-        reaches[:, columns] = np.where(reach > 0, reach, ends[1] - ends[0])
-    return ranges, reaches
+        horizons[:, columns] = np.where(reach > 0, reach, ends[1] - ends[0])
+    return ranges, horizons
 
 
 def _bulk(targets: Array, rng: np.random.Generator) -> Array:

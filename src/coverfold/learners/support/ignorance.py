@@ -27,13 +27,13 @@ class Support:
 
     covariates: Covariates
     effects: Array  # How far each covariate moves the response; 0 if it does not matter
-    wanders: Array  # How far the response drifts over each date's range; 0 if it does not
-    turns: Array  # A year for each date that has seasons and no drift, else 0
-    surprises: Array  # The model's own added error beyond each range, however far beyond
+    drifts: Array  # How far the response drifts over each date's range; 0 if it does not
+    seasonal_periods: Array  # A year for each date that has seasons and no drift, else 0
+    extrapolation_errors: Array  # The model's own added error anywhere beyond each range
     ranges: Array  # (2, covariates)
-    reaches: Array  # (2, covariates): so far below or above its range, nothing is known
+    horizons: Array  # (2, covariates): so far below or above its range, nothing is known
     spreads: Array
-    knows_gaps: Array  # (2, covariates): whether the model learnt missing values, and new labels
+    learnt_missing: Array  # (2, covariates): whether the model learnt missing values, and new labels
     features: Features
     scaling: Scaling
     weights: Array  # Of the features, in the distance between rows
@@ -41,33 +41,33 @@ class Support:
     targets: Array  # Their responses, embedded and scaled
     novelty: float  # The distance from `places` that rows of the same table reach
     noise: float
-    per_reach: float = 6.0  # The ignorance at half the reach, in effects
-    per_root_reach: float = 2.5  # The same for drift, which at first grows as a random walk does
-    per_distance: float = 3.0
-    surprise_share: float = 0.1  # Of a number's reach, over which its surprise sets in
-    least: float = 0.05  # Of the noise: any less would not show in a set
+    range_factor: float = 6.0  # The ignorance halfway to the horizon, in effects
+    drift_factor: float = 2.5  # The same for drift, which at first grows as a random walk does
+    distance_factor: float = 3.0
+    ramp_share: float = 0.1  # Of a number's horizon, over which its extrapolation error sets in
+    min_error: float = 0.05  # Of the noise: any less would not show in a set
     neighbours: int = 64
-    fellows: int = 20
+    local_neighbours: int = 20  # So many rows with the same gap show what it means.
     gap_quantile: float = 0.95
-    onset: float = 3.0  # A small ignorance counts so many times over, until it is simply added to the noise.
+    onset_factor: float = 3.0  # Multiplies an ignorance that is small beside the noise
 
     def __post_init__(self) -> None:
         width, used = len(self.covariates), int(np.count_nonzero(self.weights))
-        for name in ("effects", "wanders", "turns", "surprises", "spreads"):
+        for name in ("effects", "drifts", "seasonal_periods", "extrapolation_errors", "spreads"):
             require_array(name, getattr(self, name), np.float64, width)
-        for name in ("ranges", "reaches"):
+        for name in ("ranges", "horizons"):
             require_array(name, getattr(self, name), np.float64, 2, width)
-        require_array("known gaps", self.knows_gaps, np.bool_, 2, width)
+        require_array("known gaps", self.learnt_missing, np.bool_, 2, width)
         require(self.features.width == width, "features of these covariates")
         require(len(self.scaling.middle) == len(self.features), "a scale for each feature")
         require_array("weights", self.weights, np.float64, len(self.features))
         require_array("places", self.places, np.float32, None, used)
         require_array("targets", self.targets, np.float32, len(self.places), None)
         require(len(self.places) and self.gap_quantile <= 1, "rows, and a quantile of them")
-        constants = (
-            "per_reach per_root_reach per_distance surprise_share least neighbours fellows gap_quantile onset"
+        factors = "range_factor", "drift_factor", "distance_factor", "onset_factor"
+        require_constants(
+            self, *factors, "ramp_share", "min_error", "neighbours", "local_neighbours", "gap_quantile"
         )
-        require_constants(self, *constants.split())
 
     @cached_property
     def extrapolates(self) -> Array:
@@ -76,12 +76,12 @@ class Support:
 
     def folded(self, values: Array) -> Array:
         """With each date that has seasons moved to the same day of the nearest year that the rows saw."""
-        if not len(dates := np.flatnonzero(self.turns)):
+        if not len(dates := np.flatnonzero(self.seasonal_periods)):
             return values
-        times, turns, values = values[:, dates], self.turns[dates], values.copy()
+        times, seasonal_periods, values = values[:, dates], self.seasonal_periods[dates], values.copy()
         beyond = times - times.clip(*self.ranges[:, dates])
-        years = np.sign(beyond) * np.ceil(abs(beyond) / turns)
-        values[:, dates] -= np.round(years * turns / DAY) * DAY
+        years = np.sign(beyond) * np.ceil(abs(beyond) / seasonal_periods)
+        values[:, dates] -= np.round(years * seasonal_periods / DAY) * DAY
         return values
 
     def is_outside(self, values: Array, n_jobs: int | None) -> Array:
@@ -96,10 +96,10 @@ class Support:
         """Which rows are so far outside that nothing is known of them."""
         return self._excess(values) == np.inf
 
-    def ignorance(self, values: Array, guesses: Array) -> Array:
-        """For rows whose predictions, embedded and scaled, are `guesses`. Infinite if nothing is known."""
+    def ignorance(self, values: Array, predictions: Array) -> Array:
+        """For rows with these `predictions`, embedded and scaled. Infinite if nothing is known."""
         excess, gaps = self._excess(values), self._gap_effects(values)
-        ignorance = np.minimum(np.hypot(self.noise, excess), self.onset * excess)
+        ignorance = np.minimum(np.hypot(self.noise, excess), self.onset_factor * excess)
         for row in np.flatnonzero(gaps):
             # The response is then that of any row that is alike in the other covariates.
             place = self.place(values[row : row + 1])
@@ -109,38 +109,42 @@ class Support:
             if (
                 np.isnan(place).any()
                 and not self.covariates.is_new_label(values[row]).any()
-                and shares_gaps.sum() >= self.fellows
+                and shares_gaps.sum() >= self.local_neighbours
             ):
                 near = np.flatnonzero(shares_gaps)  # They show what such a gap means.
-            errors = np.linalg.norm(self.targets[near] - guesses[row], axis=1)
+            errors = np.linalg.norm(self.targets[near] - predictions[row], axis=1)
             spread = np.quantile(errors, self.gap_quantile) / NORMAL_90
-            ignorance[row] = np.hypot(ignorance[row], min(spread, self.onset * gaps[row]))
+            ignorance[row] = np.hypot(ignorance[row], min(spread, self.onset_factor * gaps[row]))
         return ignorance
 
     def _gap_effects(self, values: Array) -> Array:
-        is_known = np.where(self.covariates.is_new_label(values), self.knows_gaps[1], self.knows_gaps[0])
+        is_known = np.where(
+            self.covariates.is_new_label(values), self.learnt_missing[1], self.learnt_missing[0]
+        )
         return np.sqrt(((np.isnan(values) & ~is_known) * self.effects**2).sum(axis=1))
 
     def _excess(self, values: Array) -> Array:
         """How far the response may have moved, on the way from the nearest rows to these."""
-        (low, high), (down, up) = self.ranges, self.reaches
+        (low, high), (down, up) = self.ranges, self.horizons
         with np.errstate(all="ignore"):
             share = np.fmax(np.fmax((low - values) / down, (values - high) / up), 0).clip(max=1e300)
             left = np.maximum(1 - share, 0)
             steps = np.fmax(np.fmax(low - values, values - high) / self.spreads, 0).clip(max=1e300)
-            # A wild value in a column that moves the response less than noise does is no reason to give up.
-            strong = np.maximum(self.per_reach * share / left, steps)
-            weak = self.per_reach * np.arcsinh(np.maximum(share, steps / self.per_reach))
+            # A column that moves the response less than noise does never makes the ignorance infinite.
+            strong = np.maximum(self.range_factor * share / left, steps)
+            weak = self.range_factor * np.arcsinh(np.maximum(share, steps / self.range_factor))
             moves = np.where(
                 self.extrapolates, self.effects * np.where(self.effects > self.noise, strong, weak), 0
             )
-            moves += np.where(self.wanders > 0, self.per_root_reach * self.wanders * np.sqrt(share) / left, 0)
+            moves += np.where(self.drifts > 0, self.drift_factor * self.drifts * np.sqrt(share) / left, 0)
             squares = (moves**2).sum(axis=1)
-        onsets = np.where(self.covariates.is_date, share > 0, np.minimum(share / self.surprise_share, 1))
+        onsets = np.where(self.covariates.is_date, share > 0, np.minimum(share / self.ramp_share, 1))
         nearest = distances(self.place(values), self.places, self.novelty)
-        steps = np.clip(self.onset * (nearest - self.novelty), 0, nearest)
-        squares += ((self.surprises * onsets) ** 2).sum(axis=1) + (self.per_distance * steps) ** 2
-        return np.sqrt(squares * (squares > (self.least * self.noise) ** 2))
+        steps = np.clip(self.onset_factor * (nearest - self.novelty), 0, nearest)
+        squares += ((self.extrapolation_errors * onsets) ** 2).sum(axis=1) + (
+            self.distance_factor * steps
+        ) ** 2
+        return np.sqrt(squares * (squares > (self.min_error * self.noise) ** 2))
 
     def place(self, values: Array) -> Array:
         """Weighted features, NaN at a gap. They stop at the edge of `places`, where the ranges take over."""

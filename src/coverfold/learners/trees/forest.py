@@ -104,7 +104,7 @@ class Forest:
     def neighbours(self, leaves: Array, most: int) -> tuple[Array, Array]:
         """`(queries, most)` training rows and their weights, which sum to 1 and end in zeros.
 
-        Rows that weigh under 1 / `most` are thinned evenly and the survivors weigh more, so far
+        Rows that weigh under 1 / `most` are thinned evenly and the survivors weigh more, so that far
         neighbours keep their share. A query that no tree answers has no weights.
         """
         rows, weights = np.zeros((len(leaves), most), np.int32), np.zeros((len(leaves), most))
@@ -138,10 +138,10 @@ class Forest:
 def _grow_trees(
     ranks: Ranks, targets: Array, groups: Array | None, share: float, leaf_size: int, tries: int, seeds: Array
 ) -> list[Tree]:
-    units = len(targets) if groups is None else int(groups.max()) + 1
+    count = len(targets) if groups is None else int(groups.max()) + 1
     trees = []
     for seed in seeds:
-        draws = np.random.default_rng(seed).random(units)
+        draws = np.random.default_rng(seed).random(count)
         draws = draws if groups is None else draws[groups]
         bag = np.flatnonzero(draws <= max(share, draws.min()))
         trees.append(grow(ranks, targets, bag, leaf_size, tries, int(seed)))
@@ -173,7 +173,7 @@ def _descend(
 def _gather(
     leaves: Array, start: Array, stop: Array, members: Array, leaf_rows: int, rows: Array, shares: Array
 ) -> int:
-    """List one query's fellow rows, with their weights. Returns their number.
+    """List the rows in one query's leaves, with their weights. Returns their number.
 
     A huge leaf, as few-valued features give, is sampled evenly, from another offset in each tree.
     """
@@ -206,23 +206,23 @@ def _weigh(
     weights: Array,
 ) -> None:
     most, room = rows.shape[1], leaves.shape[1] * leaf_rows
-    fellows, shares = np.empty(room, np.uint32), np.empty(room)
+    leaf_mates, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
         count = 0
-        for k in range(_gather(leaves[i], start, stop, members, leaf_rows, fellows, shares)):
-            row = fellows[k]
-            fellows[np.uint32(count)] = row
+        for k in range(_gather(leaves[i], start, stop, members, leaf_rows, leaf_mates, shares)):
+            row = leaf_mates[k]
+            leaf_mates[np.uint32(count)] = row
             count += totals[row] == 0
             totals[row] += shares[k]
         least = 1 / most if count > most else 0.0
         kept, owed, whole = 0, least / 2, 0.0
         for k in range(count):
-            weight = totals[fellows[k]]
-            totals[fellows[k]] = 0
+            weight = totals[leaf_mates[k]]
+            totals[leaf_mates[k]] = 0
             owed += min(weight, least)
             if owed >= least and kept < most:
                 owed -= least
-                rows[i, kept], weights[i, kept] = fellows[k], max(weight, least)
+                rows[i, kept], weights[i, kept] = leaf_mates[k], max(weight, least)
                 whole += weights[i, kept]
                 kept += 1
         for k in range(kept):
@@ -234,11 +234,11 @@ def _average(
     leaves: Array, start: Array, stop: Array, members: Array, leaf_rows: int, values: Array, means: Array
 ) -> None:
     room = leaves.shape[1] * leaf_rows
-    fellows, shares = np.empty(room, np.uint32), np.empty(room)
+    leaf_mates, shares = np.empty(room, np.uint32), np.empty(room)
     for i in range(len(leaves)):
-        count = _gather(leaves[i], start, stop, members, leaf_rows, fellows, shares)
+        count = _gather(leaves[i], start, stop, members, leaf_rows, leaf_mates, shares)
         for c in range(values.shape[1]):
             total = 0.0
             for k in range(count):
-                total += shares[k] * values[fellows[k], c]
+                total += shares[k] * values[leaf_mates[k], c]
             means[i, c] = total

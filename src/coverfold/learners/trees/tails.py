@@ -10,7 +10,7 @@ _FAR = 4
 
 
 def tamed(
-    features: Array, embedded: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+    features: Array, embedded: Array, clusters: Array, rng: np.random.Generator, n_jobs: int | None
 ) -> Array:
     """The responses, with each far one drawn in, unless rows with like features lie about as far out."""
     middle = np.median(embedded, axis=0)
@@ -22,7 +22,14 @@ def tamed(
     logs = np.log1p(distances / bulk)[:, None]
     share = 0.5 * min(1, 40_000 / len(logs))
     forest = Forest.grow(
-        rank(features, n_jobs), logs, rng, trees=32, leaf_size=3, bag_share=share, groups=units, n_jobs=n_jobs
+        rank(features, n_jobs),
+        logs,
+        rng,
+        trees=32,
+        leaf_size=3,
+        bag_share=share,
+        groups=clusters,
+        n_jobs=n_jobs,
     )
     expected = bulk * np.exp(forest.average(forest.leaves(features[far], far, n_jobs), logs)[:, 0])
     kept = np.where(distances[far] > _FAR * expected, expected / distances[far], 1)

@@ -9,7 +9,7 @@ from coverfold.learners.wide_ridge import WideRidge
 
 @pytest.mark.parametrize("width", [3, 60])
 def test_left_out_fits_equal_refits_without_the_unit(width):
-    rng, units = np.random.default_rng(0), np.arange(50) // 5
+    rng, clusters = np.random.default_rng(0), np.arange(50) // 5
     X = rng.normal(size=(50, width)) * np.geomspace(1, 0.01, width)
     X -= X.mean(axis=0)
     y = 3 * X[:, 0] + rng.normal(size=50)
@@ -20,10 +20,10 @@ def test_left_out_fits_equal_refits_without_the_unit(width):
     def slopes(rows):
         return np.linalg.solve(X[rows].T @ X[rows] + penalty * np.eye(width), X[rows].T @ y[rows])
 
-    expected = np.concatenate([X[units == unit] @ slopes(units != unit) for unit in range(10)])
-    found, fitted = ridge.fit(y[:, None], units, rng)
+    expected = np.concatenate([X[clusters == unit] @ slopes(clusters != unit) for unit in range(10)])
+    found, fitted = ridge.fit(y[:, None], clusters, rng)
     assert fitted[:, 0] == pytest.approx(expected / expected.std())
-    assert found[0] == pytest.approx(slopes(units >= 0) / expected.std(), abs=1e-6)
+    assert found[0] == pytest.approx(slopes(clusters >= 0) / expected.std(), abs=1e-6)
 
 
 def test_the_size_of_a_spread_out_effect_is_found_and_none_in_noise():

@@ -1,4 +1,4 @@
-"""Responses that stand far apart from all the others for no reason that the features give."""
+"""Outliers: responses that lie far from all the others, for no reason that the features give."""
 
 from typing import NamedTuple
 
@@ -8,28 +8,28 @@ from coverfold.compute.arrays import Array
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 
-ABSURD = 1e3  # An excess that only a mistake explains
+GROSS = 1e3  # An excess that only a mistake explains
 _GAP = 8.0  # A tail, even a heavy one, seldom leaves such a factor between one row and the next.
-_HINT = 2.0  # The same before the features are allowed for
+_SCREENING_GAP = 2.0  # The same factor, before the features are allowed for
 _MOST_SHARE = 0.1
 _LEAST_ROWS = 10
-_LEAST_FORETOLD = 5  # Fewer rows may be neighbours by chance.
-_FORETOLD = 0.25  # The share of far rows among the neighbours of far rows, which chance does not reach
+_LEAST_PREDICTED = 5  # Fewer rows may be neighbours by chance.
+_PREDICTED = 0.25  # The share of far rows among the neighbours of far rows, which chance does not reach
 
 
-class Wildness(NamedTuple):
+class Outliers(NamedTuple):
     """For each row."""
 
-    excess: Array  # By what factor its error stands apart from smaller ones; 0 unless it is wild
-    mended: Array  # Its response; for a wild row, what its neighbours have
+    excess: Array  # By what factor its error exceeds the next smaller one; 0 unless it is an outlier
+    imputed: Array  # Its response; for an outlier, what its neighbours have
 
 
-def wildness(features: Array, responses: Array, units: Array | None, n_jobs: int | None) -> Wildness:
-    """Find the wild rows among `(rows, outputs)` responses, whose columns are on one scale."""
+def find_outliers(features: Array, responses: Array, clusters: Array | None, n_jobs: int | None) -> Outliers:
+    """Find the outliers among `(rows, outputs)` responses, whose columns are on one scale."""
     middle, excess = np.median(responses, axis=0), np.zeros(len(responses))
-    far = _beyond_gap(_offsets(responses, middle), _HINT)
+    far = _beyond_gap(_offsets(responses, middle), _SCREENING_GAP)
     if not far.any():
-        return Wildness(excess, responses)
+        return Outliers(excess, responses)
     near = np.where(far[:, None], 0, responses - middle)
     values = np.c_[far, near / abs(near).max() * 4]
     rng, share = np.random.default_rng(0), 0.5 * min(1, 40_000 / len(far))
@@ -41,7 +41,7 @@ def wildness(features: Array, responses: Array, units: Array | None, n_jobs: int
         leaf_size=2,
         feature_share=1,
         bag_share=share,
-        groups=units,
+        groups=clusters,
         n_jobs=n_jobs,
     )
     means = forest.average(forest.leaves(features, np.arange(len(far)), n_jobs), np.c_[far, near])
@@ -49,24 +49,24 @@ def wildness(features: Array, responses: Array, units: Array | None, n_jobs: int
     errors = np.maximum(_offsets(responses, expected), 1e-3 * abs(near).max())  # There may be no noise.
     suspects = np.flatnonzero(far & _beyond_gap(errors, _GAP))
     if not len(suspects):
-        return Wildness(excess, responses)
+        return Outliers(excess, responses)
     suspects, ordinary = suspects[np.argsort(errors[suspects])], np.delete(errors, suspects).max()
-    # Rows of one size are judged together, and one absurd value in all is a code, wherever they lie.
+    # Rows of one size are judged together, and one gross value that they all share is a code for missing.
     for tier in np.split(suspects, 1 + np.flatnonzero(np.diff(np.log(errors[suspects])) > np.log(_GAP))):
-        far_out = np.where(errors[tier] > ABSURD * ordinary, errors[tier] / ordinary, 0)
+        far_out = np.where(errors[tier] > GROSS * ordinary, errors[tier] / ordinary, 0)
         is_code = (
             far_out.all()
             and ((responses[tier] == responses[tier[0]]) & (responses[tier[0]] != middle)).all(axis=0).any()
         )
-        if is_code or len(tier) < _LEAST_FORETOLD or np.median(means[tier, 0]) < _FORETOLD:
+        if is_code or len(tier) < _LEAST_PREDICTED or np.median(means[tier, 0]) < _PREDICTED:
             # Rows that merely lie far along a tail have no gap beneath them.
             gap = errors[tier[0]] / errors[errors < errors[tier[0]]].max()
             excess[tier] = np.maximum(max(gap, excess.max()), far_out)
-    return Wildness(excess, np.where(excess[:, None] > 0, expected, responses))
+    return Outliers(excess, np.where(excess[:, None] > 0, expected, responses))
 
 
-def stand_apart(responses: Array) -> Array:
-    """Which rows are wild, if no features are known."""
+def isolated_rows(responses: Array) -> Array:
+    """Which rows are outliers, if no features are known."""
     if len(responses) < _LEAST_ROWS:
         return np.zeros(len(responses), bool)
     return _beyond_gap(_offsets(responses, np.median(responses, axis=0)), _GAP)

@@ -26,7 +26,7 @@ def borrow_noise(
     queries: Array,
     allowances: Allowances,
 ) -> tuple[Any, Array]:
-    """More columns for the covariance's factor, and the new worth of each row.
+    """More columns for the covariance's factor, and the degrees of freedom that each row now gives.
 
     A few residuals can be far too small by chance, the more so if the noise is skewed. Where the voters are
     few or all agree, their noise is raised towards that of the nearest rows. It is never lowered, as it also
@@ -49,9 +49,9 @@ def borrow_noise(
         nearby = np.vstack([steps, np.diag(unseen * (agree[point] & ~steps.any(axis=0)))])
         own = weights.data[span, None] * residuals[span] / np.sqrt(squares[point])
         roots[point] = np.sqrt(shares[point]) * _shortfall(nearby, own)
-    voters = sparse.diags_array(1.0 * (shares > 0)) @ weights
-    blocks = voters.data[:, None, None] * np.repeat(roots, np.diff(voters.indptr), axis=0)
-    factor = sparse.bsr_array((blocks, voters.indices, voters.indptr), (len(queries) * width, rows * width))
+    used = sparse.diags_array(1.0 * (shares > 0)) @ weights
+    blocks = used.data[:, None, None] * np.repeat(roots, np.diff(used.indptr), axis=0)
+    factor = sparse.bsr_array((blocks, used.indices, used.indptr), (len(queries) * width, rows * width))
     return factor.tocsr(), np.where(few, enough * fourths / squares**2, dof_per_row)
 
 

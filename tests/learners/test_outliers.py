@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
-from coverfold.learners.trees.wild import wildness
+from coverfold.learners.trees.outliers import find_outliers
 
 
 def line(rows=1000, outputs=()):
@@ -74,7 +74,7 @@ def test_a_code_is_found_beside_a_steep_trend():
     X, mean, y = line()
     y += 1000 * X[:, 0]
     y[[200, 800]] = 9999
-    excess, mended = wildness(X, y[:, None], None, 1)
+    excess, mended = find_outliers(X, y[:, None], None, 1)
     assert np.flatnonzero(excess).tolist() == [200, 800]
     assert mended[:, 0] == pytest.approx(mean + 1000 * X[:, 0], abs=10)
 

@@ -11,12 +11,14 @@ from coverfold.learners.neighbours.index import NeighbourIndex
 from coverfold.manifolds import Manifold
 from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
 from coverfold.regions.diagnostics import outside_data
-from coverfold.regions.few_voters import Allowances, borrow_noise
 from coverfold.regions.region import GaussianRegion
+from coverfold.regions.small_samples import Allowances, borrow_noise
 from coverfold.regions.tangent import projection_jacobian
 
 _ROUNDING = 16 * np.finfo(float).eps
-_LONE_VOTER = 1e-6  # A residual that keeps less of its noise than this belongs to a row with all the weight.
+_LEAST_VARIANCE = (
+    1e-6  # A residual that keeps less of its noise than this belongs to a row with all the weight.
+)
 
 
 def embedded_means(weights: Any, embedded: Array) -> Array:
@@ -28,7 +30,7 @@ def embedded_means(weights: Any, embedded: Array) -> Array:
     return means
 
 
-def voters_region(
+def weighted_mean_region(
     manifold: Manifold,
     weights: Any,
     embedded: Array,
@@ -50,7 +52,7 @@ def voters_region(
         manifold, means, factor, weights, partial(iter, [own]), sizes, dof_per_row
     )
     describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
-    covariance = _loosen_twins(covariance, weights, queries, allowances.swapped)
+    covariance = _separate_equal_weights(covariance, weights, queries, allowances.swapped)
     return GaussianRegion(manifold, manifold.project(means), covariance, level, describe)
 
 
@@ -78,39 +80,42 @@ def tangent_covariance(
         factor, rounding = carry @ factor, 100 * (abs(carry) @ rounding + _ROUNDING)
         row_terms = partial(mix_terms, carry, row_terms)
     design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
-    worth = np.repeat(np.broadcast_to(dof_per_row, count), dim)
-    return Covariance.of(factor, design, row_terms, dim, worth, rounding)
+    dof = np.repeat(np.broadcast_to(dof_per_row, count), dim)
+    return Covariance.of(factor, design, row_terms, dim, dof, rounding)
 
 
 def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple[Array, Array]:
-    """A residual for each weight, and its worth. Equal weights give Student's s²/N on N − 1 degrees."""
+    """A residual for each weight, and its degrees of freedom. Equal weights give Student's N − 1."""
     w, counts = weights.data, np.diff(weights.indptr)
     total = partial(np.add.reduceat, indices=weights.indptr[:-1])
     squares = total(w**2)
     # Under unit noise, residuals i and j have the covariance [i = j] + u[i] + u[j].
     u = np.repeat(squares / 2, counts) - w
-    measured = total(1 + 2 * u < _LONE_VOTER) == 0
-    variances = np.maximum(1 + 2 * u, _LONE_VOTER)
+    measured = total(1 + 2 * u < _LEAST_VARIANCE) == 0
+    variances = np.maximum(1 + 2 * u, _LEAST_VARIANCE)
     a = w**2 / variances
     spread = total(a**2 * (1 + 4 * u)) + 2 * total(a) * total(a * u**2) + 2 * total(a * u) ** 2
     residuals = (embedded[weights.indices] - np.repeat(means, counts, axis=0)) / np.sqrt(variances)[:, None]
     return residuals, measured * total(w**4) / np.where(measured, spread, 1)
 
 
-def _loosen_twins(covariance: Covariance, weights: Any, points: Array, most: float) -> Covariance:
+def _separate_equal_weights(covariance: Covariance, weights: Any, points: Array, most: float) -> Covariance:
     """Let different points that happen to have the same weights differ by the swap of one voter.
 
-    Another sample would part them, so their expectations differ although their estimates do not.
+    Another sample would weigh them differently, so their expectations differ although their estimates do not.
     """
     spans = map(slice, weights.indptr[:-1], weights.indptr[1:])
     codes: dict[bytes, int] = {}
     keys = (weights.indices[span].tobytes() + weights.data[span].tobytes() for span in spans)
     kinds = np.array([codes.setdefault(key, len(codes)) for key in keys])
     _, firsts, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
-    is_twin = np.bincount(kinds[firsts])[kinds] > 1
-    shares = is_twin * np.minimum(row_norms(weights) ** 2, most)
-    return covariance.loosen(shares, places.ravel()) if is_twin.any() else covariance
+    is_shared = np.bincount(kinds[firsts])[kinds] > 1
+    shares = is_shared * np.minimum(row_norms(weights) ** 2, most)
+    return covariance.decorrelate(shares, places.ravel()) if is_shared.any() else covariance
 
 
-def _describe_points(voters: Array, index: NeighbourIndex, queries: Array) -> dict[str, Array]:
-    return {"outside_data": outside_data(index.values, queries, index.periods), "effective_voters": voters}
+def _describe_points(effective_rows: Array, index: NeighbourIndex, queries: Array) -> dict[str, Array]:
+    return {
+        "outside_data": outside_data(index.values, queries, index.periods),
+        "effective_voters": effective_rows,
+    }

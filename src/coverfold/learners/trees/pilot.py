@@ -1,4 +1,4 @@
-"""The forest that finds each row's neighbours and a first guess at its response."""
+"""The forest that gives each row its neighbours, and a pilot estimate of its response."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, times_rows
 from coverfold.compute.threads import blocks, map_blocks, map_threads
-from coverfold.learners.digest import FEW_COLUMNS, digest
+from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import Ranks, rank
@@ -19,8 +19,8 @@ _SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
 _FULL_BAG_ROWS = 40_000
 
 
-class View(NamedTuple):
-    """What the guide makes of some rows."""
+class PilotPrediction(NamedTuple):
+    """The forest's output for some rows."""
 
     inputs: Array  # The scaled features, the relevant ones largest
     leaves: Array
@@ -28,25 +28,26 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Guide:
-    """A forest that splits on the features and on oblique mixes of them, plus the trend that it flattens."""
+class PilotForest:
+    """A forest that splits on the features and on linear combinations of them, with a linear correction.
+
+    A forest's averages flatten a trend, most of all at the edges of the data. `slopes` restore it.
+    """
 
     scaling: Scaling
-    emphasis: Array  # For each scaled column
+    feature_weights: Array  # For each scaled column
     directions: Array  # (mixes, scaled columns)
     forest: Forest
     slopes: Array  # (embedding, scaled columns)
     detrended: Array  # The embedded responses less the trend
-    digest: Array | None = (
-        None  # Turns many scaled columns into few, which stand in for them and the features
-    )
+    projection: Array | None = None  # Turns many scaled columns into few, which also replace the features
 
     def __post_init__(self) -> None:
         width, features = len(self.scaling.source), len(self.scaling.middle)
-        if self.digest is not None:
-            require_array("digest", self.digest, np.float64, None, width)
-            width = features = len(self.digest)
-        require_array("emphasis", self.emphasis, np.float64, width)
+        if self.projection is not None:
+            require_array("projection", self.projection, np.float64, None, width)
+            width = features = len(self.projection)
+        require_array("feature_weights", self.feature_weights, np.float64, width)
         require_array("directions", self.directions, np.float64, None, width)
         require_array("slopes", self.slopes, np.float64, None, width)
         require_array("detrended", self.detrended, np.float64, self.forest.row_count, len(self.slopes))
@@ -59,11 +60,11 @@ class Guide:
         features: Array,
         embedded: Array,
         errors: Array | None,
-        units: Array,
+        clusters: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
-    ) -> tuple[Self, View]:
-        """Fit centred, embedded responses, and view each row with the trees that did not see its unit.
+    ) -> tuple[Self, PilotPrediction]:
+        """Fit centred, embedded responses, and predict each row with the trees that did not see its cluster.
 
         If the first features are another model's predictions, `errors` are theirs.
         """
@@ -71,18 +72,18 @@ class Guide:
         scaled, source, matrix = scaling.apply(features), scaling.source, None
         if features.shape[1] > FEW_COLUMNS:
             given = 0 if errors is None or errors.shape[1] > FEW_COLUMNS else errors.shape[1]
-            matrix, features = digest(
-                scaled, embedded if errors is None else errors, units, rng, n_jobs, given=given
+            matrix, features = reduce_columns(
+                scaled, embedded if errors is None else errors, clusters, rng, n_jobs, given=given
             )
             scaled, source = features, np.arange(len(matrix))
         sample = np.sort(rng.permutation(count)[:_SAMPLE_ROWS])
         targets, ranks = _split_targets(embedded, sample, rng), rank(features, n_jobs)
-        pilot_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
-        pilot = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=pilot_share)
-        relevance = pilot.relevance + 1e-6
-        emphasis = (relevance / relevance.max())[source] ** 0.25
-        inputs = scaled * emphasis
-        directions = _directions(inputs[sample], embedded[sample], relevance, emphasis, rng)
+        screen_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
+        screen = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=screen_share)
+        relevance = screen.relevance + 1e-6
+        feature_weights = (relevance / relevance.max())[source] ** 0.25
+        inputs = scaled * feature_weights
+        directions = _directions(inputs[sample], embedded[sample], relevance, feature_weights, rng)
         mixes = times_rows(directions, inputs)
         # Few rows can afford more trees, and more trees can afford smaller leaves.
         trees = int(np.clip(400_000 / count // 16 * 16, 64, 160))
@@ -94,33 +95,39 @@ class Guide:
             leaf_size=2 if trees > 100 else round(3 * max(1, count / 10_000) ** 0.2),
             feature_share=0.3,
             bag_share=0.5 * min(1, _FULL_BAG_ROWS / count) ** 0.5,
-            groups=units,
+            groups=clusters,
             n_jobs=n_jobs,
         )
         leaves = forest.leaves(np.c_[features[sample], mixes[sample]], sample, n_jobs)
         both = np.c_[inputs, embedded]
         averages = map_blocks(lambda block: forest.average(leaves[block], both), len(sample), 1024, n_jobs)
         slopes = _ridge(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
-        guide = cls(
-            scaling, emphasis, directions, forest, slopes, embedded - times_rows(slopes, inputs), matrix
+        pilot = cls(
+            scaling,
+            feature_weights,
+            directions,
+            forest,
+            slopes,
+            embedded - times_rows(slopes, inputs),
+            matrix,
         )
         rows = np.arange(count)
-        views = map_threads(
-            lambda b: guide._view(features[b], inputs[b], rows[b]), blocks(count, 2048), n_jobs
+        parts = map_threads(
+            lambda b: pilot._predict(features[b], inputs[b], rows[b]), blocks(count, 2048), n_jobs
         )
-        return guide, View(*map(np.concatenate, zip(*views, strict=True)))
+        return pilot, PilotPrediction(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def view(self, features: Array) -> View:
-        """Look at some new rows."""
+    def predict(self, features: Array) -> PilotPrediction:
+        """For new rows of features."""
         scaled = self.scaling.apply(features)
-        if self.digest is not None:
-            features = scaled = times_rows(self.digest, scaled)
-        return self._view(features, scaled * self.emphasis, None)
+        if self.projection is not None:
+            features = scaled = times_rows(self.projection, scaled)
+        return self._predict(features, scaled * self.feature_weights, None)
 
-    def _view(self, features: Array, inputs: Array, training_rows: Array | None) -> View:
+    def _predict(self, features: Array, inputs: Array, training_rows: Array | None) -> PilotPrediction:
         mixed = np.concatenate([features, times_rows(self.directions, inputs)], axis=1)
         leaves = self.forest.leaves(mixed, training_rows)
-        return View(
+        return PilotPrediction(
             inputs, leaves, self.forest.average(leaves, self.detrended) + times_rows(self.slopes, inputs)
         )
 
@@ -138,7 +145,7 @@ def _split_targets(embedded: Array, sample: Array, rng: np.random.Generator) -> 
 
 
 def _directions(
-    inputs: Array, embedded: Array, relevance: Array, emphasis: Array, rng: np.random.Generator
+    inputs: Array, embedded: Array, relevance: Array, feature_weights: Array, rng: np.random.Generator
 ) -> Array:
     """The main directions of a linear fit, and random mixes of pairs of relevant features."""
     width = len(relevance)
@@ -151,7 +158,7 @@ def _directions(
     pairs = np.zeros((min(2 * width, _MOST_OBLIQUE), inputs.shape[1]))
     for pair in pairs:
         chosen = rng.choice(width, 2, replace=False, p=relevance / relevance.sum())
-        pair[chosen] = rng.choice([-1, 1], 2) * rng.uniform(0.5, 1, 2) / emphasis[chosen]
+        pair[chosen] = rng.choice([-1, 1], 2) * rng.uniform(0.5, 1, 2) / feature_weights[chosen]
     return np.r_[linear, pairs]
 
 

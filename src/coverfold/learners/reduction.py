@@ -1,4 +1,4 @@
-"""Many columns, such as an embedding's, reduced to the few that the rows at hand can teach."""
+"""Many columns, such as an embedding's, reduced to the few whose effects the rows can show."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.wide_ridge import WideRidge, principal_axes
 
-FEW_COLUMNS = 32  # So many need no digest.
+FEW_COLUMNS = 32  # So many need no reduction.
 _MOST_ROWS = 12_000
 _ALL_KEPT, _MOST_KEPT = 48, 256
 _MOST_OUTPUTS = 8
@@ -18,23 +18,23 @@ _COMPONENTS = 16
 _BINS = 4
 
 
-class Digest(NamedTuple):
-    """Each row of `matrix` picks a column or mixes them all."""
+class Reduction(NamedTuple):
+    """Each row of `matrix` picks a column or combines them all."""
 
     matrix: Array
-    columns: Array  # Of the rows that it was learnt from. A fitted mix has not seen a row's own unit.
+    columns: Array  # Of the rows that it was learnt from. A fitted combination has not seen a row's cluster.
 
 
-def digest(
+def reduce_columns(
     scaled: Array,
     targets: Array,
-    units: Array,
+    clusters: Array,
     rng: np.random.Generator,
     n_jobs: int | None,
     *,
     given: int = 0,
     centred: bool = False,
-) -> Digest:
+) -> Reduction:
     """What standardised columns say of the mean of `(rows, outputs)` targets, and of their errors' size.
 
     For each of the two, that is the columns and principal components that matter alone, and a ridge
@@ -50,7 +50,7 @@ def digest(
     candidates = np.c_[inputs, inputs @ components.T]
     ranks = rank(candidates, n_jobs).codes
     bins = (ranks * (_BINS / (ranks.max(axis=1, keepdims=True) + 1.0))).astype(np.int8)
-    # The share of idle columns that pass: all of a few, which may be faint or act in pairs, but few of many.
+    # The tests' level. Of few columns all are kept, as they may be weak or act in pairs; of many, only some.
     chance = max((_ALL_KEPT / width) ** 3, len(scaled) / 200 / width)
     most = min(_ALL_KEPT + len(scaled) // 50, _MOST_KEPT)
 
@@ -59,9 +59,9 @@ def digest(
         return best[np.minimum(3 * p_values[best], 1) <= chance]  # About three tests are made of each.
 
     def mixed(values: Array, p_values: Array) -> tuple[Array, Array]:
-        slopes, fitted = ridge.fit(values, units[sample], rng)
+        slopes, fitted = ridge.fit(values, clusters[sample], rng)
         plain = np.argsort(p_values, kind="stable")[:_COMPONENTS]
-        adds = _adds(fitted, candidates[:, plain[p_values[plain] < 0.1 / width]], values)
+        adds = _is_useful(fitted, candidates[:, plain[p_values[plain] < 0.1 / width]], values)
         return slopes[adds], fitted[:, adds]
 
     fits, tests = [], []
@@ -70,7 +70,7 @@ def digest(
         tests.append(_p_values(bins, targets))
         fits.append(mixed(targets, tests[0]))
         known = np.c_[candidates[:, chosen(tests[0])], fits[0][1]]
-        errors = _errors(known, errors - errors.mean(axis=0), units[sample], rng, n_jobs)
+        errors = _errors(known, errors - errors.mean(axis=0), clusters[sample], rng, n_jobs)
         tests.append(_p_values(bins, _leading(errors)))
     sizes = np.linalg.norm(errors, axis=1, keepdims=True)
     sizes = np.log(sizes + (np.median(sizes) or sizes.mean() or 1))
@@ -84,7 +84,7 @@ def digest(
     matrix = np.r_[picks, components[kept[kept >= width] - width], *slopes]
     columns, mixes = times_rows(matrix, scaled), np.hstack(fitted)
     columns[sample, len(kept) :] = mixes + columns[sample, len(kept) :].mean(axis=0)
-    return Digest(matrix, columns)
+    return Reduction(matrix, columns)
 
 
 def _leading(values: Array) -> Array:
@@ -98,7 +98,7 @@ def _leading(values: Array) -> Array:
 
 
 def _p_values(bins: Array, targets: Array) -> Array:
-    """For each row of `bins`: an analysis of variance of the target that it tells most of."""
+    """For each row of `bins`: an analysis of variance of the target that it predicts best."""
     targets = targets - targets.mean(axis=0)
     edge = np.quantile(abs(targets), 0.99, axis=0)
     targets = np.where(edge > 0, targets.clip(-edge, edge), targets)
@@ -111,8 +111,8 @@ def _p_values(bins: Array, targets: Array) -> Array:
     return special.chdtrc(np.maximum(used - 1, 1), squares.max(axis=1)) * targets.shape[1]
 
 
-def _adds(mixes: Array, plain: Array, targets: Array) -> Array:
-    """Which mixes tell more of some target than the `plain` columns do. A needless mix would hide those."""
+def _is_useful(mixes: Array, plain: Array, targets: Array) -> Array:
+    """Which combinations predict some target beyond the `plain` columns. A needless one would mask those."""
     both = np.c_[mixes, targets]
     both -= both.mean(axis=0)
     both -= plain @ np.linalg.lstsq(plain, both)[0]
@@ -121,13 +121,13 @@ def _adds(mixes: Array, plain: Array, targets: Array) -> Array:
 
 
 def _errors(
-    known: Array, targets: Array, units: Array, rng: np.random.Generator, n_jobs: int | None
+    known: Array, targets: Array, clusters: Array, rng: np.random.Generator, n_jobs: int | None
 ) -> Array:
     """What a line through the `known` columns, and then a forest out of bag, leave of the targets."""
     if not known.size:
         return targets
     errors = targets - known @ np.linalg.lstsq(known, targets)[0]
-    groups = units if units.max() >= 9 else None
+    groups = clusters if clusters.max() >= 9 else None
     forest = Forest.grow(rank(known, n_jobs), _leading(errors), rng, trees=32, groups=groups, n_jobs=n_jobs)
     rest = forest.average(forest.leaves(known, np.arange(len(known)), n_jobs), errors)
     return errors - rest * np.clip((errors * rest).sum() / ((rest**2).sum() or 1), 0, 1.5)

@@ -1,0 +1,128 @@
+"""Fitting an ensemble: the coordinates that its networks learn in, and the rows that each holds out."""
+
+from functools import partial
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.magnitudes import root_mean_square
+from coverfold.compute.threads import map_workers
+from coverfold.learners.covariance import MOST_FULL_DIMS
+from coverfold.learners.networks import network
+from coverfold.learners.networks.ensemble import NetworkInput, NetworkMixture, output_count, with_bias
+from coverfold.learners.networks.training import Member, train
+from coverfold.manifolds import Manifold
+
+_SAMPLE_ROWS = 20_000
+_HIDDEN = (32, 32, 32)
+_HELD_OUT = 1500
+_FEW_ROWS = 2500
+
+
+def folds(clusters: Array, rng: np.random.Generator) -> list[Array]:
+    """One array of rows a network: whole clusters if there are enough, and no row twice.
+
+    Networks stop sooner on few rows and differ more, so there are more of them.
+    """
+    count = len(clusters)
+    if count < 5:
+        return [np.arange(0)]
+    if clusters.max() < 9:
+        clusters = np.arange(count)
+    parts = min(5 if count < 500 else max(10, count // _HELD_OUT), clusters.max() + 1)
+    part = rng.permutation(clusters.max() + 1)[clusters] % parts
+    chosen = [np.flatnonzero(part == k) for k in range(4 if count < _FEW_ROWS else 2)]
+    return [rows[:: 1 + len(rows) // (2 * _HELD_OUT)] for rows in chosen]
+
+
+def fit_networks(
+    manifold: Manifold,
+    given: NetworkInput,
+    points: Array,
+    is_outlier: Array,
+    folds: list[Array],
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> NetworkMixture:
+    """One network for each fold, which it never trains on, stopped when it does best there.
+
+    Outliers are learnt from, but only the fixed chart is laid out to reach them.
+    """
+    dim, is_atom = manifold.dim, manifold.is_atom(points)
+    every = np.flatnonzero(~is_atom | is_atom.all())
+    every = every[:: 1 + len(every) // _SAMPLE_ROWS]
+    inliers = every[~is_outlier[every] | is_outlier[every].all()]
+    anchor = manifold.project(manifold.embed(points[inliers]).mean(axis=0, keepdims=True))
+    wraps = np.isfinite(manifold.tangent_periods)
+    least = 1e-9 * manifold.tangent_scale(points[every])
+    coordinates, log_jacobians = np.empty((len(points), 2, dim)), np.empty((len(points), 2))
+    bases, floors = np.empty((2, dim, dim)), np.empty(2)
+    periods = np.zeros((2, dim))
+    for chart, (base, roots) in enumerate([(given.centres, given.roots), (anchor, None)]):
+        v, usual = manifold.log(base, points), (inliers, every)[chart]
+        jacobians = manifold.volume_density(base, v)
+        floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
+        log_jacobians[:, chart] = np.log(np.maximum(jacobians, floors[chart]))
+        if roots is None:
+            bases[chart] = _basis(v[usual], least, diagonal=bool(wraps.any()))
+            periods[chart, wraps] = (manifold.tangent_periods / np.diag(bases[chart]))[wraps]
+        else:
+            v = np.linalg.solve(roots, v[..., None])[..., 0]
+            log_jacobians[:, chart] += _log_diagonal(roots)
+            bases[chart] = _basis(v[usual], np.full(dim, 1e-9), diagonal=False)
+        coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
+    log_jacobians += _log_diagonal(bases)
+    correlated = dim <= MOST_FULL_DIMS
+    counts = (3, 5) if correlated and len(points) > 300 else (1, 1 + correlated)
+    gains = _gains(given.inputs[inliers], coordinates[inliers, 0])
+    data = network.TrainingData(
+        with_bias(given.inputs * gains),
+        coordinates.clip(-1e4, 1e4).astype(np.float32),
+        (log_jacobians - log_jacobians[:, :1]).astype(np.float32),
+        is_atom,
+        np.repeat(np.arange(2), counts),
+        periods.astype(np.float32),
+    )
+    ends = network.layer_sizes(
+        data.inputs.shape[1], _HIDDEN, output_count(counts, dim, correlated=correlated)
+    )
+    members = [Member(fold, int(rng.integers(2**62))) for fold in folds]
+    weights = np.array(map_workers(partial(train, data, ends), members, n_jobs))
+    law = network.DEGREES, network.LOG_SCALE_LIMIT
+    return NetworkMixture(
+        manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()), *law
+    )
+
+
+def _gains(inputs: Array, errors: Array) -> Array:
+    """Factors that bring an input up to unit size if it clearly tells of the errors' side or size.
+
+    Inputs come scaled by their bearing on the mean, which says nothing of the spread.
+    """
+
+    def standard(columns: Array) -> Array:
+        return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-9)
+
+    errors, signs = errors.clip(-3, 3), standard(inputs)
+    traits = standard(np.c_[errors, abs(errors), abs(errors).mean(axis=1)])
+    chi_squares = [(part.T @ traits) ** 2 / len(errors) for part in (signs, standard(abs(signs)))]
+    trust = (np.max(chi_squares, axis=(0, 2)) / 15 - 1).clip(0, 1)
+    return np.clip(trust / (inputs.std(axis=0) + 1e-9), 1, 50)
+
+
+def _log_diagonal(roots: Array) -> Array:
+    return np.log(np.einsum("...ii->...i", roots)).sum(axis=-1)
+
+
+def _basis(v: Array, least: Array, *, diagonal: bool) -> Array:
+    """A Cholesky root of the second moments, with correlations shrunk by as much as they are noise."""
+    edge = np.quantile(abs(v), 0.98, axis=0)
+    v = v.clip(-edge, edge) if len(v) > 50 and edge.all() else v
+    spreads = np.maximum(root_mean_square(v), least)
+    if diagonal:
+        return np.diag(spreads)
+    correlations = (v / spreads).T @ (v / spreads) / len(v)
+    np.fill_diagonal(correlations, 0)
+    noise = v.shape[1] * (v.shape[1] - 1) / len(v)
+    trust = np.clip(1 - noise / max((correlations**2).sum(), 1e-300), 0, 1 - 1e-6)
+    return spreads[:, None] * np.linalg.cholesky(np.eye(v.shape[1]) + trust * correlations)
