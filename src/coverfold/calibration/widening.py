@@ -19,7 +19,7 @@ from coverfold.compute.errors import InputWarning, first_of
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.mixture import TangentMixture
-from coverfold.learners.support.fitting import MOST_ROWS, fit_support, including, with_memories
+from coverfold.learners.support.fitting import MOST_ROWS, fit_support, including, with_date_errors
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import cover_ellipsoids
@@ -79,14 +79,14 @@ class Widening:
         errors = np.full(values.shape[1], noise * min(0.5, values.shape[1] ** -0.5))
         return replace(widening, support=replace(widening.support, noise=noise, extrapolation_errors=errors))
 
-    def with_memories(self, values: Array, points: Array, centres: Callable[[Array], Array]) -> Self:
-        """With what a model recalls of its dates. It ranked these rows, and `centres` predicts any."""
+    def with_date_errors(self, values: Array, points: Array, centres: Callable[[Array], Array]) -> Self:
+        """With the error that a model adds at other dates. These rows were ranked. `centres` predicts."""
         values, points = (part[:: 1 + len(values) // MOST_ROWS] for part in (values, points))
 
         def errors(moved: Array) -> Array:
             return (self.manifold.embed(points) - self.manifold.embed(centres(moved))) / self.scale
 
-        return replace(self, support=with_memories(self.support, values, errors))
+        return replace(self, support=with_date_errors(self.support, values, errors))
 
     def including(self, values: Array) -> Self:
         """With rows that were ranked later."""

@@ -124,7 +124,7 @@ class ConformalForest(SetEstimator):
         )
         self.ranking_ = Ranking.of(self._scorer(values[ranked]).scores(points[ranked]), info[ranked])
         if self.widening_:
-            self.widening_ = self.widening_.with_memories(
+            self.widening_ = self.widening_.with_date_errors(
                 values[ranked], points[ranked], lambda moved: self._scorer(moved).centres()
             )
         return self

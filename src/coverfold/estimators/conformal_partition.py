@@ -135,7 +135,7 @@ class ConformalPartition(SetEstimator):
             self.widening_ = Widening.learn(manifold, self.covariates_, values, points, split)
         if self.widening_:
             centres = partial(self._centres, strata=None)
-            self.widening_ = self.widening_.with_memories(values[ranked], points[ranked], centres)
+            self.widening_ = self.widening_.with_date_errors(values[ranked], points[ranked], centres)
         return self
 
     def ask(self, X: Any, **per_row: Any) -> CellQuery:

@@ -54,7 +54,7 @@ class ErrorDensity(PreparedScore):
     def __post_init__(self) -> None:
         vars(self)["manifold"] = self.density.manifold
         if self.limits is not None:
-            require_array("limits", self.limits, np.float64, 2, len(self.density.guide.scaling.middle))
+            require_array("limits", self.limits, np.float64, 2, len(self.density.pilot.scaling.middle))
 
     @classmethod
     def learn(

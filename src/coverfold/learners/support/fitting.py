@@ -85,7 +85,7 @@ def fit_support(
     return replace(support, novelty=max(furthest(ranked, places), 2 * furthest(places, places, own=True)))
 
 
-def with_memories(support: Support, values: Array, errors: Callable[[Array], Array]) -> Support:
+def with_date_errors(support: Support, values: Array, errors: Callable[[Array], Array]) -> Support:
     """Measure how much a model's error grows when the ranked rows are moved to other dates.
 
     A model that has memorised each date's conditions errs so much more at any date beyond its rows.
