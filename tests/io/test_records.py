@@ -108,10 +108,12 @@ def test_no_field_has_a_default(path):
 def test_each_constant_of_the_support_is_in_the_file(path):
     cls, held = evaluator("support/1"), attributes("support/1")
     constants = {field.name: field.default for field in fields(cls) if field.default is not MISSING}
-    assert constants
     save(fitted_models()["conformal_forest"], path)
     document = document_of(path)
-    for node in (node for node in records_in(document) if node["record"] == "support/1"):
+    supports = [node for node in records_in(document) if node["record"] == "support/1"]
+    assert supports
+    assert constants
+    for node in supports:
         assert {
             held[name]: value for name, value in node["fields"].items() if held[name] in constants
         } == constants
