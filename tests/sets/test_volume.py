@@ -116,7 +116,7 @@ def measured(manifold, modes, radii, guess=0.2, kind=Counted):
     return log_volumes(shapes)[0, 0], sum(shapes.asked)
 
 
-def test_an_outline_measures_a_lump_from_few_points():
+def test_a_set_like_an_ellipse_is_measured_from_few_points():
     found, asked = measured(cf.Sphere(2), [[0, 0, 1]], [1.0], guess=0.6)
     assert found == pytest.approx(np.log(2 * np.pi * (1 - np.cos(1))), abs=0.006)
     assert asked < 2000
@@ -124,7 +124,7 @@ def test_an_outline_measures_a_lump_from_few_points():
 
 @pytest.mark.parametrize("dim", [2, 6])
 @pytest.mark.parametrize("offset", [0.1, 0.35])
-def test_neither_outlines_nor_rays_overlook_a_hole(dim, offset):
+def test_a_hole_is_not_overlooked(dim, offset):
     radius = 0.05 ** (1 / dim)
 
     class Pierced(Counted):
@@ -145,14 +145,14 @@ def test_rays_measure_a_cap_in_fifty_dimensions_from_few_points():
 
 
 @pytest.mark.parametrize("gap", [0.0, 0.1, 0.5, 3.0])
-def test_rays_count_the_overlap_of_two_stars_once(gap):
+def test_rays_count_the_overlap_of_two_balls_once(gap):
     dim = 20
     found, _ = measured(cf.Euclidean(dim), np.outer([0, gap], np.eye(dim)[0]), [1.0, 1.0], guess=dim**-0.5)
     shared = betainc((dim + 1) / 2, 0.5, max(1 - gap**2 / 4, 0))
     assert found == pytest.approx(log_ball(dim, 1) + np.log(2 - shared), abs=0.02)
 
 
-def test_an_island_in_the_chart_of_a_star_is_measured():
+def test_a_second_piece_in_the_chart_of_a_ball_is_measured():
     class OneChart(Counted):
         def cover(self):
             roots = np.tile(self.guess * np.eye(8), (1, 2, 1, 1))

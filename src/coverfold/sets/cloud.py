@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.steps import holds, step
-from coverfold.sets.volumes.integrals import measure, round_size, settled_log_volumes
+from coverfold.sets.volumes.integrals import final_log_volumes, measure, round_size
 from coverfold.sets.witnesses import witnesses
 
 __all__ = ["Cloud", "atom_points", "holds", "holds_atoms", "step", "survey"]
@@ -64,7 +64,7 @@ def survey(shapes: Shapes) -> Cloud:
         grain[rows] = np.nan_to_num(
             sites.widths.min(axis=1, where=sites.widths > 0, initial=np.inf), posinf=0
         )
-    return Cloud(shapes, points, inside | (weights > 0), weights, settled_log_volumes(shapes, logs), grain)
+    return Cloud(shapes, points, inside | (weights > 0), weights, final_log_volumes(shapes, logs), grain)
 
 
 def atom_points(manifold: Manifold) -> Array:

@@ -1,7 +1,8 @@
 """The fitted density as a distribution: normalised, sampled and integrated.
 
-A point is placed in one of the networks' components or in one kernel, and weighed against that part alone.
-So no part is too narrow to be found, and weights vary little but for curvature and boundaries.
+The density is a mixture, so each point is drawn for one of its parts, a network's component or a kernel, and
+is weighted against that part alone. No part is then too narrow to be found, and the whole density is never
+evaluated, which makes this several times faster than the importance sampling that measures sets.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,18 +19,19 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.density import LocalDensity
 from coverfold.sets.cloud import atom_points
 from coverfold.sets.sampling import reject
-from coverfold.sets.volumes.proposal import safe_root, wrap
+from coverfold.sets.volumes import qmc
+from coverfold.sets.volumes.proposal import place, safe_root
 
-_DEGREES = 4.0  # Of the Student t from which points come. Its tails reach rare events.
+_DOF = 4.0  # Points come from a Student t, whose tails reach rare events.
 _FIRST_ROUND, _MASS_POINTS, _PROBABILITY_POINTS = 2**10, 2**11, 2**13
-_ENTRIES_AT_ONCE = 2**16  # Of one component's matrix, over a block of rows
+_ENTRIES_AT_ONCE = 2**16  # A block of rows has so many entries in one component's matrices.
 
 
 def log_density(local: LocalDensity, points: Array) -> Array:
     """Each row's normalised log-density at its point; at an atom, the logarithm of its probability."""
     manifold = local.model.manifold
-    even = _even_draws(_MASS_POINTS, manifold.dim)
-    masses = np.array([np.logaddexp.reduce(parts.place(*even)[1]) for parts in _parts_of(local)])
+    draws = _quasi_draws(_MASS_POINTS, manifold.dim)
+    masses = np.array([np.logaddexp.reduce(parts.weigh(*draws)[1]) for parts in _parts_of(local)])
     with np.errstate(divide="ignore"):
         spread = local.log_density(points[:, None])[:, 0] - masses + np.log(_MASS_POINTS * (1 - local.atom))
         return np.where(manifold.is_atom(points), np.log(local.atom), spread)
@@ -50,9 +52,9 @@ def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
 def probability(local: LocalDensity, event: Callable[[Array], Array]) -> Array:
     """Each row's probability of the points at which `event` is true."""
     manifold, chances = local.model.manifold, np.empty(len(local.centre))
-    even = _even_draws(_PROBABILITY_POINTS, manifold.dim)
+    draws = _quasi_draws(_PROBABILITY_POINTS, manifold.dim)
     for row, parts in enumerate(_parts_of(local)):
-        points, log_weights = parts.place(*even)
+        points, log_weights = parts.weigh(*draws)
         weights = special.softmax(log_weights) * (1 - local.atom[row])
         if local.atom[row]:
             points, weights = np.r_[points, atom_points(manifold)], np.r_[weights, local.atom[row]]
@@ -81,33 +83,26 @@ class _Parts:
 
     def propose(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent points, with the logarithms of their weights."""
-        return self.place(rng.random(size), standard_draws(size, self.manifold.dim, _DEGREES, rng))
+        return self.weigh(rng.random(size), standard_draws(size, self.manifold.dim, _DOF, rng))
 
-    def place(self, picks: Array, standard: Array) -> tuple[Array, Array]:
+    def weigh(self, picks: Array, standard: Array) -> tuple[Array, Array]:
         """The same, from uniform numbers that pick the parts, and draws of the standard t."""
         manifold, dim, edges = self.manifold, self.manifold.dim, self.mixture.shares[0].cumsum()
         part = np.searchsorted(edges[:-1], picks * edges[-1], side="right")
-        v, bases = self.mixture.place(part[None], standard)[0], self.bases.take(part, axis=0)
-        valid = np.ones(len(part), bool)
-        for a in np.flatnonzero(manifold.tangent_periods < np.inf):
-            valid &= abs(v[:, a] - self.mixture.means[0, part, a]) < manifold.tangent_periods[a] / 2
-        wrap(manifold, v)
-        squares = np.einsum("ij,ij->i", standard, standard)
+        bases, squares = self.bases.take(part, axis=0), np.einsum("ij,ij->i", standard, standard)
         with np.errstate(all="ignore"):  # The tails reach where exp overflows.
-            points, volumes = manifold.exp(bases, v), manifold.volume_density(bases, v)
+            (points,), (v,), (valid,) = place(manifold, bases, self.mixture, part[None], standard, 1.0)
+            volumes = manifold.volume_density(bases, v)
             floors = self.floors.take(part, mode="clip")
             logs = log_standard(squares, dim, self.mixture.dof) + np.log(np.minimum(volumes / floors, 1))
             if len(at := np.flatnonzero(part >= len(self.floors))):
                 kernel = part[at] - len(self.floors)
-                gaps = manifold.embed(points.take(at, axis=0)) / self.scale - self.centres.take(
-                    kernel, axis=0
-                )
+                gaps = manifold.embed(points.take(at, axis=0)) / self.scale
+                gaps -= self.centres.take(kernel, axis=0)
                 spans = np.einsum("ij,ij->i", gaps, gaps) / self.bandwidths[kernel] ** 2
                 logs[at] = log_standard(spans, dim, np.inf) + np.log(volumes[at])
         valid &= np.isfinite(logs) & ~manifold.is_atom(points)
-        if not np.isfinite(points).all():
-            valid &= np.isfinite(points).reshape(len(part), -1).all(axis=1)
-        return points, np.where(valid, logs - log_standard(squares, dim, _DEGREES), -np.inf)
+        return points, np.where(valid, logs - log_standard(squares, dim, _DOF), -np.inf)
 
 
 def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
@@ -142,10 +137,8 @@ def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
 
 
 @lru_cache(maxsize=4)
-def _even_draws(n: int, dim: int) -> tuple[Array, Array]:
-    """Evenly spread arguments for `_Parts.place`."""
-    from scipy.stats import qmc
-
-    uniform = qmc.Sobol(dim + 2, rng=0).random(n) + 2.0**-31
-    radii = np.sqrt(_DEGREES / special.chdtri(_DEGREES, uniform[:, 1:2]))
+def _quasi_draws(n: int, dim: int) -> tuple[Array, Array]:
+    """Quasi-Monte Carlo arguments for `_Parts.weigh`."""
+    uniform = qmc.sobol(dim + 2, n, 0)
+    radii = np.sqrt(_DOF / special.chdtri(_DOF, uniform[:, 1:2]))
     return uniform[:, 0], special.ndtri(uniform[:, 2:]) * radii

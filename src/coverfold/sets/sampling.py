@@ -79,6 +79,6 @@ def _anywhere(manifold: Manifold, size: int, rng: np.random.Generator) -> tuple[
 
 
 def _inside(shape: Shapes, proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    draw, order = proposal.draw(size, int(rng.integers(2**62)), evenly=False), rng.permutation(size)
+    draw, order = proposal.draw(size, int(rng.integers(2**62)), quasi=False), rng.permutation(size)
     log_weights = np.where(holds(shape, draw.points, draw.valid), -draw.log_density(), -np.inf)
     return draw.points[0, order], log_weights[0, order]

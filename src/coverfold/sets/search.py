@@ -13,7 +13,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.sets.cloud import Cloud
 from coverfold.sets.steps import holds, step
-from coverfold.sets.volumes import spirals
+from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.integrals import RowFunction, pilot_size
 from coverfold.sets.volumes.proposal import safe_root
 
@@ -140,7 +140,7 @@ class _Climbers:
         if len(owners):
             lost |= ~holds(cloud.shapes.take(self.rows), *step(self.manifold, self.base, self.kept / 2))
         lost[:, 0], self.kept[:, 0] = False, 0
-        guesses = spirals.directions(self.manifold.dim, lost.shape[1], 0) * cloud.grain[self.rows, None] / 2
+        guesses = qmc.directions(self.manifold.dim, lost.shape[1], 0) * cloud.grain[self.rows, None] / 2
         self.kept[lost], heights[lost] = guesses[lost], -np.inf
         self.before, self.zoom = self.kept.mean(axis=1), np.ones(len(owners))
         self.is_growing = np.ones(len(owners), bool)  # A first guess may be far smaller than its piece.
@@ -152,8 +152,8 @@ class _Climbers:
         offsets = kept - self.before[active, None]
         self.before[active] = kept.mean(axis=1)
         root = safe_root(offsets.swapaxes(1, 2) @ offsets / count)
-        radii = spirals.radii(dim, _GAUSSIAN, np.array([[3 * count]]), generation).T
-        moves = radii * spirals.directions(dim, 4 * count, generation % 16)[: 3 * count] @ root.swapaxes(1, 2)
+        radii = qmc.radii(dim, _GAUSSIAN, np.array([[3 * count]]), generation).T
+        moves = radii * qmc.directions(dim, 4 * count, generation % 16)[: 3 * count] @ root.swapaxes(1, 2)
         middle = np.where(zoom[:, None] < 1, kept[:, 0], kept[:, : count // 2].mean(axis=1))
         v = middle[:, None] + (1 + 1.25 / dim) * zoom[:, None, None] * moves
         scores = np.c_[self.heights[active], self._evaluate(active, v)]

@@ -1,11 +1,10 @@
-"""Trying points near a set, which may fall off its manifold or overflow its score."""
+"""Tangent steps from a point, which may cross a seam, leave the manifold or overflow the score."""
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.sets.shapes import Shapes
-from coverfold.sets.volumes.proposal import wrap
 
 
 def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
@@ -16,14 +15,27 @@ def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
     v, base = v.copy(), base[:, None]
     with np.errstate(all="ignore"):
         wrap(manifold, v)
-        v[~(valid := np.isfinite(v).all(axis=2))] = 0
+        valid = np.asarray(np.isfinite(v).all(axis=2))
+        v[~valid] = 0
         points = manifold.exp(base, v)
         if (beyond := ~(manifold.volume_density(base, v) > 0)).any():
             points[beyond] = manifold.project(np.nan_to_num(manifold.embed(points[beyond])))
-    if not np.isfinite(points).all():
-        valid &= np.isfinite(points).reshape(*valid.shape, -1).all(axis=2)
-        points[~valid] = np.broadcast_to(base, points.shape)[~valid]
+    reset_overflows(points, base, valid)
     return points, valid & ~beyond & ~manifold.is_atom(points)
+
+
+def wrap(manifold: Manifold, v: Array) -> None:
+    """Bring the periodic coordinates within half a period of zero, in place."""
+    for a, period in enumerate(manifold.tangent_periods):
+        if period < np.inf:
+            v[..., a] -= period * np.rint(v[..., a] / period)
+
+
+def reset_overflows(points: Array, bases: Array, valid: Array) -> None:
+    """Mark the points that are not finite as not `valid`, and put their bases in their place."""
+    if not np.isfinite(points).all():
+        valid &= np.isfinite(points).reshape(*valid.shape, -1).all(axis=-1)
+        points[~valid] = np.broadcast_to(bases, points.shape)[~valid]
 
 
 def holds(shapes: Shapes, points: Array, valid: Array) -> Array:

@@ -13,7 +13,7 @@ from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.manifolds.batches import norm
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.steps import holds, step
-from coverfold.sets.volumes.integrals import middles_of
+from coverfold.sets.volumes.integrals import component_means
 
 _STEPS = 12
 _NUDGE = 1e-3  # In widths, for slopes
@@ -23,7 +23,7 @@ def witnesses(shapes: Shapes, cover: Sequence[TangentMixture]) -> tuple[Sites, A
     """Places in or near the sets, and which of them are inside."""
     manifold = shapes.manifold
     widths = [np.where(chart.shares[..., None] > 0, norm(chart.roots), 0) for chart in cover]
-    own = Sites(middles_of(manifold, cover), np.concatenate(widths, axis=1))
+    own = Sites(component_means(manifold, cover), np.concatenate(widths, axis=1))
     every = [own, *(chart.sites for chart in cover if chart.sites)]
     sites = Sites(*(np.concatenate(part, axis=1) for part in zip(*every, strict=True)))
     used = sites.widths.any(axis=2) & ~manifold.is_atom(sites.points)

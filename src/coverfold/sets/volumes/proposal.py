@@ -1,21 +1,26 @@
-"""Where the points of an integral are drawn: a cover with heavy tails, which learns from its own points."""
+"""The proposal for importance sampling: a mixture of Student t's, refitted to its own weighted points.
+
+It starts from the mixtures that `Shapes.cover` gives, each of which lies in a tangent chart of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture, standard_draws
 from coverfold.manifolds.base import Manifold
-from coverfold.sets.volumes import spirals
+from coverfold.sets.steps import reset_overflows, wrap
+from coverfold.sets.volumes import qmc
 
-_FIRST_DOF = 2.0  # Before the spread is known, reach far beyond the cover.
-_GUARD = 1 / 4  # The first share of the wide component that ends each chart, and that never moves.
+_FIRST_DOF = 2.0  # Until the spread is known, the tails are very heavy.
+_DEFENSIVE = 1 / 4  # The first share of each chart's last component, which is wide and is never refitted.
 _UNIFORM = 1 / 16
-_KEPT = 1 / 4  # So much of the first shares always stays, in case a piece has not been hit yet.
+_KEPT = 1 / 4  # This part of the first shares always stays, in case a piece has not been hit yet.
+_SINGLE_DOF = 20.0  # Around a set that is nearly an ellipsoid, light tails put more points near its edge.
 
 
 @dataclass(frozen=True)
@@ -24,21 +29,26 @@ class Draw:
 
     proposal: "Proposal"  # With the shares that the points really have.
     points: Array  # (m, n, *shape)
-    valid: Array  # (m, n): false where a draw fell off its chart; its point is then a stand-in
-    counts: (
-        Array  # (m, components + 1): the run of points from each component of each chart, then uniform ones
-    )
+    valid: Array  # (m, n): false where a draw fell off its chart; its point is then a placeholder
+    counts: Array  # (m, components + 1): how many points come from each component in turn, then uniformly
     coordinates: list[Array]  # (m, n, dim) in each chart
-    log_stretch: list[Array]  # (m, n): coordinates per unit of volume; −inf outside the chart
+    log_jacobians: list[Array]  # (m, n): coordinates per unit of volume; −inf outside the chart
+
+    def take(self, rows: Array) -> "Draw":
+        """The draws of some rows."""
+        by_chart = ([part[rows] for part in parts] for parts in (self.coordinates, self.log_jacobians))
+        return Draw(
+            self.proposal.take(rows), self.points[rows], self.valid[rows], self.counts[rows], *by_chart
+        )
 
     def log_density(self) -> Array:
         """`(m, n)`: the proposal's log-density by volume."""
         manifold = self.proposal.manifold
         with np.errstate(all="ignore"):
             terms = [
-                chart.log_density(v, manifold.tangent_periods) + stretch
-                for chart, v, stretch in zip(
-                    self.proposal.charts, self.coordinates, self.log_stretch, strict=True
+                chart.log_density(v, manifold.tangent_periods) + jacobian
+                for chart, v, jacobian in zip(
+                    self.proposal.charts, self.coordinates, self.log_jacobians, strict=True
                 )
             ]
             if self.proposal.uniform.any():
@@ -56,17 +66,19 @@ class Proposal:
     first_shares: Array  # (m, components + 1)
 
     @classmethod
-    def over(cls, manifold: Manifold, cover: Sequence[TangentMixture]) -> Self:
+    def over(cls, manifold: Manifold, mixtures: Sequence[TangentMixture]) -> Self:
         """A first, wide proposal."""
-        uniform = np.full(len(cover[0].base), _UNIFORM if _wants_uniform(manifold) else 0.0)
-        scale = (1 - uniform) / sum(total(chart.shares) for chart in cover)
-        charts = tuple(_guarded(replace(chart, shares=chart.shares * scale[:, None])) for chart in cover)
+        uniform = np.full(len(mixtures[0].base), _UNIFORM if _wants_uniform(manifold) else 0.0)
+        scale = (1 - uniform) / sum(total(chart.shares) for chart in mixtures)
+        charts = tuple(
+            _with_defensive(replace(chart, shares=chart.shares * scale[:, None])) for chart in mixtures
+        )
         return cls(manifold, charts, uniform, np.column_stack([*(chart.shares for chart in charts), uniform]))
 
     @classmethod
     def single(cls, manifold: Manifold, chart: TangentMixture) -> Self:
         """A proposal of one component, which is known to fit."""
-        first = cls.over(manifold, [chart]).narrowed()
+        first = cls.over(manifold, [chart]).with_lighter_tails(_SINGLE_DOF)
         return first._with_shares(_KEPT * first.first_shares + (1 - _KEPT) * np.array([1, 0, 0]))
 
     def take(self, rows: Array) -> Self:
@@ -80,14 +92,14 @@ class Proposal:
         for mine, theirs in zip(self.charts, other.charts, strict=True):
             mine.shares[rows], mine.means[rows], mine.roots[rows] = theirs.shares, theirs.means, theirs.roots
 
-    def narrowed(self) -> Self:
-        """The same components with lighter tails, for use once they fit."""
+    def with_lighter_tails(self, dof: float | None = None) -> Self:
+        """The same components with more degrees of freedom, for use once they fit."""
         return replace(
-            self, charts=tuple(replace(chart, dof=self.manifold.dim + 2.0) for chart in self.charts)
+            self, charts=tuple(replace(c, dof=dof or self.manifold.dim + 2.0) for c in self.charts)
         )
 
-    def draw(self, n: int, seed: int, *, evenly: bool = True) -> Draw:
-        """n points a row: a power of two of them evenly spread, or else independent within each component.
+    def draw(self, n: int, seed: int, *, quasi: bool = True) -> Draw:
+        """n points a row: quasi-Monte Carlo, or else independent within each component.
 
         Each component takes a run of the same standard points, so a row's points depend on that row alone.
         """
@@ -95,16 +107,12 @@ class Proposal:
         shares = np.column_stack([*(chart.shares for chart in self.charts), self.uniform])
         counts = np.diff(np.rint(np.cumsum(shares, axis=1) * n).astype(np.int64), axis=1, prepend=0)
         owners = _runs(np.add.reduceat(counts, self._starts, axis=1))
-        if evenly:
-            standard, radii = (
-                spirals.directions(manifold.dim, n, seed),
-                spirals.radii(manifold.dim, dof, counts, seed),
-            )
+        if quasi:
+            standard = qmc.directions(manifold.dim, n, seed)
+            radii = qmc.radii(manifold.dim, dof, counts, seed)
         else:
-            standard, radii = (
-                standard_draws(n, manifold.dim, dof, np.random.default_rng([seed, 1])),
-                np.ones(owners.shape),
-            )
+            standard = standard_draws(n, manifold.dim, dof, np.random.default_rng([seed, 1]))
+            radii = np.ones(owners.shape)
         with np.errstate(all="ignore"):  # The tails reach where exp overflows.
             points, v, valid = self._from_charts(counts, owners, standard, radii)
             if counts[:, -1].any():
@@ -112,31 +120,31 @@ class Proposal:
                 points[rows, columns] = manifold.sample_uniform(counts[:, -1].max(), seed)[n - 1 - columns]
                 valid[rows, columns] = True
             located = [self._locate(chart, points, v, owners != c) for c, chart in enumerate(self.charts)]
-        for c, (_, stretch) in enumerate(located):
-            valid &= (owners != c) | (stretch > -np.inf)
+        for c, (_, jacobian) in enumerate(located):
+            valid &= (owners != c) | (jacobian > -np.inf)
         valid &= ~manifold.is_atom(points)
         rows, columns = np.nonzero(~valid)
         points[rows, columns] = self.charts[0].base[rows]
-        coordinates, stretches = map(list, zip(*located, strict=True))
-        return Draw(self._with_shares(counts / n), points, valid, counts, coordinates, stretches)
+        coordinates, jacobians = map(list, zip(*located, strict=True))
+        return Draw(self._with_shares(counts / n), points, valid, counts, coordinates, jacobians)
 
     def refitted(self, draw: Draw, weights: Array, log_density: Array) -> Self:
         """A step of EM towards the weighted points. Each row's `weights` sum to 1."""
         log_factors = np.where(weights > 0, np.log(weights) - log_density, -np.inf)
         moments = [
-            chart.moments(v, log_factors + stretch, self.manifold.tangent_periods)
-            for chart, v, stretch in zip(
-                draw.proposal.charts, draw.coordinates, draw.log_stretch, strict=True
+            chart.moments(v, log_factors + jacobian, self.manifold.tangent_periods)
+            for chart, v, jacobian in zip(
+                draw.proposal.charts, draw.coordinates, draw.log_jacobians, strict=True
             )
         ]
         mass, square, first, second = (np.concatenate(part, axis=1) for part in zip(*moments, strict=True))
         uniform = np.where(self.uniform > 0, np.maximum(1 - total(mass), 0), 0)
         shares = np.c_[mass, uniform] / (total(mass) + uniform)[:, None]
-        guards = self._starts[1:] - 1
+        defensive = self._starts[1:] - 1
         count = np.minimum(mass**2 / (square + 1e-100), mass / (weights**2).sum(axis=1, keepdims=True))
-        count[:, guards] = 0
+        count[:, defensive] = 0
         shift, stretch = _shrunk_fit(count, mass, first, second)
-        stretch[:, guards] = np.eye(self.manifold.dim)
+        stretch[:, defensive] = np.eye(self.manifold.dim)
         charts = tuple(
             replace(
                 chart, means=chart.means + (chart.roots @ move[..., None])[..., 0], roots=chart.roots @ root
@@ -161,27 +169,18 @@ class Proposal:
     def _from_charts(
         self, counts: Array, owners: Array, standard: Array, radii: Array
     ) -> tuple[Array, Array, Array]:
-        """The points, their coordinates in their own charts, and which of them count."""
-        manifold, rows = self.manifold, np.arange(len(counts))[:, None]
+        """`place`, for the runs of all charts. `owners` gives each point's chart."""
         parts = ("shares", "means", "roots")
         shares, means, roots = (np.concatenate([getattr(c, part) for c in self.charts], 1) for part in parts)
         mixture = TangentMixture(self.charts[0].base, shares, means, roots)
-        components = np.minimum(_runs(counts), mixture.shares.shape[1] - 1)
-        v, valid = mixture.place(components, standard, radii), np.ones(owners.shape, bool)
-        for a in np.flatnonzero(manifold.tangent_periods < np.inf):
-            valid &= abs(v[..., a] - mixture.means[rows, components, a]) < manifold.tangent_periods[a] / 2
-        wrap(manifold, v)
         bases = np.stack([chart.base for chart in self.charts], axis=1)
         if len(self.charts) > 1:
-            bases = bases[rows, np.minimum(owners, len(self.charts) - 1)]
-        points = manifold.exp(bases, v)
-        if not np.isfinite(points).all():
-            valid &= np.isfinite(points).reshape(*owners.shape, -1).all(axis=2)
-            points[~valid] = np.broadcast_to(bases, points.shape)[~valid]
-        return points, v, valid
+            bases = bases[np.arange(len(counts))[:, None], np.minimum(owners, len(self.charts) - 1)]
+        components = np.minimum(_runs(counts), shares.shape[1] - 1)
+        return place(self.manifold, bases, mixture, components, standard, radii)
 
     def _locate(self, chart: TangentMixture, points: Array, v: Array, foreign: Array) -> tuple[Array, Array]:
-        """Coordinates and log-stretch in one chart, given the coordinates `v` of its own points."""
+        """Coordinates and log-Jacobians in one chart, given the coordinates `v` of its own points."""
         base = chart.base[:, None]
         if len(columns := np.flatnonzero(foreign.any(axis=0))):
             span, v = slice(columns[0], columns[-1] + 1), v.copy()
@@ -190,11 +189,21 @@ class Proposal:
         return v, np.where((density > 0) & (density < np.inf), -np.log(density), -np.inf)
 
 
-def wrap(manifold: Manifold, v: Array) -> None:
-    """Bring the coordinates that wrap within half a period of zero, in place."""
-    for a, period in enumerate(manifold.tangent_periods):
-        if period < np.inf:
-            v[..., a] -= period * np.rint(v[..., a] / period)
+def place(
+    manifold: Manifold, bases: Array, mixture: TangentMixture, components: Array, standard: Array, radii: Any
+) -> tuple[Array, Array, Array]:
+    """Standard draws, moved into `components`: the points, their coordinates at `bases`, and which are valid.
+
+    A component ends half a period from its mean, as it does in `TangentMixture.log_density`.
+    """
+    v, valid = mixture.place(components, standard, radii), np.ones(components.shape, bool)
+    for a in np.flatnonzero(manifold.tangent_periods < np.inf):
+        means = np.take_along_axis(mixture.means[..., a], components, axis=1)
+        valid &= abs(v[..., a] - means) < manifold.tangent_periods[a] / 2
+    wrap(manifold, v)
+    points = manifold.exp(bases, v)
+    reset_overflows(points, bases, valid)
+    return points, v, valid
 
 
 def total(values: Array) -> Array:
@@ -204,9 +213,8 @@ def total(values: Array) -> Array:
 
 def _runs(counts: Array) -> Array:
     """For each row, 0 repeated as often as its first count says, then 1, and so on."""
-    return np.repeat(np.tile(np.arange(counts.shape[1]), len(counts)), counts.ravel()).reshape(
-        len(counts), -1
-    )
+    labels = np.tile(np.arange(counts.shape[1]), len(counts))
+    return np.repeat(labels, counts.ravel()).reshape(len(counts), -1)
 
 
 def _wants_uniform(manifold: Manifold) -> bool:
@@ -232,20 +240,18 @@ def moments_of(chart: TangentMixture) -> tuple[Array, Array]:
 
 def _unpadded(chart: TangentMixture) -> tuple[Array, Array]:
     used = chart.shares > 0
-    means, roots = (
-        np.where(used[..., None], chart.means, 0.0),
-        np.where(used[..., None, None], chart.roots, 0.0),
-    )
+    means = np.where(used[..., None], chart.means, 0.0)
+    roots = np.where(used[..., None, None], chart.roots, 0.0)
     diagonal = np.einsum("mkii->mki", roots)
     diagonal[~(diagonal > 0)] = 1e-150  # Neither padding nor a set with no width may divide by zero.
     return means, roots
 
 
-def _guarded(chart: TangentMixture) -> TangentMixture:
-    """The chart with heavy tails and one more component, which spans the others, to find what they miss."""
+def _with_defensive(chart: TangentMixture) -> TangentMixture:
+    """The mixture with heavy tails, and a defensive component that spans the rest to find what they miss."""
     (means, roots), (middle, covariance) = _unpadded(chart), moments_of(chart)
     root = (1 + 2 / means.shape[2]) * safe_root(covariance)[:, None]
-    shares = np.c_[(1 - _GUARD) * chart.shares, _GUARD * total(chart.shares)]
+    shares = np.c_[(1 - _DEFENSIVE) * chart.shares, _DEFENSIVE * total(chart.shares)]
     means, roots = np.concatenate([means, middle[:, None]], axis=1), np.concatenate([roots, root], axis=1)
     return TangentMixture(chart.base, shares, means, roots, _FIRST_DOF)
 
@@ -261,7 +267,7 @@ def _shrunk_fit(count: Array, mass: Array, first: Array, second: Array) -> tuple
     dim, tiny = first.shape[-1], 1e-100
     mean, raw = first / (mass[..., None] + tiny), second / (mass[..., None, None] + tiny)
     size, offset = np.einsum("mkii->mk", raw), (mean**2).sum(axis=2)
-    # James and Stein's shrinkage, for the mean and then for the shape.
+    # James–Stein shrinkage towards the old component, first for the mean and then for the shape.
     noise = 2 * np.maximum(size - offset, 0) / np.maximum(count - 1, tiny)
     trust = np.where(count > 3, np.maximum(1 - noise / (offset + tiny), 0), 0)
     shift = trust[..., None] * mean

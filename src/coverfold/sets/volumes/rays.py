@@ -1,8 +1,8 @@
-"""Volumes of sets that are nearly stars, from where rays leave them.
+"""The volumes of sets that are mostly star-shaped, from the lengths of rays to their edges.
 
-In many dimensions nearly all of a set's volume lies in a thin skin, which random points seldom hit. A ray
-finds the skin in a few steps. Along it, a place is told by its depth: dim times the logarithm of its radius,
-which is the logarithm of a volume.
+In many dimensions, nearly all of a set's volume lies in a thin shell, which random points seldom hit. A ray
+finds the edge in a few steps. A place on a ray is given by its depth, which is dim times the logarithm of its
+radius, and so is the logarithm of a volume.
 """
 
 import math
@@ -18,47 +18,51 @@ from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds.balls import log_area
 from coverfold.sets.shapes import Shapes
-from coverfold.sets.volumes import spirals
+from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.proposal import Proposal, moments_of, safe_root
 
-_SCOUTS = 64
-_MOST_REFITTED = 10  # Dimensions
+_PILOT_RAYS = 64
+_MOST_REFITTED_DIMS = 10
 _FIRST_ROUND, _LONGEST_ROUND = 512, 2**14
-_BLOCKS = 16  # Parts of a round, whose differences tell its error.
+_BLOCKS = 16  # A round has so many parts, and their spread gives its error.
 _STEPS = 24
 _CLOSE = 0.04  # A secant step this short leaves an error far shorter.
 
 
-def star_log_volume(
-    shape: Shapes, cover: Sequence[TangentMixture], middles: Array, tolerance: float
+def log_volume_by_rays(
+    shape: Shapes, mixtures: Sequence[TangentMixture], seeds: Array, tolerance: float
 ) -> tuple[float, float] | None:
-    """One set's log-volume and its standard error, or `None` unless most of it is a few roundish stars.
+    """One set's log-volume and its standard error, or `None` unless it is mostly a few star-shaped parts.
 
-    Each chart's star claims the ellipsoid that few of its rays pass, less the claims of earlier stars. Spikes
-    and islands outside them all are left to points from the cover. `middles` are where islands may be.
+    Each mixture gives an ellipsoidal region, less the earlier regions, in which rays measure the set.
+    Importance sampling adds what lies outside them all. `seeds` are points of the set in any small pieces.
     """
-    stars = [star for chart in cover if (star := _Star.scouted(shape, chart))]
-    if not stars:
+    regions = [region for chart in mixtures if (region := _Region.fit(shape, chart))]
+    if not regions:
         return None
-    proposal = Proposal.over(shape.manifold, cover).narrowed()
+    proposal = Proposal.over(shape.manifold, mixtures).with_lighter_tails()
     first = proposal.draw(_FIRST_ROUND, 0)
-    witnesses = np.concatenate([first.points[first.valid], middles])
-    if not all(star.explains(witnesses[_unclaimed(stars[:k], witnesses)]) for k, star in enumerate(stars)):
-        return None
+    probes = np.concatenate([first.points[first.valid], seeds])
+    for k, region in enumerate(regions):
+        if not region.is_star_shaped(probes[_outside_all(regions[:k], probes)]):
+            return None
 
-    def outskirts(count: int) -> Array:
+    def remainder(count: int) -> Array:
         draw = proposal.draw(count, count)
-        hit = draw.valid[0] & _unclaimed(stars, draw.points[0])
+        hit = draw.valid[0] & _outside_all(regions, draw.points[0])
         hit[hit] = shape.contains(draw.points[:, hit])[0] if hit.any() else False
-        # A draw comes in runs, a component at a time: deal them out, so that every block has its share.
+        # The points come one component at a time. Interleave them, so that every block has each component.
         return np.where(hit, -draw.log_density()[0], -np.inf).reshape(-1, _BLOCKS).T
 
-    cones = [partial(star.log_cones, stars[:k]) for k, star in enumerate(stars)]
-    return _sum_of_means([*cones, outskirts], tolerance)
+    cones = [partial(region.log_cones, regions[:k]) for k, region in enumerate(regions)]
+    return _sum_of_means([*cones, remainder], tolerance)
 
 
 def _sum_of_means(terms: list[Callable[[int], Array]], tolerance: float) -> tuple[float, float] | None:
-    """Each term gives as many logarithms as asked for. The least sure is asked again, for twice as many."""
+    """The logarithm of a sum of Monte Carlo means, and its error; `None` if that would take too many points.
+
+    Each term gives the logarithms of so many draws. The noisiest term is asked again, for twice as many.
+    """
     logs = [term(_FIRST_ROUND).reshape(_BLOCKS, -1) for term in terms]
     while True:
         top = np.max([part.max() for part in logs])
@@ -75,33 +79,34 @@ def _sum_of_means(terms: list[Callable[[int], Array]], tolerance: float) -> tupl
 
 
 @dataclass(frozen=True)
-class _Star:
-    """One set, in the whitened coordinates of one chart of its cover."""
+class _Region:
+    """An ellipsoid in which one set is star-shaped, in coordinates that whiten one of the set's mixtures."""
 
     shape: Shapes
     base: Array  # (1, *shape)
     mean: Array
     root: Array
-    start: float  # The depth at which a ray usually leaves
-    slope: float = math.nan  # The margin's usual slope there
-    limit: float = math.inf  # The depth of the ellipsoid that it claims
+    usual_depth: float  # The depth at which a ray usually leaves
+    usual_slope: float = math.nan  # The margin's usual slope there
+    limit: float = math.inf  # The depth of the ellipsoid's surface, which few rays pass
 
     @classmethod
-    def scouted(cls, shape: Shapes, chart: TangentMixture) -> Self | None:
-        """The star about the chart's mean, if that is inside and a few rays from it all find an edge."""
+    def fit(cls, shape: Shapes, chart: TangentMixture) -> Self | None:
+        """The region about the chart's mean, if that is inside and a few rays from it all find an edge."""
         (mean, covariance), dim = moments_of(chart), shape.manifold.dim
-        star = cls(shape, chart.base, mean[0], safe_root(covariance)[0], dim / 2 * math.log(dim))
-        if not chart.shares.any() or not star._margin(star.mean[None])[0] > 0:
+        region = cls(shape, chart.base, mean[0], safe_root(covariance)[0], dim / 2 * math.log(dim))
+        if not chart.shares.any() or not region._margin(region.mean[None])[0] > 0:
             return None
-        found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        found = region._edge(qmc.directions(dim, _PILOT_RAYS, 0))
         # A new ellipsoid is worth fitting if depths differ by more than its own noise would make them.
-        if found and dim <= _MOST_REFITTED and found[0].var() > dim**2 / _FIRST_ROUND:
-            star = star._refitted()
-            found = star._edge(spirals.directions(dim, _SCOUTS, 0))
+        if found and dim <= _MOST_REFITTED_DIMS and found[0].var() > dim**2 / _FIRST_ROUND:
+            region = region._refitted()
+            found = region._edge(qmc.directions(dim, _PILOT_RAYS, 0))
         if not found:
             return None
-        start, far = np.quantile(found[0], [0.5, 0.85])
-        return replace(star, start=start, slope=np.median(found[1]), limit=start + 0.5 + 3 * (far - start))
+        median, far = np.quantile(found[0], [0.5, 0.85])
+        limit = median + 0.5 + 3 * (far - median)
+        return replace(region, usual_depth=median, usual_slope=np.median(found[1]), limit=limit)
 
     def locate(self, points: Array) -> tuple[Array, Array]:
         """The ray through each point, and its depth."""
@@ -109,8 +114,8 @@ class _Star:
         radii = np.linalg.norm(z, axis=1)
         return z / radii[:, None], len(self.mean) * np.log(radii)
 
-    def explains(self, points: Array) -> bool:
-        """Whether rays through those of the points that it claims meet no hole or island."""
+    def is_star_shaped(self, points: Array) -> bool:
+        """Whether the rays through those of the points that lie in the region cross the edge only once."""
         rays, depths = self.locate(points)
         if not (within := (depths <= self.limit) & (depths > -np.inf)).any():
             return True
@@ -119,24 +124,24 @@ class _Star:
         beyond, inside = depths[within] - edge[0], self.shape.contains(points[None, within])[0]
         return bool(np.where(inside, beyond < _CLOSE, beyond > -_CLOSE).all())
 
-    def log_cones(self, earlier: Sequence["_Star"], count: int) -> Array:
-        """Each of `count` rays' estimates of the log-volume that the star claims; NaN if they fail."""
+    def log_cones(self, earlier: Sequence["_Region"], count: int) -> Array:
+        """Each of `count` rays' estimates of the set's log-volume in this region; NaN if they fail."""
         manifold, dim = self.shape.manifold, len(self.mean)
-        rays = _opposed(dim, count, count)
+        rays = _antithetic(dim, count, count)
         if (edge := self._edge(rays)) is None:
             return np.full(count, np.nan)
-        # One point of each cone, uniform by volume, weighs the manifold's curvature and the earlier claims.
+        # One point of each cone, uniform by volume, allows for curvature and for the earlier regions.
         depths, shares = np.minimum(edge[0], self.limit), (np.arange(count) + 0.5) * math.sqrt(2) % 1
         v = self._along(rays, depths + np.log(shares))
         density = manifold.volume_density(self.base, v)
         scale = log_area(dim) - math.log(dim) + np.log(np.diag(self.root)).sum()
         logs = np.where(density > 0, depths + np.log(density) + scale, np.nan)
-        return logs + np.log(_unclaimed(earlier, manifold.exp(self.base, v))) if earlier else logs
+        return logs + np.log(_outside_all(earlier, manifold.exp(self.base, v))) if earlier else logs
 
     def _refitted(self) -> Self:
-        """In the coordinates that whiten the star itself."""
+        """The region in coordinates that whiten the set itself."""
         dim = len(self.mean)
-        if not (edge := self._edge(rays := _opposed(dim, _FIRST_ROUND, 1))):
+        if not (edge := self._edge(rays := _antithetic(dim, _FIRST_ROUND, 1))):
             return self
         weights, tips = softmax(edge[0]), self._along(rays, edge[0]) - self.mean
         shift = weights @ tips * dim / (dim + 1)
@@ -144,8 +149,8 @@ class _Star:
         return replace(self, mean=self.mean + shift, root=safe_root(covariance))
 
     def _edge(self, rays: Array) -> tuple[Array, Array] | None:
-        """The depth at which each ray leaves, and the margin's slope there, by safeguarded secants."""
-        firsts = [self.start, self.slope, -np.inf, np.inf, np.nan, np.nan]
+        """The depth at which each ray leaves, and the margin's slope there, by secants and bisection."""
+        firsts = [self.usual_depth, self.usual_slope, -np.inf, np.inf, np.nan, np.nan]
         depth, slopes, low, high, before, last = np.repeat(np.c_[firsts], len(rays), axis=1)
         active = np.arange(len(rays))
         for step in range(_STEPS):
@@ -174,13 +179,13 @@ class _Star:
         return self.mean + rays * np.exp(depths / len(self.mean))[:, None] @ self.root.T
 
 
-def _opposed(dim: int, count: int, seed: int) -> Array:
-    half = spirals.directions(dim, count // 2, seed)
+def _antithetic(dim: int, count: int, seed: int) -> Array:
+    half = qmc.directions(dim, count // 2, seed)
     return np.stack([half, -half], axis=1).reshape(count, dim)
 
 
-def _unclaimed(stars: Sequence[_Star], points: Array) -> Array:
+def _outside_all(regions: Sequence[_Region], points: Array) -> Array:
     free = np.ones(len(points), bool)
-    for star in stars:
-        free &= star.locate(points)[1] > star.limit
+    for region in regions:
+        free &= region.locate(points)[1] > region.limit
     return free

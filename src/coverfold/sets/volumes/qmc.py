@@ -1,7 +1,7 @@
-"""Evenly spread draws of a standard Student t, in runs of any length, and the error of a sum over them.
+"""Quasi-Monte Carlo draws of a standard Student t, in runs of any length, and the variance of a sum of them.
 
-Along a run the radius climbs through its quantiles, while the direction follows an even sequence. In the
-plane that is the spiral of a sunflower's seeds, whose error at an edge falls as n^(−3/4).
+Along a run, the radius rises through its quantiles while the direction follows a low-discrepancy sequence.
+In the plane that is a Fibonacci lattice, whose error in the area of a set falls as n^(−3/4).
 """
 
 import math
@@ -17,20 +17,32 @@ _GOLDEN = (1 + math.sqrt(5)) / 2
 _QUANTILES = 2**13
 
 
+def sobol(dim: int, n: int, seed: int) -> Array:
+    """`(n, dim)` scrambled Sobol points, strictly inside the unit cube."""
+    from scipy.stats.qmc import Sobol
+
+    return Sobol(dim, rng=seed).random(n) + 2.0**-31
+
+
 def directions(dim: int, n: int, seed: int) -> Array:
-    """`(n, dim)` unit vectors, of which every stretch is evenly spread. n is a power of two."""
+    """`(n, dim)` unit vectors, of which any consecutive few are evenly spread.
+
+    Above two dimensions, n must be a power of two.
+    """
     return (_directions if n * dim <= 2**16 else _directions.__wrapped__)(dim, n, seed)
 
 
 def radii(dim: int, dof: float, counts: Array, seed: int) -> Array:
     """`(m, n)` radii for runs of lengths `counts`, `(m, runs)`, whose rows each add up to n."""
     out = np.empty((len(counts), counts[0].sum()))
-    _climb(_quantiles(dim, dof), np.ascontiguousarray(counts), (0.5 + seed * math.sqrt(2)) % 1, out)
+    _interpolate_quantiles(
+        _quantiles(dim, dof), np.ascontiguousarray(counts), (0.5 + seed * math.sqrt(2)) % 1, out
+    )
     return out
 
 
 def variance(dim: int, counts: Array, weights: Array) -> Array:
-    """The variance of each row's sum of `weights`, from how neighbours differ. The last run is random."""
+    """The variance of each row's sum of `weights`, from how neighbouring points differ."""
     out = np.zeros(len(counts))
     _add_differences(dim, np.ascontiguousarray(counts), np.ascontiguousarray(weights), out)
     return out
@@ -43,9 +55,7 @@ def _directions(dim: int, n: int, seed: int) -> Array:
     if dim == 2:
         angles = 2 * np.pi * (np.arange(n) * _GOLDEN + seed * math.sqrt(3))
         return np.c_[np.cos(angles), np.sin(angles)]
-    from scipy.stats import qmc
-
-    normal = special.ndtri(qmc.Sobol(dim, rng=seed).random(n) + 2.0**-31)
+    normal = special.ndtri(sobol(dim, n, seed))
     return normal / np.linalg.norm(normal, axis=1, keepdims=True)
 
 
@@ -55,7 +65,7 @@ def _quantiles(dim: int, dof: float) -> Array:
 
 
 @kernel
-def _climb(quantiles: Array, counts: Array, phase: float, out: Array) -> None:
+def _interpolate_quantiles(quantiles: Array, counts: Array, phase: float, out: Array) -> None:
     for i in range(counts.shape[0]):
         start = 0
         for count in counts[i]:
@@ -73,15 +83,15 @@ def _add_differences(dim: int, counts: Array, weights: Array, out: Array) -> Non
         start = 0
         for run in range(counts.shape[1]):
             count = counts[i, run]
-            # Independent points have a factor of 1/2. An edge between two neighbours has 1/12, which is
-            # doubled for the edges that run the other way, and for runs that overlap.
+            # The variance is a factor times the squared differences. The last run is of independent points,
+            # whose factor is 1/2. In the others, an edge that falls between two neighbours gives 1/12, which
+            # is doubled to allow for edges that lie along the radius, and for runs that overlap.
             lag, factor = 1, 0.5
             if run < counts.shape[1] - 1:
                 lag, factor = (2, 1 / 6) if dim <= 2 else (1, 0.5 - 1 / dim)
                 before = 1
-                while (
-                    dim == 2 and 2 * lag * lag < count
-                ):  # Neighbours on the spiral are a Fibonacci number apart.
+                # In the lattice, neighbours lie a Fibonacci number of places apart.
+                while dim == 2 and 2 * lag * lag < count:
                     before, lag = lag, lag + before
             for j in range(start, start + count):
                 outer = weights[i, j + lag] if j + lag < start + count else 0.0
