@@ -24,10 +24,16 @@ class Factor(NamedTuple):
 
 
 class Manifold(ABC):
-    """Immutable geometry on plain arrays. Every method broadcasts over leading batch axes.
+    """The space in which a response lies. Its methods take plain arrays, and broadcast over leading axes.
 
     A subclass needs `dim`, `shape`, `volume`, `embed`, `project`, `exp`, `log` and `volume_density`.
-    Only `validate` and `mean` check that points lie on the manifold.
+    A manifold is immutable. Only `validate` and `mean` check that points lie on it.
+
+    Examples
+    --------
+    >>> sphere = cf.Sphere(2)
+    >>> sphere.dim, sphere.shape, sphere.picture
+    (2, (3,), 'globe')
     """
 
     is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
@@ -51,37 +57,159 @@ class Manifold(ABC):
 
     @abstractmethod
     def embed(self, points: Any) -> Array:
-        """Flat vectors, `(..., D)`, that are equal just when the points are."""
+        """Flat vectors that are equal just when the points are.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        array of shape (..., D)
+
+        Examples
+        --------
+        >>> cf.Circle(360).embed(90).round(6)
+        array([0., 1.])
+        """
 
     @abstractmethod
     def project(self, embedded: Any) -> Array:
-        """The points nearest to any vectors `(..., D)` of the embedding space."""
+        """The points nearest to any vectors of the embedding space.
+
+        Parameters
+        ----------
+        embedded : array-like of shape (..., D)
+
+        Returns
+        -------
+        array of shape (..., *shape)
+
+        Examples
+        --------
+        >>> cf.Sphere(2).project([0, 3, 4])
+        array([0. , 0.6, 0.8])
+        """
 
     @abstractmethod
     def exp(self, base: Any, v: Any) -> Array:
-        """The points at orthonormal tangent coordinates `v`, `(..., dim)`."""
+        """The points that are reached by steps from `base`.
+
+        Parameters
+        ----------
+        base : array-like of shape (..., *shape)
+        v : array-like of shape (..., dim)
+            Orthonormal tangent coordinates at `base`.
+
+        Returns
+        -------
+        array of shape (..., *shape)
+
+        Examples
+        --------
+        >>> float(cf.Circle(360).exp(300, [np.pi / 2]))
+        30.0
+        """
 
     @abstractmethod
     def log(self, base: Any, point: Any) -> Array:
-        """The tangent coordinates of `point`, which `exp` undoes."""
+        """The tangent coordinates of `point` at `base`, which `exp` undoes.
+
+        Parameters
+        ----------
+        base, point : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        array of shape (..., dim)
+
+        Examples
+        --------
+        >>> np.degrees(cf.Circle(360).log(350, 10))
+        array([20.])
+        """
 
     @abstractmethod
     def volume_density(self, base: Any, v: Any) -> Array:
-        """Volume per unit of tangent coordinates; zero past the cut locus or a boundary."""
+        """The volume per unit of tangent coordinates.
+
+        Parameters
+        ----------
+        base : array-like of shape (..., *shape)
+        v : array-like of shape (..., dim)
+            Orthonormal tangent coordinates at `base`.
+
+        Returns
+        -------
+        array of shape (...)
+            Zero past the cut locus or a boundary.
+
+        Examples
+        --------
+        >>> cf.Circle(360).volume_density(0, [[3], [4]])
+        array([1., 0.])
+        """
 
     def validate(self, points: Any) -> Array:
-        """A new float64 array of points on the manifold, or a `ValueError` naming the row and the cause."""
+        """Check points, and raise a `ValueError` that names the row and the cause if one is wrong.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., *shape)
+            Those within 0.002 of the manifold are moved onto it.
+
+        Returns
+        -------
+        array of shape (..., *shape)
+            A new float64 array.
+
+        Examples
+        --------
+        >>> cf.Circle(360).validate([-10, 370])
+        array([350.,  10.])
+        """
         values = self._rows(points)
         refuse_non_finite(values, len(self.shape))
         with np.errstate(all="ignore"):  # Whatever overflows is far from the manifold, and is refused.
             return np.asarray(self._snap(values), order="C")
 
     def distance(self, a: Any, b: Any) -> Array:
-        """The distance, in radians where it is an angle."""
+        """The distances between points.
+
+        Parameters
+        ----------
+        a, b : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        array of shape (...)
+            In radians where it is an angle.
+
+        Examples
+        --------
+        >>> np.degrees(cf.Circle(360).distance(350, [10, 80]))
+        array([20., 90.])
+        """
         return norm(self.log(self._points(a), self._points(b)))
 
     def mean(self, points: Any, weights: Any = None) -> Array:
-        """The Fréchet mean of n points; for `(m, n)` weights, dense or sparse, m means."""
+        """The Fréchet mean: the point with the least sum of squared distances.
+
+        Parameters
+        ----------
+        points : array-like of shape (n, *shape)
+        weights : array-like of shape (n,) or (m, n), optional
+            A matrix, dense or sparse, gives m means.
+
+        Returns
+        -------
+        array of shape `shape` or (m, *shape)
+
+        Examples
+        --------
+        >>> round(cf.Circle(360).mean([340, 10]))
+        355
+        """
         points = self.validate(as_rows(points, self.shape))
         if points.ndim != len(self.shape) + 1 or not len(points):
             raise ValueError(f"a mean needs one or more rows of shape {self.shape}; got shape {points.shape}")
@@ -90,7 +218,23 @@ class Manifold(ABC):
         return self._means(points[None], weight_vector(weights, len(points))[None])[0]
 
     def sample_uniform(self, n: int, random_state: Any = None) -> Array:
-        """Points drawn uniformly by volume, where that is finite."""
+        """Points drawn uniformly by volume, where that is finite.
+
+        Parameters
+        ----------
+        n : int
+            The number of points.
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        array of shape (n, *shape)
+
+        Examples
+        --------
+        >>> cf.Rotations().sample_uniform(5, random_state=0).shape
+        (5, 3, 3)
+        """
         if not isfinite(self.volume):
             raise ValueError(f"{self!r} has infinite volume, so it has no uniform distribution")
         return self._sample(check_count("n", n, least=0), generator(random_state))
@@ -101,19 +245,77 @@ class Manifold(ABC):
         return np.full(self.dim, np.inf)
 
     def adapt(self, points: Any) -> Self:
-        """The manifold that answers in the conventions of the user's raw `points`."""
+        """The manifold that answers in the conventions of the user's raw `points`.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        Manifold
+            Its angles are centred on zero if any given one is negative, its shares are in per cent if most
+            given rows are, and its numbers come in a column if they were given in one.
+
+        Examples
+        --------
+        >>> cf.Circle(360).adapt([-20, 10])
+        Circle(period=360.0, centred=True)
+        """
         return self
 
     def embedding_scale(self, points: Any) -> Array:
-        """`(D,)` divisors that free the embedding of these points from their units."""
+        """Divisors that free the embedding of these points from their units.
+
+        Parameters
+        ----------
+        points : array-like of shape (n, *shape)
+
+        Returns
+        -------
+        array of shape (D,)
+
+        Examples
+        --------
+        >>> cf.Circle(360).embedding_scale([10, 20, 40])
+        array([1., 1.])
+        """
         return np.ones(self.embed(self._points(points).reshape(-1, *self.shape)[:1]).shape[-1])
 
     def tangent_scale(self, points: Any) -> Array:
-        """`(dim,)` divisors that do the same for tangent coordinates."""
+        """Divisors that free the tangent coordinates of these points from their units.
+
+        Parameters
+        ----------
+        points : array-like of shape (n, *shape)
+
+        Returns
+        -------
+        array of shape (dim,)
+
+        Examples
+        --------
+        >>> cf.Euclidean().tangent_scale(1000 * y) / cf.Euclidean().tangent_scale(y)
+        array([1000.])
+        """
         return np.ones(self.dim)
 
     def embedding_jacobian(self, base: Any) -> Array:
-        """`(..., D, dim)`: the derivative of `embed(exp(base, v))` at v = 0."""
+        """The derivative of `embed(exp(base, v))` at v = 0.
+
+        Parameters
+        ----------
+        base : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        array of shape (..., D, dim)
+
+        Examples
+        --------
+        >>> cf.Sphere(2).embedding_jacobian([1, 0, 0]).shape
+        (3, 2)
+        """
         step = 1e-5
         bases = np.expand_dims(self._points(base), -len(self.shape) - 1)
         ahead, behind = (self.embed(self.exp(bases, h * np.eye(self.dim))) for h in (step, -step))
@@ -135,7 +337,22 @@ class Manifold(ABC):
         return entries(self.shape)
 
     def coordinates_about(self, centre: Array) -> list[Coordinate]:
-        """Numbers that show a set about `centre`, and do not depend on how its points are written."""
+        """Numbers that show a set about `centre`, and do not depend on how its points are written.
+
+        Parameters
+        ----------
+        centre : array of shape `shape`
+
+        Returns
+        -------
+        list of Coordinate
+            By default, `coordinates`.
+
+        Examples
+        --------
+        >>> [each.label for each in cf.Rotations().coordinates_about(np.eye(3))]
+        ['angle off (°)']
+        """
         return self.coordinates
 
     @property
@@ -153,7 +370,21 @@ class Manifold(ABC):
         return {"calm": origin[0]} if self.is_atom(origin)[0] else {}
 
     def is_atom(self, points: Any) -> Array:
-        """Which points are atoms."""
+        """Which points are among the `atoms`.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        boolean array of shape (...)
+
+        Examples
+        --------
+        >>> cf.Cylinder(360).is_atom([[90, 0], [90, 5]])
+        array([ True, False])
+        """
         points = self._points(points)
         found = np.zeros(batch_shape(points, len(self.shape)), dtype=bool)
         for atom in self.atoms.values():
@@ -161,15 +392,65 @@ class Manifold(ABC):
         return found
 
     def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
-        """The logarithms of the volumes of balls, or `None` if no formula gives them."""
+        """The logarithms of the volumes of balls.
+
+        Parameters
+        ----------
+        centres : array of shape (m, *shape)
+        radii : array of shape (m,)
+        units : array of shape (m, factors), optional
+            What each factor's distance is divided by, where `split_by_unit` gives several.
+
+        Returns
+        -------
+        array of shape (m,), or None
+            `None` if no formula gives them. They are then integrated.
+
+        Examples
+        --------
+        >>> np.exp(cf.Euclidean(2).log_ball_volume(np.zeros((1, 2)), np.ones(1)))
+        array([3.14159265])
+        """
         return None
 
     def split_by_unit(self, points: Array) -> list[Factor]:
-        """The factors whose distances come in different units, in the order of the tangent coordinates."""
+        """The factors whose distances come in different units, in the order of the tangent coordinates.
+
+        Parameters
+        ----------
+        points : array of shape (..., *shape)
+
+        Returns
+        -------
+        list of Factor
+            Each has a `manifold` and its part of the `points`. Most manifolds are their own one factor.
+
+        Examples
+        --------
+        >>> [part.manifold for part in cf.Cylinder(360).split_by_unit(np.ones((5, 2)))]
+        [Circle(period=360.0, centred=False), Euclidean(n=None)]
+        """
         return [Factor(self, points)]
 
     def spans(self, a: Array, b: Array, radial_share: float) -> Array:
-        """`(..., factors)`: a length in the unit of each factor of `split_by_unit`, from two predictions."""
+        """A typical length in the unit of each factor of `split_by_unit`, from two predictions.
+
+        Parameters
+        ----------
+        a, b : array of shape (..., *shape)
+        radial_share : float
+            The share of a radial coordinate, such as a speed, that counts as much as a radian.
+
+        Returns
+        -------
+        array of shape (..., factors)
+            By default, their distance.
+
+        Examples
+        --------
+        >>> cf.Cylinder(360).spans(np.array([0, 8]), np.array([90, 12]), 0.5)
+        array([1., 5.])
+        """
         return np.fmin(self.distance(a, b), np.inf)[..., None]
 
     @property
@@ -216,7 +497,7 @@ class Manifold(ABC):
         raise NotImplementedError(f"{type(self).__name__} does not define sample_uniform")
 
 
-class Turns(Manifold):
+class AngularManifold(Manifold):
     """A manifold whose points can be written in several ways, and differ by an angle."""
 
     radius_in_degrees = True

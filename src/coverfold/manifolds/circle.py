@@ -12,15 +12,25 @@ from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.layout import Layout
-from coverfold.manifolds.reading import as_floats, refuse, settle
+from coverfold.manifolds.reading import as_floats, refuse, set_fields
 from coverfold.manifolds.zeros import check_zeros
 
 
 @dataclass(frozen=True)
 class Circle(Manifold):
-    """Angles in the unit in which a whole turn is `period`. Distances and volumes are in radians.
+    """Angles. Distances and volumes are in radians.
 
-    Answers lie in [0, period), or in [−period/2, period/2) if `centred`.
+    Parameters
+    ----------
+    period : float
+        A whole turn in the unit of the angles, such as 360, 2π or 24.
+    centred : bool, default False
+        Whether answers lie in [−period/2, period/2), and not in [0, period).
+
+    Examples
+    --------
+    >>> round(cf.Circle(period=24).mean([23, 3]))
+    1
     """
 
     period: float
@@ -37,7 +47,7 @@ class Circle(Manifold):
         period: Any = self.period
         if isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < np.inf:
             raise ValueError(f"period must be a positive number, such as 360, 2π or 24; got {period!r}")
-        settle(self, period=float(period), centred=bool(self.centred))
+        set_fields(self, period=float(period), centred=bool(self.centred))
 
     @property
     def dim(self) -> int:
@@ -86,7 +96,6 @@ class Circle(Manifold):
         return abs(self.log(a, b)[..., 0])
 
     def adapt(self, points: Any) -> Self:
-        """Answers are centred on zero if any of these angles is negative."""
         return replace(self, centred=self.centred or bool((self._points(points) < 0).any()))
 
     def embedding_jacobian(self, base: Any) -> Array:

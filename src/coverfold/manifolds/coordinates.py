@@ -15,19 +15,19 @@ class Coordinate:
 
     Parameters
     ----------
-    name
+    name : str
         It starts the names of a table's columns. It is empty if a point is one plain number.
-    read
+    read : callable
         Gives the number for an array of points with any batch shape.
-    limits
+    limits : tuple of float, optional
         The least and greatest values.
-    period
+    period : float, default 0
         A whole turn if it is an angle, and otherwise 0. An angle's `limits` are one turn apart.
-    unit
+    unit : str, optional
         Pictures show it after the name.
-    has_range
+    has_range : bool, default True
         False for a number that means nothing alone, such as one entry of a quaternion.
-    is_void
+    is_void : callable, optional
         Marks the points at which it has no value, as a calm has no direction.
 
     Examples

@@ -18,7 +18,7 @@ from coverfold.manifolds.column_order import Guess, of_pair
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.product import Factored, side_by_side
-from coverfold.manifolds.reading import ROUNDING, refuse, settle
+from coverfold.manifolds.reading import ROUNDING, refuse, set_fields
 
 _ROLES = {
     "the direction": r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b",
@@ -28,10 +28,22 @@ _ROLES = {
 
 @dataclass(frozen=True)
 class Cylinder(Factored):
-    """Rows of (direction, speed ≥ 0). `period` and `centred` are those of `Circle`.
+    """Rows of (direction, speed ≥ 0).
 
     Speed 0 is one point, the calm, written (0, 0). It has no direction: the way to it keeps the base's,
     it has no weight in a mean direction, and its distance from any wind is that wind's speed.
+
+    Parameters
+    ----------
+    period : float
+        A whole turn in the unit of the directions, such as 360, 2π or 24.
+    centred : bool, default False
+        Whether answered directions lie in [−period/2, period/2), and not in [0, period).
+
+    Examples
+    --------
+    >>> cf.Cylinder(period=360).mean([(0, 0), (90, 6)])
+    array([90.,  3.])
     """
 
     period: float
@@ -43,7 +55,7 @@ class Cylinder(Factored):
     record_kind = "cylinder/1"
 
     def __post_init__(self) -> None:
-        settle(self, period=self._circle.period, centred=self._circle.centred)
+        set_fields(self, period=self._circle.period, centred=self._circle.centred)
 
     @cached_property
     def factors(self) -> tuple[Circle, Euclidean]:
@@ -62,7 +74,7 @@ class Cylinder(Factored):
         return embedded
 
     def project(self, embedded: Any) -> Array:
-        """Only a speed of 0 or less gives a calm, so that an average of opposed winds keeps its speed."""
+        # Only a speed of 0 or less gives a calm, so that an average of opposed winds keeps its speed.
         vectors = self._vectors(embedded)
         return _winds(self._circle.project(vectors[..., :2]), vectors[..., 2])
 
@@ -81,12 +93,11 @@ class Cylinder(Factored):
         return np.sqrt(turn**2 + (a[..., 1] - b[..., 1]) ** 2)
 
     def adapt(self, points: Any) -> Self:
-        """Directions are centred on zero if that of any of these winds is negative."""
-        return replace(self, centred=self._circle.adapt(self._blowing(points)[:, 0]).centred)
+        return replace(self, centred=self._circle.adapt(self._without_calms(points)[:, 0]).centred)
 
     def embedding_scale(self, points: Any) -> Array:
-        """The speed is scaled so that it spreads as widely as the direction does."""
-        directions, speeds = self._blowing(points).T
+        # The speed is scaled so that it spreads as widely as the direction does.
+        directions, speeds = self._without_calms(points).T
         turning = spread(self._circle.embed(directions), bounded=True)
         return np.array([1, 1, spread(speeds[:, None]) / turning])
 
@@ -122,7 +133,7 @@ class Cylinder(Factored):
     def _circle(self) -> Circle:
         return self.factors[0]
 
-    def _blowing(self, points: Any) -> Array:
+    def _without_calms(self, points: Any) -> Array:
         points = self._points(points)
         return points[~self.is_atom(points)]
 

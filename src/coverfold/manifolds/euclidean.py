@@ -13,12 +13,23 @@ from coverfold.manifolds.balls import flat_log_volume
 from coverfold.manifolds.base import ProjectedMean
 from coverfold.manifolds.batches import batch_shape, by_column, for_each_base, norm
 from coverfold.manifolds.layout import Layout
-from coverfold.manifolds.reading import as_floats, settle
+from coverfold.manifolds.reading import as_floats, set_fields
 
 
 @dataclass(frozen=True)
 class Euclidean(ProjectedMean):
-    """Vectors of `n` numbers; without `n`, plain numbers."""
+    """Numbers, or vectors of numbers.
+
+    Parameters
+    ----------
+    n : int, optional
+        The length of a vector. Without it, a point is one plain number.
+
+    Examples
+    --------
+    >>> float(cf.Euclidean(2).distance([0, 0], [3, 4]))
+    5.0
+    """
 
     n: int | None = None
 
@@ -28,7 +39,7 @@ class Euclidean(ProjectedMean):
 
     def __post_init__(self) -> None:
         if self.n is not None:
-            settle(self, n=check_count("n", self.n))
+            set_fields(self, n=check_count("n", self.n))
 
     @cached_property
     def dim(self) -> int:
@@ -63,7 +74,6 @@ class Euclidean(ProjectedMean):
         return abs(self.log(a, b)[..., 0]) if self.dim == 1 else norm(self.log(a, b))
 
     def adapt(self, points: Any) -> Self:
-        """Numbers are answered with numbers, and a column with a column."""
         if self.dim > 1:
             return self
         values = as_floats(points, ())

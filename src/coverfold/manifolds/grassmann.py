@@ -11,7 +11,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen, sphere_kernels
 from coverfold.manifolds.balls import cap_log_volume, log_area
-from coverfold.manifolds.base import Turns
+from coverfold.manifolds.base import AngularManifold
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate, labelled
@@ -22,19 +22,62 @@ from coverfold.manifolds.stiefel import FrameLayout, Frames
 
 
 @dataclass(frozen=True)
-class Grassmann(Frames, Turns):
-    """Subspaces of ℝⁿ, each given by any `(n, p)` orthonormal basis. `Grassmann(3, 1)` holds axes."""
+class Grassmann(Frames, AngularManifold):
+    """Subspaces of ℝⁿ, each given by any `(n, p)` orthonormal basis. `Grassmann(3, 1)` holds axes.
+
+    Parameters
+    ----------
+    n : int
+        The dimension of the space.
+    p : int
+        The number of vectors in a basis, which is less than `n`.
+
+    Examples
+    --------
+    >>> float(cf.Grassmann(3, 1).distance([0, 0, 1], [0, 0, -1]))
+    0.0
+    """
 
     record_kind = "grassmann/1"
 
     @staticmethod
     def from_plunge_azimuth(plunge: Any, azimuth: Any) -> Array:
-        """Axes in (north, east, down), from degrees below the horizontal and clockwise from north."""
+        """Axes in (north, east, down), as points of `Grassmann(3, 1)`.
+
+        Parameters
+        ----------
+        plunge, azimuth : array-like
+            Degrees below the horizontal, and clockwise from north.
+
+        Returns
+        -------
+        array of shape (..., 3, 1)
+
+        Examples
+        --------
+        >>> cf.Grassmann.from_plunge_azimuth(0, 90).round(6).ravel()
+        array([0., 1., 0.])
+        """
         return Sphere.from_lat_lon(plunge, azimuth)[..., None]
 
     @staticmethod
     def to_plunge_azimuth(points: Any) -> tuple[Array, Array]:
-        """The plunge, in [0, 90], and the azimuth, in [0, 360), of each axis's lower end."""
+        """The plunge and the azimuth of each axis's lower end.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3, 1)
+
+        Returns
+        -------
+        plunge, azimuth : array
+            Degrees, in [0, 90] and [0, 360).
+
+        Examples
+        --------
+        >>> cf.Grassmann.to_plunge_azimuth([[0, 1, 0]])
+        (array([0.]), array([90.]))
+        """
         axes = Grassmann(3, 1).validate(points)[..., 0]
         plunge, azimuth = Sphere.to_lat_lon(np.where(axes[..., 2:] < 0, -axes, axes))
         return plunge, Circle(360)._wrap(azimuth)
@@ -85,7 +128,7 @@ class Grassmann(Frames, Turns):
         if self.p == 1:
             return over_pairs(sphere_kernels.log, base[..., 0], _facing(base, point)[..., 0], (self.dim,))
         local = transpose(complete(base)) @ point
-        return flatten(_unbend(local[..., : self.p, :], local[..., self.p :, :]), 2)
+        return flatten(_geodesic_velocity(local[..., : self.p, :], local[..., self.p :, :]), 2)
 
     def volume_density(self, base: Any, v: Any) -> Array:
         reach = pi / 2 + EDGE
@@ -108,7 +151,7 @@ class Grassmann(Frames, Turns):
         squares = abs(eigen.eigenvalues(transpose(outside) @ outside))
         distances = np.array(norm(np.arcsin(np.sqrt(np.minimum(squares, 1)))))
         if (steep := (squares > 0.999).any(axis=-1)).any():  # A sine near 1 says little about its angle.
-            distances[steep] = norm(flatten(_unbend(inside[steep], outside[steep]), 2))
+            distances[steep] = norm(flatten(_geodesic_velocity(inside[steep], outside[steep]), 2))
         return distances[()]
 
     def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
@@ -164,7 +207,7 @@ def _facing(target: Array, axes: Array) -> Array:
     return axes * np.copysign(1, np.einsum("...ij,...ij->...", target, axes))[..., None, None]
 
 
-def _unbend(inside: Array, outside: Array) -> Array:
+def _geodesic_velocity(inside: Array, outside: Array) -> Array:
     """The velocity of the geodesic to a basis, from its parts inside and outside the base."""
     turn = transpose(polar(inside))
     stretch = eigen.apply(lambda cosines: 1 / _sinc(np.arccos(np.minimum(cosines, 1))), inside @ turn)

@@ -14,9 +14,17 @@ _STEP = 1e-5
 
 
 def check_manifold(manifold: Manifold, points: Any) -> None:
-    """Raise an `AssertionError` that names every law that `manifold` breaks at these points.
+    """Raise an `AssertionError` that names every law that a manifold breaks at some points.
 
-    Give three or more distinct, typical points, away from any boundary. Atoms are left out.
+    Parameters
+    ----------
+    manifold : Manifold
+    points : array-like of shape (n, *shape)
+        Three or more distinct, typical points, away from any boundary. Atoms are left out.
+
+    Examples
+    --------
+    >>> cf.check_manifold(cf.Circle(360), [10, 50, 200])
     """
     points = manifold.validate(points)
     if points.ndim != len(manifold.shape) + 1 or len(points := points[~manifold.is_atom(points)]) < 3:
@@ -75,6 +83,8 @@ def _metric(manifold: Manifold, points: Array) -> Iterator[str]:
         yield "distance is symmetric, and zero from a point to itself"
     if not (table[:, None] <= table[:, :, None] + table[None] + slack).all():
         yield "distance obeys the triangle inequality"
+    if table.max() > manifold.diameter + slack:
+        yield "no distance exceeds diameter"
     steps = 1e-4 * np.random.default_rng(0).standard_normal((len(points), manifold.dim))
     if _differ(manifold.distance(points, manifold.exp(points, steps)), norm(steps), 1e-2):
         yield "tangent coordinates are orthonormal"

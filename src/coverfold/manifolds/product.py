@@ -17,7 +17,7 @@ from coverfold.manifolds.averages import spread
 from coverfold.manifolds.base import Factor, Manifold
 from coverfold.manifolds.batches import flatten
 from coverfold.manifolds.coordinates import Coordinate
-from coverfold.manifolds.reading import PointError, settle
+from coverfold.manifolds.reading import PointError, set_fields
 
 
 class Factored(Manifold):
@@ -61,7 +61,21 @@ class Factored(Manifold):
         ]
 
     def split(self, points: Any) -> list[Array]:
-        """Each factor's points, in its own shape."""
+        """Each factor's points, in its own shape.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., *shape)
+
+        Returns
+        -------
+        list of array
+
+        Examples
+        --------
+        >>> cf.Product(cf.Sphere(2), cf.Euclidean()).split([[0, 0, 1, 7]])
+        [array([[0., 0., 1.]]), array([7.])]
+        """
         values = self._points(points)
         return [
             values[..., at] if len(shape) < 2 else values[..., at].reshape(values.shape[:-1] + shape)
@@ -69,7 +83,22 @@ class Factored(Manifold):
         ]
 
     def join(self, parts: Iterable[Any]) -> Array:
-        """One array of points from each factor's own."""
+        """One array of points from each factor's own.
+
+        Parameters
+        ----------
+        parts : iterable of array-like
+            The points of each factor.
+
+        Returns
+        -------
+        array of shape (..., *shape)
+
+        Examples
+        --------
+        >>> cf.Product(cf.Sphere(2), cf.Euclidean()).join([[0, 0, 1], 7])
+        array([0., 0., 1., 7.])
+        """
         return side_by_side(
             [flatten(f._points(part), len(f.shape)) for f, part in zip(self.factors, parts, strict=True)]
         )
@@ -161,8 +190,19 @@ class Factored(Manifold):
 class Product(Factored):
     """The factors' points, flattened side by side.
 
-    A calm in one factor is an ordinary point on that factor's boundary: with the other factors free it is
-    not a single outcome. A point is an atom only if it is one in every factor.
+    A point is an atom only if it is one in every factor. With the other factors free, one factor's atom is
+    not a single outcome, but an ordinary point on that factor's boundary.
+
+    Parameters
+    ----------
+    *factors : Manifold
+    manifolds : iterable of Manifold, optional
+        More factors, given as one sequence.
+
+    Examples
+    --------
+    >>> cf.Product(cf.Euclidean(3), cf.Rotations()).shape
+    (12,)
     """
 
     manifolds: tuple[Manifold, ...]
@@ -175,7 +215,7 @@ class Product(Factored):
             raise ValueError(
                 f"a product takes manifolds, as in Product(Sphere(2), Euclidean(3)); got {factors}"
             )
-        settle(self, manifolds=factors)
+        set_fields(self, manifolds=factors)
 
     def __repr__(self) -> str:
         return f"Product({', '.join(map(repr, self.manifolds))})"

@@ -90,7 +90,7 @@ def as_rows(values: Any, shape: Index) -> Any:
     return array.reshape(-1, *shape) if array.ndim and array.size == len(array) else array
 
 
-def settle(manifold: object, **fields: Any) -> None:
+def set_fields(manifold: object, **fields: Any) -> None:
     """Put the fields of a frozen manifold in their plain form, so that equal manifolds compare equal."""
     vars(manifold).update(fields)
 

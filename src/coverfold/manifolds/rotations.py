@@ -10,13 +10,13 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.manifolds import euler, rotation_kernels
-from coverfold.manifolds.base import Manifold, Turns
+from coverfold.manifolds.base import AngularManifold, Manifold
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.column_order import Guess, of_matrix, of_quaternion
 from coverfold.manifolds.coordinates import Coordinate, labelled
 from coverfold.manifolds.eigen import apply
 from coverfold.manifolds.layout import Layout, turn_axes
-from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
 from coverfold.manifolds.sphere import Sphere
 from coverfold.manifolds.symmetry import Tensor, exact_group, invariant_tensors, named_group
 
@@ -24,19 +24,25 @@ Order = Literal["xyzw", "wxyz"]
 
 
 @dataclass(frozen=True, repr=False)
-class Rotations(Turns):
+class Rotations(AngularManifold):
     """`(3, 3)` rotation matrices, or SciPy rotations.
 
     Parameters
     ----------
-    symmetry
+    symmetry : str, Rotation or array-like, optional
         The finite group of turns G that leave the body looking the same: a name such as "O" or "D2",
         a SciPy `Rotation`, or matrices.
-    side
+    side : {"right", "left"}, default "right"
         The side of a matrix R on which the body's axes stand. On the "right", R takes them into space, as in
         SciPy, ROS and MTEX: R and RG are one point, and R's tangent coordinates at C are log(CᵀR).
         On the "left", R takes space into them, as in orix and Bunge's g: R and GR are one point, and
         the coordinates are log(RCᵀ). C is the base's equivalent that is nearest to the identity.
+
+    Examples
+    --------
+    >>> cube = cf.Rotations(symmetry="O")
+    >>> round(cf.Rotations().volume / cube.volume)
+    24
     """
 
     symmetry: Any = None
@@ -60,7 +66,7 @@ class Rotations(Turns):
             # Exact matrices are kept bit for bit, so that a manifold rebuilt from its field is equal.
             group = exact_group(matrices if np.allclose(matrices, nearest, 0, 1e-14) else nearest)
             nested = tuple(tuple(map(tuple, matrix)) for matrix in group.tolist())
-            settle(self, symmetry=nested if len(group) > 1 else None)
+            set_fields(self, symmetry=nested if len(group) > 1 else None)
         if self.symmetry:
             self._tensors  # noqa: B018  (a group with too many folds is refused now, not on first use)
 
@@ -71,7 +77,23 @@ class Rotations(Turns):
 
     @staticmethod
     def from_quaternions(quaternions: Any, *, order: Order) -> Array:
-        """Matrices from unit quaternions whose scalar is last ("xyzw", as in SciPy) or first ("wxyz")."""
+        """Rotation matrices from unit quaternions.
+
+        Parameters
+        ----------
+        quaternions : array-like of shape (..., 4)
+        order : {"xyzw", "wxyz"}
+            Whether the scalar is last, as in SciPy, or first.
+
+        Returns
+        -------
+        array of shape (..., 3, 3)
+
+        Examples
+        --------
+        >>> cf.Rotations.from_quaternions([0, 0, 1, 0], order="xyzw").diagonal()
+        array([-1., -1.,  1.])
+        """
         scalar_first, values = _scalar_first(order), as_floats(quaternions, (4,))
         refuse_non_finite(values, 1)
         refuse_far(abs(norm(values) - 1), "a unit quaternion")
@@ -81,7 +103,24 @@ class Rotations(Turns):
 
     @staticmethod
     def to_quaternions(points: Any, *, order: Order) -> Array:
-        """Unit quaternions in the stated order, with a scalar that is not negative."""
+        """Unit quaternions from rotation matrices.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3, 3)
+        order : {"xyzw", "wxyz"}
+            Whether the scalar is last, as in SciPy, or first.
+
+        Returns
+        -------
+        array of shape (..., 4)
+            The scalar is never negative.
+
+        Examples
+        --------
+        >>> cf.Rotations.to_quaternions(np.eye(3), order="wxyz")
+        array([1., 0., 0., 0.])
+        """
         from scipy.spatial.transform import Rotation
 
         scalar_first, matrices = _scalar_first(order), Rotations().validate(points)
@@ -89,19 +128,67 @@ class Rotations(Turns):
         return rotations.as_quat(canonical=True, scalar_first=scalar_first).reshape((*matrices.shape[:-2], 4))
 
     def from_euler(self, angles: Any, *, convention: str, period: float) -> Array:
-        """Points from a body's Euler angles `(..., 3)`, laid out for this manifold's `side`.
+        """Points from a body's Euler angles, laid out for this manifold's `side`.
 
-        `convention` is "bunge", or the axes in the order of the angles: "intrinsic-zyx" turns about the
-        body's own axes, and "extrinsic-xyz" about fixed ones. `period` is 360 for degrees, or 2π.
+        Parameters
+        ----------
+        angles : array-like of shape (..., 3)
+        convention : str
+            "bunge", or the axes in the order of the angles: "intrinsic-zyx" turns about the body's own axes,
+            and "extrinsic-xyz" about fixed ones.
+        period : float
+            360 for degrees, or 2π.
+
+        Returns
+        -------
+        array of shape (..., 3, 3)
+
+        Examples
+        --------
+        >>> cf.Rotations().from_euler([180, 0, 0], convention="bunge", period=360).diagonal()
+        array([-1., -1.,  1.])
         """
         return np.ascontiguousarray(self.body_axes(euler.to_matrices(angles, convention, period)))
 
     def to_euler(self, points: Any, *, convention: str, period: float) -> Array:
-        """The Euler angles `(..., 3)` that `from_euler` turns into these points."""
+        """The Euler angles that `from_euler` turns into these points.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3, 3)
+        convention, period
+            As for `from_euler`.
+
+        Returns
+        -------
+        array of shape (..., 3)
+
+        Examples
+        --------
+        >>> cf.Rotations().to_euler(np.diag([1, -1, -1]), convention="bunge", period=360)
+        array([  0., 180.,   0.])
+        """
         return euler.from_matrices(self.body_axes(self.validate(points)), convention, period)
 
     def body_axes(self, points: Any, *, near: Array | None = None) -> Array:
-        """The matrices whose columns are the body's axes in space. It is its own inverse."""
+        """The matrices whose columns are the body's axes in space. It is its own inverse.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3, 3)
+        near : array of shape (3, 3), optional
+            With a symmetry, pick the equivalent axes that are nearest to these.
+
+        Returns
+        -------
+        array of shape (..., 3, 3)
+
+        Examples
+        --------
+        >>> turn = cf.Rotations().sample_uniform(1, random_state=0)
+        >>> np.array_equal(cf.Rotations(side="left").body_axes(turn), turn.mT)
+        True
+        """
         points = self._points(points)
         axes = points if self.side == "right" else points.mT
         if near is None or not self.symmetry:

@@ -16,14 +16,24 @@ from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, over_pairs, over_rows
 from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout
-from coverfold.manifolds.reading import ROUNDING, refuse, settle
+from coverfold.manifolds.reading import ROUNDING, refuse, set_fields
 
 
 @dataclass(frozen=True)
 class Simplex(Manifold):
-    """`parts` shares that sum to 1 or to 100, zeros allowed, measured by their square roots on the sphere.
+    """Shares that sum to 1 or to 100, zeros allowed, measured by their square roots on the sphere.
 
-    Answers sum to 1, or to 100 if `percent`.
+    Parameters
+    ----------
+    parts : int
+        The number of shares.
+    percent : bool, default False
+        Whether answers sum to 100, and not to 1.
+
+    Examples
+    --------
+    >>> cf.Simplex(3).validate([[70, 30, 0]])
+    array([[0.7, 0.3, 0. ]])
     """
 
     parts: int
@@ -35,7 +45,7 @@ class Simplex(Manifold):
     record_kind = "simplex/1"
 
     def __post_init__(self) -> None:
-        settle(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))
+        set_fields(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))
 
     @property
     def dim(self) -> int:
@@ -77,7 +87,6 @@ class Simplex(Manifold):
         return 2 * np.arcsin(over_pairs(_half_chord, self._points(a), self._points(b), ()))
 
     def adapt(self, points: Any) -> Self:
-        """Answers are in per cent if most of these rows are."""
         large = self._points(points).sum(axis=-1) > 10
         return replace(self, percent=self.percent or bool(2 * large.sum() > large.size))
 

@@ -19,7 +19,7 @@ from coverfold.manifolds.column_order import Guess, of_matrix
 from coverfold.manifolds.coordinates import Coordinate, labelled
 from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.matrices import cholesky, invert, transpose
-from coverfold.manifolds.reading import as_floats, refuse, refuse_far, settle
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, set_fields
 
 _LARGEST_EXPONENT = 150  # Keeps the products of entries finite.
 _LEAST_RATIO = 1e-6
@@ -31,6 +31,16 @@ class SPD(Manifold):
 
     At a base with Cholesky factor L, the tangent coordinates of P are the upper triangle of log(L⁻¹PL⁻ᵀ),
     row by row, with √2 times each entry off the diagonal. The embedding is the same at the identity.
+
+    Parameters
+    ----------
+    n : int
+        The number of rows.
+
+    Examples
+    --------
+    >>> cf.SPD(2).mean([np.eye(2), 4 * np.eye(2)]).diagonal()
+    array([2., 2.])
     """
 
     n: int
@@ -39,11 +49,26 @@ class SPD(Manifold):
     _needs_square_matrices = True
 
     def __post_init__(self) -> None:
-        settle(self, n=check_count("n", self.n))
+        set_fields(self, n=check_count("n", self.n))
 
     @staticmethod
     def from_upper_triangle(entries: Any) -> Array:
-        """Symmetric matrices from their upper triangles, row by row: xx, xy, xz, yy, yz, zz."""
+        """Symmetric matrices from their upper triangles.
+
+        Parameters
+        ----------
+        entries : array-like of shape (..., n(n + 1)/2)
+            Row by row: xx, xy, xz, yy, yz, zz.
+
+        Returns
+        -------
+        array of shape (..., n, n)
+
+        Examples
+        --------
+        >>> cf.SPD.from_upper_triangle([4, 1, 2]).tolist()
+        [[4.0, 1.0], [1.0, 2.0]]
+        """
         entries = np.atleast_1d(as_floats(entries, ()))
         n = isqrt(2 * entries.shape[-1])
         if not n or n * (n + 1) != 2 * entries.shape[-1]:
@@ -52,7 +77,21 @@ class SPD(Manifold):
 
     @staticmethod
     def to_upper_triangle(matrices: Any) -> Array:
-        """The upper triangles, row by row."""
+        """The upper triangles, row by row.
+
+        Parameters
+        ----------
+        matrices : array-like of shape (..., n, n)
+
+        Returns
+        -------
+        array of shape (..., n(n + 1)/2)
+
+        Examples
+        --------
+        >>> cf.SPD.to_upper_triangle([[4, 1], [1, 2]])
+        array([4., 1., 2.])
+        """
         n = np.atleast_1d(as_floats(matrices, ())).shape[-1]
         return flatten(as_floats(matrices, (n, n)), 2).take(SPD(n)._upper, axis=-1)
 

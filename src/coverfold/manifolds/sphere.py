@@ -17,12 +17,23 @@ from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.column_order import Guess, of_pair
 from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout
-from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, settle
+from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
 
 
 @dataclass(frozen=True)
 class Sphere(Manifold):
-    """Unit vectors of `dim + 1` numbers. On `Sphere(2)` the tangent coordinates are east and north."""
+    """Unit vectors: directions, or places on the globe.
+
+    Parameters
+    ----------
+    dim : int, default 2
+        A point has `dim + 1` numbers. On `Sphere(2)` the tangent coordinates are east and north.
+
+    Examples
+    --------
+    >>> float(np.degrees(cf.Sphere(2).distance([1, 0, 0], [0, 0, 1])))
+    90.0
+    """
 
     dim: int = 2
 
@@ -32,11 +43,26 @@ class Sphere(Manifold):
     record_kind = "sphere/1"
 
     def __post_init__(self) -> None:
-        settle(self, dim=check_count("dim", self.dim))
+        set_fields(self, dim=check_count("dim", self.dim))
 
     @staticmethod
     def from_lat_lon(latitude: Any, longitude: Any) -> Array:
-        """Points of `Sphere(2)` from degrees north and east."""
+        """Points of `Sphere(2)` from their places on the globe.
+
+        Parameters
+        ----------
+        latitude, longitude : array-like
+            Degrees north and east.
+
+        Returns
+        -------
+        array of shape (..., 3)
+
+        Examples
+        --------
+        >>> cf.Sphere.from_lat_lon(0, 90).round(6)
+        array([0., 1., 0.])
+        """
         latitude = as_floats(latitude, ())
         refuse_non_finite(latitude, 0)
         refuse(
@@ -49,7 +75,22 @@ class Sphere(Manifold):
 
     @staticmethod
     def to_lat_lon(points: Any) -> tuple[Array, Array]:
-        """The latitudes and longitudes of points of `Sphere(2)`, in degrees; longitudes within ±180."""
+        """The places on the globe of points of `Sphere(2)`.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 3)
+
+        Returns
+        -------
+        latitude, longitude : array
+            In degrees, with longitudes within ±180.
+
+        Examples
+        --------
+        >>> cf.Sphere.to_lat_lon([[0, -1, 0]])
+        (array([0.]), array([-90.]))
+        """
         x, y, z = np.moveaxis(Sphere(2).validate(points), -1, 0)
         return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 

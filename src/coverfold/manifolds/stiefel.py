@@ -16,7 +16,7 @@ from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows,
 from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout, turn_axes
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
-from coverfold.manifolds.reading import refuse_far, settle
+from coverfold.manifolds.reading import refuse_far, set_fields
 
 _FARTHEST = 1e7  # Much longer steps would round the retraction's matrix to a singular one.
 
@@ -31,7 +31,7 @@ class Frames(Manifold):
     _needs_square_matrices = True
 
     def __post_init__(self) -> None:
-        settle(self, n=check_count("n", self.n, least=2), p=check_count("p", self.p))
+        set_fields(self, n=check_count("n", self.n, least=2), p=check_count("p", self.p))
         if self.p >= self.n:
             raise ValueError(
                 f"p must be less than n; got n={self.n}, p={self.p}. "
@@ -68,6 +68,18 @@ class Stiefel(Frames, ProjectedMean):
 
     `exp` is the Cayley retraction, which reaches all but a set of no volume, and `log` is its inverse.
     The coordinates are turns within the frame, then turns out of it.
+
+    Parameters
+    ----------
+    n : int
+        The dimension of the space.
+    p : int
+        The number of columns, which is less than `n`.
+
+    Examples
+    --------
+    >>> cf.Stiefel(3, 2).dim
+    3
     """
 
     record_kind = "stiefel/1"

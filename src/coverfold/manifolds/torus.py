@@ -13,12 +13,27 @@ from coverfold.manifolds.balls import half_disc_area
 from coverfold.manifolds.batches import by_column, flatten, norm
 from coverfold.manifolds.circle import AngleLayout, Circle
 from coverfold.manifolds.product import Factored
-from coverfold.manifolds.reading import settle
+from coverfold.manifolds.reading import set_fields
 
 
 @dataclass(frozen=True)
 class Torus(Factored):
-    """`n` angles. `period` and `centred` are those of `Circle`: one for all, or one each."""
+    """Several angles at once.
+
+    Parameters
+    ----------
+    n : int
+        The number of angles.
+    period : float or tuple of float
+        A whole turn: one for all the angles, or one each.
+    centred : bool or tuple of bool, default False
+        As for `Circle`: one for all the angles, or one each.
+
+    Examples
+    --------
+    >>> cf.Torus(2, period=(360, 24)).validate([[-10, 25]])
+    array([[350.,   1.]])
+    """
 
     n: int
     period: float | tuple[float, ...]
@@ -28,8 +43,8 @@ class Torus(Factored):
     record_kind = "torus/1"
 
     def __post_init__(self) -> None:
-        settle(self, n=check_count("n", self.n))
-        settle(
+        set_fields(self, n=check_count("n", self.n))
+        set_fields(
             self,
             period=_shared(tuple(circle.period for circle in self.factors)),
             centred=_shared(tuple(circle.centred for circle in self.factors)),
@@ -41,30 +56,33 @@ class Torus(Factored):
         return tuple(Circle(period, centred=centred) for period, centred in each)
 
     def embed(self, points: Any) -> Array:
-        return flatten(self._alike.embed(self._points(points)), 2) if self._alike else super().embed(points)
+        return (
+            flatten(self._shared_circle.embed(self._points(points)), 2)
+            if self._shared_circle
+            else super().embed(points)
+        )
 
     def project(self, embedded: Any) -> Array:
-        if not self._alike:
+        if not self._shared_circle:
             return super().project(embedded)
         vectors = self._vectors(embedded)
-        return self._alike.project(vectors.reshape((*vectors.shape[:-1], self.n, 2)))
+        return self._shared_circle.project(vectors.reshape((*vectors.shape[:-1], self.n, 2)))
 
     def exp(self, base: Any, v: Any) -> Array:
-        if not self._alike:
+        if not self._shared_circle:
             return super().exp(base, v)
-        steps = self._tangents(v) * (self._alike.period / tau)
-        return self._alike._wrap(by_column(np.add, self._points(base), steps))
+        steps = self._tangents(v) * (self._shared_circle.period / tau)
+        return self._shared_circle._wrap(by_column(np.add, self._points(base), steps))
 
     def log(self, base: Any, point: Any) -> Array:
-        if not self._alike:
+        if not self._shared_circle:
             return super().log(base, point)
-        return self._alike._shortest(by_column(np.subtract, self._points(point), self._points(base)))
+        return self._shared_circle._shortest(by_column(np.subtract, self._points(point), self._points(base)))
 
     def distance(self, a: Any, b: Any) -> Array:
         return norm(self.log(a, b))
 
     def adapt(self, points: Any) -> Self:
-        """A column's answers are centred on zero if any of its angles is negative."""
         columns = zip(self.factors, self.split(self._rows(points)), strict=True)
         return replace(self, centred=tuple(circle.adapt(angles).centred for circle, angles in columns))
 
@@ -72,17 +90,21 @@ class Torus(Factored):
         return np.log(2 * half_disc_area(radii, np.pi, np.pi)) if self.n == 2 else None
 
     @cached_property
-    def _alike(self) -> Circle | None:
+    def _shared_circle(self) -> Circle | None:
         """The one circle of all the columns, if they share it: it can then take them in one pass."""
         return self.factors[0] if len(set(self.factors)) == 1 else None
 
     def _snap(self, points: Array) -> Array:
-        return points + 0.0 if self._alike and self._alike._holds(points) else super()._snap(points)
+        return (
+            points + 0.0
+            if self._shared_circle and self._shared_circle._holds(points)
+            else super()._snap(points)
+        )
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
         return (
-            self._alike._sample(n * self.n, rng).reshape(n, self.n)
-            if self._alike
+            self._shared_circle._sample(n * self.n, rng).reshape(n, self.n)
+            if self._shared_circle
             else super()._sample(n, rng)
         )
 

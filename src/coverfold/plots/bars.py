@@ -8,18 +8,23 @@ from matplotlib.axes import Axes
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate
 from coverfold.plots import style
-from coverfold.plots.scene import Layer, Options, Scene, Sets
+from coverfold.plots.scene import Layer, Options, Scene, Sets, documented
 from coverfold.sets import ranges
 from coverfold.sets.search import QUICK
 
 _MOST_ROWS = 12
 
 
+@documented
 def plot_ranges(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """A bar for each coordinate, on a scale of its own, for the first twelve. It suits every manifold.
 
     A rotation or a subspace is shown by its distance from the prediction. A point whose coordinates are each
     in their range need not be in the set.
+
+    Examples
+    --------
+    >>> ax = cf.plots.plot_ranges(sets[0])
     """
     scene = Scene(sets, observed, **options)
     every = scene.manifold.coordinates_about(scene.centre)

@@ -8,7 +8,7 @@ from matplotlib.figure import FigureBase
 
 from coverfold.manifolds import Manifold
 from coverfold.plots import bars, cones, dials, ellipses, flat, spheres
-from coverfold.plots.scene import Options, Sets, read_sets
+from coverfold.plots.scene import Options, Sets, documented, read_sets
 
 _PICTURES: dict[str, Callable[..., Axes]] = {
     "cones": cones.plot_cones,
@@ -23,25 +23,13 @@ _PICTURES: dict[str, Callable[..., Axes]] = {
 }
 
 
+@documented
 def plot_set(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Draw one row's prediction set, in the way that suits its manifold, and return the axes drawn on.
+    """Draw one row's prediction set, in the picture that its manifold names.
 
-    Parameters
-    ----------
-    sets
-        One set, such as `sets[0]`, or a list of one row's sets at several levels.
-    ax
-        Where to draw. Without it, pyplot makes a figure.
-    observed
-        A point to mark, or several.
-    names
-        The coordinates' names. They are shown as they are, never as mathematics.
-    background
-        Points to show faintly, such as the training responses.
-    color
-        The sets' colour. Higher levels are paler.
-    legend
-        Whether to put a legend under the axes. The artists are labelled either way.
+    Examples
+    --------
+    >>> ax = cf.plots.plot_set(sets[0], observed=y[0], names=["rain"])
     """
     manifold = read_sets(sets)[0].manifold
     if manifold.picture not in _PICTURES:
@@ -52,14 +40,46 @@ def plot_set(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
 
 
 def subplot_kw(manifold: Manifold) -> dict[str, Any]:
-    """Keywords for `Figure.add_subplot` that make the axes on which this manifold's sets are drawn."""
+    """Keywords for `Figure.add_subplot` that make the axes on which this manifold's sets are drawn.
+
+    Parameters
+    ----------
+    manifold : Manifold
+
+    Returns
+    -------
+    dict
+
+    Examples
+    --------
+    >>> cf.plots.subplot_kw(cf.Circle(360))
+    {'projection': 'polar'}
+    """
     return {"projection": "polar"} if manifold.picture in ("ring", "polar") else {}
 
 
 def subplots(
     manifold: Manifold, nrows: int = 1, ncols: int = 1, *, figure: FigureBase | None = None
 ) -> tuple[Any, Any]:
-    """`(figure, axes)`, as from `plt.subplots`, for sets on this manifold. A `figure` keeps pyplot out."""
+    """A grid of axes for sets on this manifold, as from `plt.subplots`.
+
+    Parameters
+    ----------
+    manifold : Manifold
+    nrows, ncols : int, default 1
+        The size of the grid.
+    figure : matplotlib.figure.Figure, optional
+        Where to put the axes. With it, pyplot is never imported.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+    axes : Axes or array of Axes
+
+    Examples
+    --------
+    >>> figure, axes = cf.plots.subplots(cf.Cylinder(360), 1, 3)
+    """
     if figure is None:
         import matplotlib.pyplot as plt
 

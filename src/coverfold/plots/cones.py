@@ -11,16 +11,23 @@ from matplotlib.patches import Circle as Disc
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Sphere
 from coverfold.plots import style
-from coverfold.plots.scene import Layer, Options, Scene, Sets
+from coverfold.plots.scene import Layer, Options, Scene, Sets, documented
 
 _SPHERE = Sphere(2)
 
 
+@documented
 def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """For each piece of the set, the convex cone that each of the body's axes stays within.
 
     Beside each axis is the furthest that it strays from the prediction. With a symmetry, the equivalent
     nearest to the prediction is drawn. A frame whose axes are each in their cone need not be in the set.
+
+    Examples
+    --------
+    >>> points = cf.Rotations().exp(np.eye(3), rng.normal(0, 0.1, (50, 3)))
+    >>> model = cf.conformalize(cf.Rotations(), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_cones(model.predict_set(points[:1]))
     """
     scene = Scene(sets, observed, "cones", "Rotations, or frames in three dimensions", **options)
     count = scene.manifold.shape[1]
@@ -28,15 +35,15 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     centre = _axes(scene.manifold, scene.centre)
     view = _view(centre)
     ax.add_patch(Disc((0, 0), 1, fill=False, edgecolor="0.5", linewidth=0.8))
-    strays = np.zeros(count)
+    deviations = np.zeros(count)
     for layer in scene.layers:
         ax.fill([], [], color=layer.tint, label=layer.label)
         if layer.region.is_whole:
             ax.add_patch(Disc((0, 0), 1, facecolor=layer.tint, linewidth=0))
-            strays[:] = np.pi
+            deviations[:] = np.pi
             continue
         for mode, frames in _pieces(layer, centre):
-            strays = np.maximum(strays, _SPHERE.distance(centre.T, frames.mT).max(axis=0))
+            deviations = np.maximum(deviations, _SPHERE.distance(centre.T, frames.mT).max(axis=0))
             for column in range(count):
                 cap = _cap(mode[:, column], frames[..., column])
                 body = shapely.multipoints(np.r_[cap.reshape(-1, 3) @ view.T, [[0, 0]]]).convex_hull
@@ -49,8 +56,8 @@ def plot_cones(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     tips = centre.T @ view.T
     ax.add_collection(LineCollection([[(0, 0), tip] for tip in tips], color="black", lw=1, zorder=3))
     ax.plot(*tips.T, label="predicted", **style.PREDICTED)
-    for name, tip, stray in zip(names, tips, np.degrees(strays), strict=True):
-        within = f"\nwithin {stray:.{2 if stray < 99 else 3}g}°" if stray else ""
+    for name, tip, deviation in zip(names, tips, np.degrees(deviations), strict=True):
+        within = f"\nwithin {deviation:.{2 if deviation < 99 else 3}g}°" if deviation else ""
         x, y = 1.05 * tip / np.hypot(*tip)
         side = "center" if abs(x) < 0.3 else "left" if x > 0 else "right"
         ax.text(x, y, name + within, ha=side, va="bottom" if y > 0 else "top", ma="center", size="small")

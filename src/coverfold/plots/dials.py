@@ -10,14 +10,22 @@ from matplotlib.ticker import MaxNLocator
 
 from coverfold.manifolds import Coordinate
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.plots.scene import Options, Scene, Sets, documented
 from coverfold.sets import ranges
 
 _RING = (0.76, 1.0)
 
 
+@documented
 def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Arcs of a `Circle`, on a dial in the user's unit. Returns the polar axes."""
+    """Arcs of a `Circle`, on polar axes that are marked in the user's unit.
+
+    Examples
+    --------
+    >>> points = y
+    >>> model = cf.conformalize(cf.Circle(24), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_ring(model.predict_set(points[:1]))
+    """
     scene = Scene(sets, observed, "ring", "a Circle", **options)
     (angle,), (name,) = scene.manifold.coordinates, scene.names([""])
     dial, radians = _dial(ax, angle), tau / angle.period
@@ -37,10 +45,17 @@ def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     return scene.finish(dial)
 
 
+@documented
 def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Directions and speeds of a `Cylinder`. The disc in the middle is the atom, shaded if a set holds it.
+    """Directions and speeds of a `Cylinder`, on polar axes whose data are radians and speeds.
 
-    Returns the polar axes, whose data are radians and speeds.
+    The disc in the middle is the atom at speed 0. It is shaded if a set holds it.
+
+    Examples
+    --------
+    >>> points = [40, 3] * X + [0, 5]
+    >>> model = cf.conformalize(cf.Cylinder(360), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_polar(model.predict_set(points[:1]))
     """
     scene = Scene(sets, observed, "polar", "a Cylinder", **options)
     angle, names = scene.manifold.coordinates[0], scene.names(["", "speed"])

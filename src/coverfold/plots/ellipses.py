@@ -10,9 +10,10 @@ from matplotlib.path import Path
 
 from coverfold.compute.arrays import Array
 from coverfold.plots import style
-from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.plots.scene import Options, Scene, Sets, documented
 
 
+@documented
 def plot_ellipses(
     sets: Sets,
     ax: Axes | None = None,
@@ -21,9 +22,20 @@ def plot_ellipses(
     pair: tuple[int, int] = (0, 1),
     **options: Unpack[Options],
 ) -> Axes:
-    """The band that the ellipse of every matrix in the set stays within, for a `pair` of the variables.
+    """The band that the ellipse of every matrix in the set stays within.
 
     A matrix whose ellipse stays within the band need not be in the set.
+
+    Parameters
+    ----------
+    pair : tuple of int, default (0, 1)
+        The two variables to show.
+
+    Examples
+    --------
+    >>> points = (1 + X[..., None]) * np.eye(2)
+    >>> model = cf.conformalize(cf.SPD(2), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_ellipses(model.predict_set(points[:1]))
     """
     scene = Scene(sets, observed, "ellipses", "SPD matrices of two or more rows", **options)
     count = scene.manifold.shape[0]

@@ -15,7 +15,24 @@ _LEVEL: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1}
 
 
 def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> FigureBase:
-    """Coverage by group, calibration and drift, under the verdict. Without `figure`, pyplot makes one."""
+    """Coverage by group, calibration and drift, under the verdict.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    figure : matplotlib.figure.Figure, optional
+        Where to draw. Without it, pyplot makes one.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> figure = cf.plots.plot_evaluation(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
+    """
     if figure is None:
         import matplotlib.pyplot as plt
 
@@ -30,7 +47,24 @@ def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> Fig
 
 
 def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Coverage with its interval: overall, in the worst slice and in each group, or the 30 worst of many."""
+    """Coverage with its interval: overall, in the worst slice and in each group, or the 30 worst of many.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. Without it, pyplot makes a figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> ax = cf.plots.plot_groups(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
+    """
     ax, worst = style.own_axes(ax), result.worst_slice
     lines = [("all rows", result.coverage, *result.interval, result.status == "fails")]
     lines += [
@@ -53,7 +87,24 @@ def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Coverage at every level. Honest sets keep the diagonal inside the band."""
+    """Coverage at every level. Honest sets keep the diagonal inside the band.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. Without it, pyplot makes a figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> ax = cf.plots.plot_calibration(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
+    """
     ax, curve = style.own_axes(ax), result.calibration
     band = curve["level"], curve["low"], curve["high"]
     ax.fill_between(*band, color=style.BLUE, alpha=0.2, linewidth=0, label="95% interval")
@@ -68,7 +119,24 @@ def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Coverage and the mean p-value along the rows, with the rows that changed if a drift was detected."""
+    """Coverage and the mean p-value along the rows, with the rows that changed if a drift was detected.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. Without it, pyplot makes a figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> ax = cf.plots.plot_drift(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
+    """
     ax, blocks, drift = style.own_axes(ax), result.timeline, result.drift
     edges = np.r_[blocks["start"], result.rows]
     if drift.detected:

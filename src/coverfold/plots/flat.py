@@ -11,28 +11,52 @@ from matplotlib.patches import Polygon
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.coordinates import entries
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.plots.scene import Options, Scene, Sets, documented
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, sqrt(3) / 2]])
 
 
+@documented
 def plot_plane(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Two coordinates, each a number or an angle. An angle's axis is one whole turn."""
+    """Two coordinates, each a number or an angle. An angle's axis is one whole turn.
+
+    Examples
+    --------
+    >>> points = X
+    >>> model = cf.conformalize(cf.Euclidean(2), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_plane(model.predict_set(points[:1]))
+    """
     return _plane(Scene(sets, observed, "plane", "two numbers or angles", **options), ax)
 
 
+@documented
 def plot_torus(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
-    """Two angles on the unrolled torus: what leaves by one side comes back by the other."""
+    """Two angles on the unrolled torus: what leaves by one side comes back by the other.
+
+    Examples
+    --------
+    >>> points = 90 * X
+    >>> model = cf.conformalize(cf.Torus(2, 360), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_torus(model.predict_set(points[:1]))
+    """
     scene = Scene(sets, observed, "plane", "a Torus of two angles", **options)
     if not all(coordinate.period for coordinate in scene.manifold.coordinates):
         raise ValueError(f"this picture shows a Torus of two angles, not {scene.manifold!r}; use plot_plane")
     return _plane(scene, ax)
 
 
+@documented
 def plot_ternary(
     sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]
 ) -> Axes:
-    """Three shares. The corners, anticlockwise from the lower left, are where each part is everything."""
+    """Three shares. The corners, anticlockwise from the lower left, are where each part is everything.
+
+    Examples
+    --------
+    >>> points = rng.dirichlet([9, 9, 9], 50)
+    >>> model = cf.conformalize(cf.Simplex(3), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_ternary(model.predict_set(points[:1]))
+    """
     scene = Scene(sets, observed, "ternary", "a Simplex of three parts", **options)
     names, ax = scene.names(["part 0", "part 1", "part 2"]), style.own_axes(ax)
     ax.add_patch(Polygon(_CORNERS, fill=False, edgecolor="0.5", linewidth=0.8, zorder=1.6))

@@ -27,9 +27,30 @@ def plot_band(
     color: ColorType = style.BLUE,
     legend: bool = True,
 ) -> Axes:
-    """The estimate against `x`, one value a point, within its intervals and its simultaneous band.
+    """The estimate against `x`, within its intervals and its simultaneous band.
 
-    `coordinate` picks one of several outputs. An angle is drawn in the user's unit, unbroken across a wrap.
+    An angle is drawn in the user's unit, unbroken across a wrap.
+
+    Parameters
+    ----------
+    region : GaussianRegion
+    x : array-like of shape (points,)
+        The covariate to draw along.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. Without it, pyplot makes a figure.
+    coordinate : int, default 0
+        Which of several outputs or angles to draw.
+    color : Matplotlib colour, optional
+    legend : bool, default True
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+    >>> ax = cf.plots.plot_band(model.confidence_region(X[:20]), X[:20, 0])
     """
     manifold, x = region.manifold, np.asarray(x)
     if not manifold.is_flat:
@@ -76,8 +97,28 @@ def plot_joint(
 ) -> Axes:
     """The joint ellipse of two means, at one level or several.
 
-    `pair` counts as the rows of `region.covariance` do, point by point. On a manifold other than `Euclidean`
-    the axes are tangent coordinates at the estimates.
+    On a manifold other than `Euclidean` the axes are tangent coordinates at the estimates.
+
+    Parameters
+    ----------
+    regions : GaussianRegion or list of GaussianRegion
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. Without it, pyplot makes a figure.
+    pair : tuple of int, default (0, 1)
+        The two means, counted as the rows of `region.covariance` are, point by point.
+    names : list of str, optional
+        The labels of the two axes.
+    color : Matplotlib colour, optional
+    legend : bool, default True
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+    >>> ax = cf.plots.plot_joint(model.confidence_region(X[:2]))
     """
     nested = [regions] if isinstance(regions, GaussianRegion) else list(regions)
     nested.sort(key=lambda region: -region.confidence_level)

@@ -26,9 +26,25 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "coverfold", "font.size": 11}
 def report_page(
     result: Evaluation, *, title: str = "Prediction sets", names: Sequence[str] | None = None
 ) -> str:
-    """A self-contained page of the verdict, groups, calibration, drift and some sets. Save it as UTF-8.
+    """A self-contained page of the verdict, groups, calibration, drift and some sets.
 
-    `names` are those of the response's columns. They label the pictures whose axes are those columns.
+    Parameters
+    ----------
+    result : Evaluation
+        What `evaluate` returned.
+    title : str, optional
+    names : list of str, optional
+        The response's columns. They label the pictures whose axes are those columns.
+
+    Returns
+    -------
+    str
+        HTML, to be saved as UTF-8.
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> page = cf.plots.report_page(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
     """
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

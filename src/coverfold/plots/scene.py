@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict
+from inspect import cleandoc
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,8 +17,19 @@ from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
 
 Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
 Place = Callable[[Array], Sequence[Array]]  # From points to their x and y on the axes.
+Picture = TypeVar("Picture", bound=Callable[..., Axes])
 
 _SPECK = 0.02  # Of the axes' width.
+_SHARED_PARAMETERS = """sets : PredictionSet or list of PredictionSet
+    One set, such as `sets[0]`, or a list of one row's sets at several levels.
+ax : matplotlib.axes.Axes, optional
+    Where to draw. Without it, pyplot makes a figure.
+observed : array-like, optional
+    A point to mark, or several.
+**options
+    `names` are the coordinates' names, shown as plain text. `background` holds points to show faintly.
+    `color` is the sets' colour; higher levels are paler. `legend=False` leaves the legend to the caller.
+"""
 
 
 class Options(TypedDict, total=False):
@@ -27,6 +39,18 @@ class Options(TypedDict, total=False):
     background: Any
     color: ColorType
     legend: bool
+
+
+def documented(draw: Picture) -> Picture:
+    """Complete a docstring with the parameters and the result that all pictures of sets share."""
+    text, _, example = cleandoc(draw.__doc__ or "").partition("\n\nExamples\n")
+    summary, _, own = text.partition("\n\nParameters\n----------\n")
+    parameters = _SHARED_PARAMETERS.replace("**options", f"{own}\n**options".lstrip())
+    draw.__doc__ = (
+        f"{summary}\n\nParameters\n----------\n{parameters}\n"
+        f"Returns\n-------\nmatplotlib.axes.Axes\n    The axes drawn on.\n\nExamples\n{example}"
+    )
+    return draw
 
 
 def read_sets(sets: Sets) -> list[PredictionSet]:

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Sphere
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.plots.scene import Options, Scene, Sets, documented
 
 _SPHERE = Sphere(2)
 _STEPS = [1, 2, 3, 5, 10]
@@ -36,6 +36,7 @@ class _EqualArea:
         return np.stack([scale * x, scale * y, 1 - squared / 2], axis=-1) @ self.frame
 
 
+@documented
 def plot_globe(
     sets: Sets,
     ax: Axes | None = None,
@@ -45,10 +46,22 @@ def plot_globe(
     radius_degrees: float | None = None,
     **options: Unpack[Options],
 ) -> Axes:
-    """`Sphere(2)` from above `centre`, out to `radius_degrees`, with north up and areas true.
+    """`Sphere(2)` from above, with north up and areas true.
 
-    By default the view is above the prediction, and is a close-up, a hemisphere or the whole sphere, as the
-    set needs. A point at an angle a from the middle is drawn 2·sin(a/2) from the origin.
+    A point at an angle a from the middle is drawn 2·sin(a/2) from the origin.
+
+    Parameters
+    ----------
+    centre : array-like of shape (3,), optional
+        The point to look down on. By default it is the prediction.
+    radius_degrees : float, optional
+        How far to see. By default it is a close-up, a hemisphere or the whole sphere, as the set needs.
+
+    Examples
+    --------
+    >>> points = cf.Sphere.from_lat_lon(*10 * X.T)
+    >>> model = cf.conformalize(cf.Sphere(2), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_globe(model.predict_set(points[:1]))
     """
     scene = Scene(sets, observed, "globe", "Sphere(2)", **options)
     middle = scene.centre if centre is None else _SPHERE.validate(centre).reshape(3)
@@ -66,10 +79,17 @@ def plot_globe(
     return scene.finish(ax, view.place)
 
 
+@documented
 def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]) -> Axes:
     """`Sphere(2)` by longitude and latitude, in degrees: a close-up, or the whole world for a wide set.
 
     A close-up is not cut at the antimeridian: its x runs on past ±180.
+
+    Examples
+    --------
+    >>> points = cf.Sphere.from_lat_lon(*10 * X.T)
+    >>> model = cf.conformalize(cf.Sphere(2), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_map(model.predict_set(points[:1]))
     """
     scene = Scene(sets, observed, "globe", "Sphere(2)", **options)
     names, ax = scene.names(["", ""]), style.own_axes(ax)
@@ -100,10 +120,18 @@ def plot_map(sets: Sets, ax: Axes | None = None, observed: Any = None, **options
     return scene.finish(ax, place)
 
 
+@documented
 def plot_stereonet(
     sets: Sets, ax: Axes | None = None, observed: Any = None, **options: Unpack[Options]
 ) -> Axes:
-    """Axes in (north, east, down), or the poles of planes, on the lower hemisphere's equal-area net."""
+    """Axes in (north, east, down), or the poles of planes, on the lower hemisphere's equal-area net.
+
+    Examples
+    --------
+    >>> points = cf.Grassmann.from_plunge_azimuth(*30 * X.T)
+    >>> model = cf.conformalize(cf.Grassmann(3, 1), points[1:], points[:-1], shape="ball")
+    >>> ax = cf.plots.plot_stereonet(model.predict_set(points[:1]))
+    """
     scene = Scene(sets, observed, "stereonet", "Grassmann(3, 1) or Grassmann(3, 2)", **options)
     ax, view, edge = style.own_axes(ax), _EqualArea(np.eye(3)[[1, 0, 2]]), sqrt(2)
     planes, disc = scene.manifold.shape[1] == 2, _disc(ax, edge, 1.16)
