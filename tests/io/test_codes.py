@@ -92,3 +92,19 @@ def test_later_rows_are_judged_by_the_fit(tmp_path):
             later(*values)
     for values in ([0], [-5000], [77_777], [400_000] * 50, range(90_000, 900_000, 10_000)):
         assert later(*values) == list(values)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 200, 1000])
+def test_whether_a_value_recurs_is_judged_on_the_whole_file(tmp_path, rows):
+    columns = learnt(tmp_path / "a.csv", VISIBILITY)[1]
+
+    def later(*values):
+        pd.DataFrame({"x": values}).to_parquet(tmp_path / "b.parquet")
+        return sum(map(len, Table(tmp_path / "b.parquet", columns).chunks(rows)))
+
+    with pytest.raises(ValueError, match=r"row 2, column 'x': -6543 looks like a code"):
+        later(500, -6543, *VISIBILITY, -6543)
+    # Within the first 200 rows 400,000 recurs and stands alone, but later rows fill the gap.
+    assert (
+        later(*VISIBILITY[:150], 400_000, 400_000, *VISIBILITY[150:], *range(90_000, 400_000, 10_000)) == 333
+    )

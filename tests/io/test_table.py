@@ -491,3 +491,23 @@ def test_a_degree_sign_may_follow_a_number(save):
 def test_a_row_of_detection_limits_is_neither_units_nor_a_footer(save, text):
     with pytest.raises(ValueError, match="is not a number"):
         read(save(text), "x", "y")
+
+
+def test_bytes_that_are_not_utf_8_are_windows_1252(save):
+    path = save("site,x\nŁódź,1\n".encode() + "Köln €,2\n".encode("cp1252") + b"a\x81,3\n")
+    assert read(path, "site")["site"].tolist() == ["Łódź", "Köln €", "a\x81"]
+
+
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y %H:%M:%S", "%m-%d-%y %I:%M:%S %p", "%a, %d %B %Y %X", "%b %d, %y %X", "%Y%m%dT%H%M%S"]
+)
+def test_dates_are_read_as_strftime_wrote_them(save, form):
+    seconds = np.random.default_rng(0).integers(3 * 10**9, size=300)
+    moments = pd.to_datetime(seconds, unit="s")
+    assert column_of(save, moments.strftime(form), Column("x", "date")) == moments.tolist()
+
+
+@pytest.mark.parametrize("cell", ["30.02.2024", "2023/2/29", "31.01.2024 24:30", "2024-01-311", "2024-13"])
+def test_a_day_or_hour_that_does_not_exist_is_refused(save, cell):
+    with pytest.raises(ValueError, match=r"line 3, .*is not a date such as"):
+        column_of(save, ["2024/1/31", cell], Column("x", "date"))

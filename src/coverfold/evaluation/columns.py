@@ -9,6 +9,7 @@ import pandas as pd
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.columns import seconds_since_1970, stored_kind
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER, as_frame, as_label
 
 MISSING = "(missing)"
@@ -36,12 +37,10 @@ class Column:
         check_lengths(**{"X": rows, f"by's column {name!r}": len(values)})
         if values.isna().all():
             return cls(None, np.full(rows, np.nan))
-        found = pd.api.types.infer_dtype(values)
-        if found in ("integer", "floating", "mixed-integer-float", "decimal"):
+        if (kind := stored_kind(values)) == NUMBER:
             return cls(NUMBER, values.to_numpy(float, na_value=np.nan))
-        if found in ("datetime64", "datetime", "date"):
-            since = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
-            return cls(DATE, (since / pd.Timedelta(seconds=1)).to_numpy(float))
+        if kind == DATE:
+            return cls(DATE, seconds_since_1970(values))
         codes, distinct = pd.factorize(values)
         check_label_count(len(distinct), name)
         return cls(CATEGORY, np.array([*map(as_label, distinct), np.nan], dtype=object)[codes])

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections import Counter
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -13,31 +13,29 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
+from coverfold.inputs.cells import (
+    CATEGORY,
+    DATE,
+    NO_NUMBER,
+    NUMBER,
+    column_kind,
+    hours_in,
+    looks_like_date,
+    numbers_in,
+)
 from coverfold.inputs.labels import as_label, is_categorical, spelling
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
 FEW_LABELS = 32  # Each of so many gets a feature of its own.
 
-_GAPS = {"", "-", "--", ".", "?", "n/a", "#n/a", "na", "nan", "nat", "none", "null", "<na>"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?")
-_CLOCK = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-# Numbers and dates in a form that only their writer can vouch for, such as 1,234, $3, 5% and 01/02/2024
-_AMBIGUOUS = re.compile(
-    r"[-+]?[\d.]*\d,[\d.,]+|-?[$€£¥] ?-?[\d.,]+|[-+]?[\d.,]+ ?[%$€£°]"
-    rf"|(\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d{{4}}[/.]\d\d?[/.]\d\d?"
-    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}})( .*)?",
-    re.IGNORECASE,
-)
-_UNREADABLE, _GAP = "unreadable", "gap"
 
 
 class _Cell(NamedTuple):
-    kind: str
-    number: float = np.nan
+    kind: str | None  # `None` if the value is missing
+    number: float | None = np.nan  # `None` if only its writer can vouch for it, as for 1,234 or 01/02/2024
     zone: str = ""
     is_clock: bool = False
-    is_code: bool = False  # Text that may well be a label, though it reads as a number
+    may_be_label: bool = False  # Text that reads as a whole number, or cannot be read for certain
 
 
 class Column:
@@ -65,15 +63,11 @@ class Column:
             return self._typed_kind or CATEGORY
         distinct = self._distinct[0]
         cells = [_cell(value) for value in distinct[:: 1 + len(distinct) // 1000]]
-        cells = [cell for cell in cells if cell.kind != _GAP]
-        if not cells:
+        if not (kinds := [cell.kind for cell in cells if cell.kind]):
             return NUMBER if self._dtype == nw.Object else CATEGORY
-        kind, count = Counter(cell.kind for cell in cells).most_common(1)[0]
-        are_codes = [cell.is_code for cell in cells if cell.kind == kind]
+        kind = column_kind(kinds, least=len(kinds) // 2 + 1)
         is_few = len(distinct) <= np.clip(len(self._series) // 20, 5, FEW_LABELS)
-        if 2 * count <= len(cells) or (is_few and (all(are_codes) or kind == _UNREADABLE)):
-            return CATEGORY
-        return NUMBER if kind == _UNREADABLE else kind
+        return CATEGORY if is_few and all(cell.may_be_label for cell in cells if cell.kind == kind) else kind
 
     @property
     def period(self) -> float:
@@ -103,16 +97,13 @@ class Column:
         series = self._series
         if self._typed_kind != kind:
             self._refuse(
-                [cell.kind not in (kind, _GAP) for cell in self._cells],
+                [cell.kind not in (kind, None) or cell.number is None for cell in self._cells],
                 f"is not a {kind}, or is one that could be read in two ways. Convert the column, with NaN "
                 "where a value is missing; if it holds labels, fit on it with a categorical dtype",
             )
             return np.array([*(cell.number for cell in self._cells), np.nan])[self._distinct[1]]
         if kind == DATE:
-            import pandas as pd
-
-            moments = pd.to_datetime(series.to_numpy(), utc=True)
-            return ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(float)
+            return seconds_since_1970(series.to_numpy())
         if self._dtype == nw.Duration:
             return series.to_numpy() / np.timedelta64(1, "s")
         return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=float)
@@ -141,6 +132,27 @@ class Column:
         raise InputError(f"{self._series[row]!r} {cause}", row, "X", self._name)
 
 
+def stored_kind(values: Any) -> str:
+    """The kind of a pandas series by the types of its values alone, so that all text is labels.
+
+    Unlike `Column.kind`, it is the same for every chunk of a table.
+    """
+    import pandas as pd
+
+    found = pd.api.types.infer_dtype(values)
+    if found in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return NUMBER
+    return DATE if found in ("datetime64", "datetime", "date") else CATEGORY
+
+
+def seconds_since_1970(dates: Any) -> Array:
+    """Dates as numbers. One without a zone counts as UTC."""
+    import pandas as pd
+
+    since = pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (since / pd.Timedelta(seconds=1)).to_numpy(float)
+
+
 def _cell(value: Any) -> _Cell:
     if isinstance(value, str):
         return _text_cell(value.strip())
@@ -151,28 +163,29 @@ def _cell(value: Any) -> _Cell:
     if isinstance(value, Real | Decimal | np.bool_):
         return _Cell(NUMBER, float(value))
     if isinstance(value, dt.time):
-        return _clock_cell(value.hour, value.minute, value.second + value.microsecond / 1e6)
+        return _text_cell(value.replace(tzinfo=None).isoformat())
     if isinstance(value, dt.date | np.datetime64) or hasattr(value, "start_time"):
         return _date_cell(getattr(value, "start_time", value))
     return _Cell(CATEGORY)
 
 
 def _text_cell(text: str) -> _Cell:
-    if (plain := spelling(text)) in _GAPS:
-        return _Cell(_GAP)
-    if clock := _CLOCK.fullmatch(text):
-        return _clock_cell(*map(float, clock.groups("0")))
-    try:
+    if (plain := spelling(text)) in NO_NUMBER:
+        return _Cell(None)
+    if (hours := hours_in(text)) is not None and hours < 24:
+        return _Cell(NUMBER, hours, is_clock=True)
+    with suppress(ValueError):
         if _ISO_DATE.fullmatch(text):
             return _date_cell(text)
         number = float(plain.replace("−", "-").replace("_", " "))  # Python would read 1_2 as 12.
-    except ValueError:
-        return _Cell(_UNREADABLE if _AMBIGUOUS.fullmatch(text) else CATEGORY)
-    return _Cell(NUMBER, number, is_code=number.is_integer())
-
-
-def _clock_cell(hours: float, minutes: float, seconds: float) -> _Cell:
-    return _Cell(NUMBER, hours + minutes / 60 + seconds / 3600, is_clock=True)
+        return _Cell(NUMBER, number, may_be_label=number.is_integer())
+    # Jan 2024 is a date, and a quarter such as 2024Q1 is a label.
+    if "q" not in plain and (looks_like_date(text) or (text[0].isalpha() and looks_like_date(f"1 {text}"))):
+        return _Cell(DATE, None, may_be_label=True)
+    bare = text.strip("$€£¥%° +-")
+    if numbers_in(bare) or numbers_in(bare.replace(",", "")):
+        return _Cell(NUMBER, None, may_be_label=True)
+    return _Cell(CATEGORY)
 
 
 def _date_cell(value: Any) -> _Cell:

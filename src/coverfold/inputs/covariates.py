@@ -12,7 +12,8 @@ from sklearn.utils import check_array
 
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.errors import InputError
-from coverfold.inputs.columns import CATEGORY, DATE, NUMBER, Column
+from coverfold.inputs.cells import CATEGORY, DATE, NUMBER
+from coverfold.inputs.columns import Column
 from coverfold.inputs.labels import LabelIndex, as_label, merge_spellings
 
 __all__ = ["CATEGORY", "DATE", "NUMBER", "Covariates", "as_frame", "as_label"]
@@ -55,7 +56,7 @@ class Covariates:
         if not frame.columns:
             raise ValueError("X has no columns; at least one covariate is needed")
         keys = frame.columns
-        columns = [Column(frame.get_column(key), key) for j, key in enumerate(keys)]
+        columns = [Column(frame.get_column(key), key) for key in keys]
         kinds = [column.kind for column in columns]
         periods = _periods(periodic, keys, kinds)
         return cls(

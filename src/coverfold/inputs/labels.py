@@ -15,12 +15,18 @@ from coverfold.inputs.checks import check_lengths
 
 _CHANCE = 1e-6  # Of telling two spellings of one label apart by their responses
 _MOST_COMPARED = 8
+_MOST_NEW_LABELS = 10_000  # Later ones go by their plain spelling, so that a stream's memory is bounded.
+
+
+def label_in(text: str) -> str:
+    """The label in a cell of a file. 3.0 is 3, as spreadsheets write either, and accents have one form."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", text))
 
 
 def spelling(text: str) -> str:
     """What is left of a label without its case, spacing and width. True is 1, and 3.0 is 3."""
     plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return {"true": "1", "false": "0"}.get(plain) or re.sub(r"^(-?\d+)\.0$", r"\1", plain)
+    return {"true": "1", "false": "0"}.get(plain) or label_in(plain)
 
 
 def as_label(value: Any) -> str:
@@ -33,6 +39,7 @@ class LabelIndex:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels, self._exact = labels, {label: code for code, label in enumerate(labels)}
+        self._new: dict[str, str] = {}
 
     def code(self, text: str) -> int:
         """The text's position among the labels, or −1."""
@@ -43,6 +50,16 @@ class LabelIndex:
     def codes(self, texts: Iterable[str]) -> Array:
         """That of each text."""
         return np.fromiter(map(self.code, texts), np.int64)
+
+    def name(self, text: str) -> str:
+        """The known label that the text spells, or else the first spelling of it that was asked about."""
+        if (code := self.code(text)) >= 0:
+            return self._labels[code]
+        if (plain := spelling(text)) in self._loose[0][1]:  # It could be either of two, so it is neither.
+            return text
+        if len(self._new) < _MOST_NEW_LABELS:
+            self._new.setdefault(plain, text)
+        return self._new.get(plain, plain)
 
     @cached_property
     def _loose(self) -> list[tuple[Callable[[str], str], dict[str, int]]]:
@@ -64,6 +81,12 @@ def merge_spellings(texts: list[str], positions: Array, responses: Array | None 
             codes = [min(codes, key=lambda code: (-counts[code], texts[code]))]
         labels.update(texts[code] for code in codes)
     return tuple(sorted(labels, key=lambda label: (spelling(label), label)))
+
+
+def spelt_alike(labels: Iterable[str]) -> set[str]:
+    """The labels that differ from another only in their spelling."""
+    texts = list(set(labels))
+    return {texts[code] for _, codes in _alike(texts, spelling) if len(codes) > 1 for code in codes}
 
 
 def is_categorical(values: Any) -> bool:

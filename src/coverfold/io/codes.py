@@ -6,13 +6,14 @@ by its digits, or by its distance from all that a fit has seen.
 
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.io.cells import numbers_in
+from coverfold.inputs.cells import numbers_in
 from coverfold.io.columns import Column
 
 NO_CODE = "none"  # Among a column's codes: all its other numbers are true values.
@@ -21,23 +22,30 @@ _OUTERMOST = 4  # A column may have several codes on one side.
 _VARIED = 8  # Fewer distinct values are levels, such as doses, which may lie far apart.
 _FAR, _VERY_FAR = 2, 100  # In lengths of the others' range
 _DWARFS = 1e12  # No reading is this many times all the others.
+_KEPT_AT_EACH_END = 2**16  # Distinct values of a stream
+
+Code = tuple[float, tuple[float, float] | None]  # The value, and the range of the others
 
 
-def find_code(values: Array, column: Column) -> tuple[float, tuple[float, float] | None] | None:
-    """A code among finite values, with the range of the rest. Nothing within `column.span` is one."""
+def find_code(values: Array, column: Column, counts: Array | None = None) -> Code | None:
+    """A code among finite values, with the range of the rest. Nothing within `column.span` is one.
+
+    With `counts`, the values are distinct and ascending, and each occurs so many times.
+    """
     if NO_CODE in column.codes:
         return None
     span = (column.span[0], column.span[1]) if column.span else None
-    outside = values[(values < span[0]) | (values > span[1])] if span else values
-    if not len(outside):
+    if not len(outside := _outside(values, column)):
         return None
     if span:
         for value in np.unique(outside).tolist():
             gap, length = max(span[0] - value, value - span[1]), span[1] - span[0]
-            if is_far(value, column) and (0 < _VERY_FAR * length < gap or _is_filler(value)):
+            if is_far(value, column) and (0 < _VERY_FAR * length < gap or _is_sentinel(value)):
                 return value, span
-    distinct, counts = _levels(values)
-    if not span and len(distinct) == 1 and _is_filler(distinct[0]) and is_far(distinct[0], column):
+    distinct, counts = (
+        _levels(*np.unique(values, return_counts=True)) if counts is None else _levels(values, counts)
+    )
+    if not span and len(distinct) == 1 and _is_sentinel(distinct[0]) and is_far(distinct[0], column):
         return float(distinct[0]), None
     for sign in (-1, 1):
         if (k := _first_apart(distinct, counts, sign)) is not None:
@@ -48,9 +56,30 @@ def find_code(values: Array, column: Column) -> tuple[float, tuple[float, float]
     return None
 
 
-def _levels(values: Array) -> tuple[Array, Array]:
-    """The distinct values and their counts. Those that only rounding errors part, as 0 and sin π, are one."""
-    distinct, counts = np.unique(values, return_counts=True)
+def find_code_in_stream(chunks: Iterable[Array], column: Column) -> Code | None:
+    """As `find_code` on all the chunks together. To bound memory, it keeps only the outermost values."""
+    distinct, counts = np.empty(0), np.empty(0, int)
+    for values in chunks:
+        values = values[np.isfinite(values)]
+        distinct, places = np.unique(np.r_[distinct, values], return_inverse=True)
+        counts = np.bincount(places, np.r_[counts, np.ones(len(values))]).astype(int)
+        middle = slice(_KEPT_AT_EACH_END, -_KEPT_AT_EACH_END)
+        distinct, counts = np.delete(distinct, middle), np.delete(counts, middle)
+    return find_code(distinct, column, counts)
+
+
+def may_hold_code(values: Array, column: Column) -> bool:
+    """Whether any of the values is far enough from the column's range to be a code."""
+    outside = np.unique(_outside(values[np.isfinite(values)], column))
+    return NO_CODE not in column.codes and any(is_far(value, column) for value in outside.tolist())
+
+
+def _outside(values: Array, column: Column) -> Array:
+    return values[(values < column.span[0]) | (values > column.span[1])] if column.span else values
+
+
+def _levels(distinct: Array, counts: Array) -> tuple[Array, Array]:
+    """Distinct values and their counts, with those merged that only rounding parts, such as 0 and sin π."""
     starts = np.flatnonzero(np.r_[True, ~np.isclose(distinct[1:], distinct[:-1], rtol=1e-12, atol=1e-13)])
     counts = np.add.reduceat(counts, starts)
     # In a file that was appended to itself, everything recurs.
@@ -60,7 +89,7 @@ def _levels(values: Array) -> tuple[Array, Array]:
 def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
     """Which of the outermost values on one side stands apart, counted from the other side.
 
-    All beyond it must be suspect too, except that one wild value does not hide a filler.
+    All beyond it must be suspect too, except that one wild value does not hide a sentinel such as 999.
     """
     distinct, counts = sign * distinct[::sign], counts[::sign]
     excused = 0
@@ -68,8 +97,8 @@ def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
         value, gap = distinct[k], distinct[k] - distinct[k - 1]
         if value / _DWARFS > max(abs(distinct[[0, k - 1]])) > 0:
             return k
-        if _is_filler(value):
-            if gap > _filler_gap(sign * value, distinct[:k]):
+        if _is_sentinel(value):
+            if gap > _sentinel_gap(sign * value, distinct[:k]):
                 return k
         elif counts[k] == 1 or not value:
             excused += 1
@@ -82,7 +111,7 @@ def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
     return None
 
 
-def _filler_gap(value: float, rest: Array) -> float:
+def _sentinel_gap(value: float, rest: Array) -> float:
     """How far a value such as 999 must lie above the ascending `rest`. Flags and prices may hold one."""
     if len(rest) >= _VARIED or value < 0:
         return abs(value) / 4
@@ -104,7 +133,7 @@ def _recurring_gap(value: float, count: int, rest: Array, counts: Array) -> floa
     return float(max(_FAR, levels, tail**2 / _FAR) * length)
 
 
-def _is_filler(value: float) -> bool:
+def _is_sentinel(value: float) -> bool:
     """Whether the number fills a field with one digit, as 99, −999.9 and 77777 do."""
     digits = f"{abs(value):.6e}"[:8].replace(".", "").rstrip("0")
     return abs(value) >= 99 and bool(re.fullmatch(r"99+|777+|888+", digits))
@@ -117,7 +146,7 @@ def is_far(code: float, column: Column) -> bool:
     must also miss by the range's length. Every angle within one turn is true.
     """
     if column.period and abs(code) <= column.period:
-        return code <= -99 and _is_filler(code) and column.span is not None and column.span[0] >= 0
+        return code <= -99 and _is_sentinel(code) and column.span is not None and column.span[0] >= 0
     if column.span is None:
         return True
     low, high = column.span

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from coverfold.compute.arrays import require
+from coverfold.inputs.cells import PADDING, numbers_in
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.io.cells import DATE_ORDERS, PADDING, numbers_in
+from coverfold.io.dates import DATE_ORDERS
 
 HOURS, SECONDS = "hours", "seconds"
 

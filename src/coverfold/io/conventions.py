@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverfold.io.cells import DATE_ORDERS, dates_in, numbers_in
+from coverfold.inputs.cells import numbers_in
 from coverfold.io.columns import ReadOptions
 from coverfold.io.convert import as_text
+from coverfold.io.dates import DATE_ORDERS, read_dates
 from coverfold.io.sources import Source
 
 _ROWS = 4096
@@ -51,8 +54,9 @@ class Conventions:
     def _find_orders(self, j: int) -> set[str]:
         orders = set(DATE_ORDERS)
         for cells in self._tables():
-            for text in as_text(cells.column(j)).unique().to_pylist():
-                orders = orders & dates_in(text).keys() or orders
+            fits = ~np.isnat(read_dates(as_text(cells.column(j)))[0])
+            for fit in dict.fromkeys(map(tuple, fits.T.tolist())):
+                orders = orders & set(compress(DATE_ORDERS, fit)) or orders
                 if len(orders) == 1:
                     return orders
         return orders

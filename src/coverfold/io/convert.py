@@ -5,7 +5,6 @@ never depends on the rows around it.
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,14 +15,14 @@ import pyarrow.compute as pc
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
+from coverfold.inputs import cells as cell
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.io import cells as cell
+from coverfold.inputs.labels import LabelIndex, label_in, spelt_alike
 from coverfold.io.codes import is_coded, missing_option
 from coverfold.io.columns import HOURS, SECONDS, Column
-from coverfold.io.spellings import Spellings, told_apart
+from coverfold.io.dates import DATE_ORDERS, read_dates
 from coverfold.io.units import hemispheres_of
 
-_MOMENT = pa.timestamp("us")
 _NO_UNIT = "is a duration, but the fit read plain numbers here; write it as a number in their unit"
 
 
@@ -67,7 +66,7 @@ def may_hold(text: pa.ChunkedArray, characters: str) -> bool:
 
 
 def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
-    """Text is a category only if hardly any of its distinct cells is a number or a date."""
+    """Text is a category only if under a tenth of its distinct cells are numbers or dates."""
     if column.period or _holds_numbers(cells):
         return NUMBER
     if _holds_dates(cells):
@@ -76,11 +75,10 @@ def infer_kind(cells: pa.ChunkedArray, column: Column) -> str:
     texts = [
         text for text in distinct[:: len(distinct) // 1000 + 1].to_pylist() if not _is_missing(text, column)
     ]
-    dates = sum(bool(cell.dates_in(text)) for text in texts)
-    numbers = sum(cell.is_nearly_number(text) or _coordinate(text, column) is not None for text in texts)
-    if dates and 2 * dates >= numbers and 10 * dates >= len(texts):
-        return DATE
-    return NUMBER if 10 * numbers >= len(texts) else CATEGORY
+    is_date = ~np.isnat(read_dates(pa.chunked_array([texts], pa.string()))[0]).all(axis=0)
+    is_number = [cell.is_nearly_number(text) or _coordinate(text, column) is not None for text in texts]
+    kinds = np.where(is_date, DATE, np.where(is_number, NUMBER, CATEGORY)).tolist()
+    return cell.column_kind(kinds, least=-(-len(texts) // 10))
 
 
 def infer_unit(cells: pa.ChunkedArray) -> str:
@@ -98,8 +96,7 @@ def infer_zone(cells: pa.ChunkedArray, column: Column) -> str:
     if _holds_dates(cells):
         return getattr(cells.type, "tz", None) or ""
     text = _without_missing(as_text(cells), column).drop_null()
-    readings = cell.dates_in(text[0].as_py(), digits=True) if len(text) else {}
-    return _zone(readings.popitem()[1]) if readings else ""
+    return next(iter(read_dates(text[:1], digits=True)[1]), "")
 
 
 def to_numbers(cells: pa.ChunkedArray, column: Column, decimal: Callable[[], str | None]) -> Array:
@@ -125,13 +122,13 @@ def to_dates(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[st
     return moments.to_pandas().array
 
 
-def to_labels(cells: pa.ChunkedArray, column: Column, spellings: Spellings | None) -> pd.Categorical:
+def to_labels(cells: pa.ChunkedArray, column: Column, spellings: LabelIndex | None) -> pd.Categorical:
     """Categories, NaN where missing. `spellings` names each, unless the file's dictionary tells it apart."""
     own = [part.dictionary for part in cells.chunks] if pa.types.is_dictionary(cells.type) else []
-    apart = told_apart(map(cell.label_in, as_text(pa.chunked_array(own)).to_pylist() if own else ()))
+    apart = spelt_alike(map(label_in, as_text(pa.chunked_array(own)).to_pylist() if own else ()))
 
     def label(text: str) -> str | None:
-        name = cell.label_in(text)
+        name = label_in(text)
         if text in cell.NO_LABEL or _is_code(name, column):
             return None
         return name if name in apart or not spellings else spellings.name(name)
@@ -148,19 +145,36 @@ def _moments(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[st
             raise InputError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {cause}", row)
         return cells
     text = _without_missing(cells, column)
-    for zone in (
-        "",
-        "UTC",
-    ):  # Arrow takes only times without an offset for the first, and with for the second.
+    # Arrow reads plain ISO 8601 fastest. It needs to be told whether the times have offsets.
+    for zone in ("", "UTC"):
         kind = pa.timestamp("us", zone or None)
         if not _zone_fault(zone, column) and (moments := cast_all(text, kind)) is not None:
             return moments
-    readings, positions = _each_distinct(text, lambda text: _date(text, column, orders))
-    return pa.array(readings, _MOMENT).take(positions)
+    return pa.array(_dates(_without_missing(as_text(cells), column), column, orders))
 
 
-def _zone(moment: datetime) -> str:
-    return "UTC" if moment.tzinfo == UTC else (moment.tzname() or "").removeprefix("UTC")
+def _dates(text: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Array:
+    """Dates in any spelling. The first cell that has no reading, or two, is refused."""
+    readings, zones = read_dates(text, digits=True)
+    is_date = ~np.isnat(np.fmin.reduce(readings))
+    fitting = dict(zip(DATE_ORDERS, readings, strict=True))
+    if (readings != readings[0])[:, is_date].any():  # Only then must the file be searched for its order.
+        fitting = {order: moments for order, moments in fitting.items() if order in orders()}
+    first, last = (extreme.reduce(list(fitting.values())) for extreme in (np.fmin, np.fmax))
+    wrong_zone = pd.Index(zones).isin([zone for zone in set(zones) if _zone_fault(zone, column)])
+    if not (wrong := text.is_valid().to_numpy() & ((first != last) | wrong_zone)).any():
+        return first
+    row = int(wrong.argmax())
+    written, cause = text[row].as_py(), _zone_fault(zones[row], column)
+    if not is_date[row]:
+        cause = f"is not a date such as 2024-01-31 15:00; {_fixes(written, column)}"
+    elif np.isnat(first[row]):
+        cause = f"is not a date in the column's order, {' or '.join(fitting)}"
+    elif first[row] != last[row]:
+        days = {order: moments[row].astype("M8[D]") for order, moments in fitting.items()}
+        choices = (f"{day} (--date-order {order})" for order, day in days.items() if not np.isnat(day))
+        cause = f"could be {' or '.join(choices)}; give one of these options"
+    raise InputError(f"{written[:60]!r} {cause}", row)
 
 
 def _zone_fault(zone: str, column: Column) -> str | None:
@@ -255,7 +269,7 @@ def _number(text: str, column: Column, decimal: Callable[[], str | None]) -> flo
             return turns * column.period
     elif word == "calm" or (text in cell.TRACES and _starts_near_zero(column)):
         return 0.0
-    if column.span and cell.dates_in(text):
+    if column.span and cell.looks_like_date(text):
         raise InputError(f"is a date, but the fit read plain numbers here, such as {column.span[1]:.15g}")
     raise InputError(f"is not a number; {_fixes(text, column)}")
 
@@ -268,26 +282,6 @@ def _coordinate(text: str, column: Column) -> float | None:
 def _starts_near_zero(column: Column) -> bool:
     """Rain does, so its T is a trace; in a column of pressures a T is a slip."""
     return column.span is None or 0 <= column.span[0] <= max(1, column.span[1] / 2)
-
-
-def _date(text: str, column: Column, orders: Callable[[], set[str]]) -> Any:
-    if _is_missing(text, column):
-        return None
-    readings = cell.dates_in(text, digits=True)
-    if 0 < len(readings) < len(cell.DATE_ORDERS) or len(set(readings.values())) > 1:
-        fitting = {order: moment for order, moment in readings.items() if order in orders()}
-        if not fitting:
-            raise InputError(f"is not a date in the column's order, {' or '.join(sorted(orders()))}")
-        readings = fitting
-    if len(set(readings.values())) > 1:
-        choices = " or ".join(f"{moment.date()} (--date-order {order})" for order, moment in readings.items())
-        raise InputError(f"could be {choices}; give one of these options")
-    if not readings:
-        raise InputError(f"is not a date such as 2024-01-31 15:00; {_fixes(text, column)}")
-    moment = readings.popitem()[1]
-    if cause := _zone_fault(_zone(moment), column):
-        raise InputError(cause)
-    return moment
 
 
 def _fixes(text: str, column: Column) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from coverfold.io.cells import PADDING
+from coverfold.inputs.cells import PADDING
 from coverfold.io.sources import Block, block_of
 
 ALIGNED = " "  # As a separator, it stands for any run of spaces and tabs.

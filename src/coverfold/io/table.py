@@ -14,17 +14,27 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
+from coverfold.inputs.cells import TRACES
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
-from coverfold.inputs.labels import merge_spellings
-from coverfold.io import convert, passengers, units
+from coverfold.inputs.labels import LabelIndex, merge_spellings
+from coverfold.io import convert, passthrough, units
 from coverfold.io.atomic import StrPath
-from coverfold.io.cells import TRACES
-from coverfold.io.codes import NO_CODE, code_number, code_text, find_code, is_coded, is_far, missing_option
+from coverfold.io.codes import (
+    NO_CODE,
+    Code,
+    code_number,
+    code_text,
+    find_code,
+    find_code_in_stream,
+    is_coded,
+    is_far,
+    may_hold_code,
+    missing_option,
+)
 from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
 from coverfold.io.sources import Block, Source
-from coverfold.io.spellings import Spellings
 from coverfold.io.text import TextSource
 from coverfold.io.workbook import WORKBOOK_SUFFIXES, WorkbookSource
 
@@ -88,7 +98,8 @@ class Table:
             for name, column in wanted.items()
         )
         self.passed_over: Counter[str] = Counter()
-        self._spellings = {column.name: Spellings(column.labels) for column in self.columns}
+        self._codes: dict[Column, Code | None] = {}
+        self._spellings = {column.name: LabelIndex(column.labels) for column in self.columns}
 
     def learn(self, responses: Callable[[Chunk], tuple[Array, Array]] | None = None) -> Chunk:
         """Read the wanted columns whole, and learn the kind, codes, range and labels of each.
@@ -111,7 +122,7 @@ class Table:
             if len(spelt.categories) > len(chunk.values[column.name].cat.categories):
                 rows, embedded = responses(chunk) if responses else (slice(None), None)
                 labels = merge_spellings(list(spelt.categories), spelt.codes[rows], embedded)
-                self._spellings[column.name] = Spellings(labels)
+                self._spellings[column.name] = LabelIndex(labels)
                 chunk.values[column.name] = self._convert(block, column, CATEGORY)
         self.columns = tuple(with_labels(column, chunk.values[column.name]) for column in self.columns)
         return replace(chunk, cells=pa.table({}))
@@ -182,16 +193,30 @@ class Table:
         values = {}
         for column in columns:
             with self._naming(block, column):
-                values[column.name] = self._convert(block, column, column.kind)
-                if column.kind == NUMBER:
-                    _check_numbers(values[column.name], column)
+                values[column.name] = read = self._convert(block, column, column.kind)
+            if column.kind == NUMBER:
+                code = self._code_among(read, column)
+                with self._naming(block, column):
+                    _check_numbers(read, column, code)
         frame = pd.DataFrame(values, copy=False)
         return Chunk(frame, block.cells, block.lines, self._source.where, self._typed)
+
+    def _code_among(self, values: Array, column: Column) -> Code | None:
+        """A far value is judged by its whole column, so that it does not matter where the chunks fall."""
+        if column not in self._codes and may_hold_code(values, column):
+            self._codes[column] = find_code_in_stream(self._numbers(column), column)
+        return self._codes.get(column)
+
+    def _numbers(self, column: Column) -> Iterator[Array]:
+        for block in self._source.blocks(CHUNK_ROWS, Counter()):
+            with self._naming(block, column):
+                values = self._convert(block, column, NUMBER)
+            yield values
 
     def _typed(self, values: pd.DataFrame, cells: pa.Table) -> pa.Table:
         if self._source.typed:
             return cells
-        typed = {j: passengers.as_numbers(cells.column(j), kind) for j, kind in self._number_types.items()}
+        typed = {j: passthrough.as_numbers(cells.column(j), kind) for j, kind in self._number_types.items()}
         for name, (j, part) in self._places.items():
             if not part and values[name].dtype != "category":
                 typed[j] = pa.array(values[name], from_pandas=True)
@@ -201,7 +226,7 @@ class Table:
     def _number_types(self) -> dict[int, pa.DataType]:
         unread = set(range(len(self._source.names))) - {j for j, _ in self._places.values()}
         tables = (block.cells for block in self._source.blocks(CHUNK_ROWS, Counter()))
-        return passengers.number_types(tables, unread, self._decimal) if unread else {}
+        return passthrough.number_types(tables, unread, self._decimal) if unread else {}
 
     def _learn_column(self, block: Block, column: Column) -> Column:
         column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
@@ -226,7 +251,7 @@ class Table:
             others = others[~is_coded(others, _with_codes(column, self._common_codes))]
             column = replace(self._with_common_codes(replace(column, span=_span(others))), span=None)
         values = np.where(is_coded(values, column), np.nan, values)
-        _check_numbers(values, column)
+        _check_numbers(values, column, find_code(values[np.isfinite(values)], column))
         values = values[~np.isnan(values)]
         column = replace(column, span=_span(values))
         units.check_degrees(values, column)
@@ -276,7 +301,7 @@ def _span(values: Array) -> tuple[float, float] | None:
     return (float(values.min()), float(values.max())) if len(values) else None
 
 
-def _check_numbers(values: Array, column: Column) -> None:
+def _check_numbers(values: Array, column: Column, found: Code | None) -> None:
     """Refuse infinity, an angle beyond two turns, and a code that was not declared."""
     if (wrong := np.isinf(values) | (abs(values) > (2 * column.period or np.inf))).any():
         row = int(wrong.argmax())
@@ -288,7 +313,7 @@ def _check_numbers(values: Array, column: Column) -> None:
             f"give {missing_option(column.name, code)} if it means no value",
             row,
         )
-    if found := find_code(values[~np.isnan(values)], column):
+    if found and (values == found[0]).any():
         value, span = found
         rest = "the others run from {:g} to {:g}".format(*span) if span else "there is no other value"
         drop, keep = (missing_option(column.name, code) for code in (code_text(value), NO_CODE))

@@ -1,6 +1,6 @@
 """Delimited and aligned text, plain or compressed."""
 
-import csv
+import codecs
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,28 +9,27 @@ from dataclasses import replace
 from functools import cache
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 
-from coverfold.io.cells import is_measure
+from coverfold.inputs.cells import is_measure
 from coverfold.io.columns import Column, ReadOptions, matches
 from coverfold.io.delimited import ALIGNED, OpenQuote, parse, record_at, split
 from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, header_merit, lacks_header
 from coverfold.io.sources import Block
 
-_UNICODE, _WESTERN = ["utf_8", "utf_32", "utf_16"], ["cp1252", "latin_1"]
 _SEPARATORS = "\t;|, "  # In order of preference: a name may hold a comma, but hardly a tab.
 _NO_SEPARATOR = "\x1f"
 _ALIGNED_NAME = re.compile(r'"([^"]*)"|(\S+(?: [\[(][^\])]*[\])])?)')
 _CONTROL = re.compile("[\x01-\x08\x0e-\x19]")
 _LONGEST_CELL = 2**24  # characters
+_AS_1252 = "coverfold.windows-1252"
 
 
 class TextSource(LaidOutSource):
-    """The header, the separator and the encoding are found at the top, and the rest is streamed."""
+    """The header and the separator are found at the top, and the rest is streamed."""
 
     def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
         self._path, wanted, earlier = path, [column.name for column in columns], options.earlier
@@ -85,10 +84,8 @@ class TextSource(LaidOutSource):
             return self._given
         if len(wanted) == 1 and matches(wanted[0], [record.strip().strip('"')]):
             return _NO_SEPARATOR
-        sniffer = csv.Sniffer()
-        sniffer.preferred = list(self._separators)
-        line = re.sub(r"\"[^\"]*\"|['\"]", "x", record.strip("\n")).replace("\n", "x")
-        return sniffer.sniff(line + " ", self._separators).delimiter
+        unquoted = re.sub(r'"[^"]*"', "", record)
+        return next((mark for mark in self._separators if mark in unquoted), ALIGNED)
 
     def _find_header(self, records: list[str], filled: list[int], wanted: Sequence[str]) -> int:
         """The first line that names the wanted columns, or else the one that comes nearest."""
@@ -117,7 +114,7 @@ class TextSource(LaidOutSource):
     @contextmanager
     def _open(self, errors: str = "surrogateescape") -> Iterator[TextIO]:
         with self._reading(), _bytes(self._path) as raw:
-            yield io.TextIOWrapper(raw, self._encoding, errors)
+            yield io.TextIOWrapper(raw, self._encoding or "utf-8", errors if self._encoding else _AS_1252)
 
     def _raw_blocks(self, rows: int) -> Iterator[Block]:
         with self._open() as file:
@@ -153,19 +150,27 @@ def _bytes(path: Path) -> io.BufferedReader:
     return io.BufferedReader(pa.input_stream(path.open("rb"), compression=codec), 2**20)
 
 
-def _encoding(path: Path, earlier: str | None) -> str:
-    """Judged on the first stretch that is not plain ASCII, however far down it lies."""
+def _encoding(path: Path, earlier: str | None) -> str | None:
+    """`None` stands for the default: UTF-8, with any other byte read as Windows-1252."""
     with _bytes(path) as file:
-        while (sample := file.read(2**16)) and sample.isascii():
-            pass
-        while not sample[-1:].isascii() and (rest := file.read(4)):  # End on a whole character.
-            sample += rest
-    known = _UNICODE + _WESTERN
-    fitting = charset_normalizer.from_bytes(sample, cp_isolation=known, threshold=np.inf)
-    names = (name for match in fitting for name in match.could_be_from_charset)
-    found = min(names, key=known.index, default=_WESTERN[-1])
-    # Nothing tells one code page from another, but a user who named one once knows.
-    return earlier if earlier and found in _WESTERN and "utf" not in earlier.lower() else found
+        if file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        # A code page that was named for the fit's file does not overrule a file that is all UTF-8.
+        is_code_page = earlier and "utf" not in earlier.lower()
+        return (
+            earlier
+            if is_code_page and any(row.decode(errors="ignore").encode() != row for row in file)
+            else None
+        )
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    """Read one byte that is not UTF-8. The five that Windows leaves undefined are read as Latin-1."""
+    byte = error.object[error.start]
+    return bytes([byte]).decode("cp1252", "ignore") or chr(byte), error.start + 1
+
+
+codecs.register_error(_AS_1252, _as_windows_1252)
 
 
 def _below(records: list[str], i: int) -> Iterator[str]:

@@ -5,8 +5,8 @@ import warnings
 from math import isclose, tau
 
 from coverfold.compute.arrays import Array
-from coverfold.io.cells import SPREADSHEET_DAYS
 from coverfold.io.columns import Column
+from coverfold.io.dates import SPREADSHEET_DAYS
 
 _HEMISPHERES = {"ns": "lat|latitude|breite", "ew": "lon|long|lng|longitude|länge|laenge"}
 # Each unit of angle with its period, and how a header states it. Tens of degrees come before degrees.

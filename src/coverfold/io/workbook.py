@@ -9,7 +9,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from coverfold.io.cells import PADDING, duration_text, numbers_in
+from coverfold.inputs.cells import PADDING, duration_text, numbers_in
 from coverfold.io.columns import Column, ReadOptions
 from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, header_merit, lacks_header
 from coverfold.io.sources import Block, block_of

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, require_indices
-from coverfold.inputs.columns import CATEGORY, DATE, FEW_LABELS
+from coverfold.inputs.cells import CATEGORY, DATE
+from coverfold.inputs.columns import FEW_LABELS
 from coverfold.inputs.covariates import Covariates
 
 _VALUE, _COSINE, _SINE, _EQUALS, _IS_MISSING = range(5)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coverfold.io.cells import NO_VALUE
+from coverfold.inputs.cells import NO_VALUE
 
 # An identifier such as 007, 12E3 or one of 16 digits would not survive as a number.
 _WHOLE = r"-?(0|[1-9]\d{0,14})"
