@@ -105,6 +105,16 @@ def test_two_atoms_go_by_their_names():
         sets.holds_atom("calm")
 
 
+def test_a_forest_covers_both_atoms_but_cannot_draw_them():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(900, 1))
+    y = (X[:, 0] + rng.normal(0, 0.2, 900)).clip(0, 1)
+    model = cf.ConformalForest(Segment(), random_state=0).fit(X[:600], y[:600])
+    assert model.predict_set(X[600:]).contains(y[600:]).mean() == pytest.approx(0.9, abs=0.07)
+    with pytest.raises(ValueError, match="total probability of the atoms"):
+        model.sample(X[:1])
+
+
 def test_a_products_atoms_are_those_of_every_factor_at_once():
     wind = cf.Cylinder(360)
     assert list(cf.Product(wind, wind).atoms) == ["calm"]

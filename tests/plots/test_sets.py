@@ -195,6 +195,7 @@ def texts(ax):
 
 EVERY = MANIFOLDS | {
     "pose": cf.Product(cf.Rotations(), cf.Euclidean(3)),
+    "wind and a number": cf.Product(cf.Cylinder(360), cf.Euclidean()),
     "many numbers": cf.Euclidean(14),
     "three angles": cf.Torus(3, 2 * np.pi),
     "three variables": cf.SPD(3),

@@ -106,6 +106,10 @@ class _Parts:
 
 
 def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
+    if len(atoms := local.model.manifold.atoms) > 1:
+        raise ValueError(
+            f"the density learns only the total probability of the atoms {list(atoms)}; use sets"
+        )
     rows = np.arange(len(local.centre))
     for block in blocks(len(rows), max(1, _ENTRIES_AT_ONCE // local.model.manifold.dim**2)):
         yield from _parts_of_block(local.take(rows[block]))
