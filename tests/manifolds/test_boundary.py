@@ -20,7 +20,7 @@ CALMS = {
     "cli/options.py": r'Literal\["calm", "north"\]',  # The values of --zero
     "datasets/__init__.py": r"A calm is \(0, 0\)",  # It describes the winds.
     "estimators/dask_frames.py": r"holds?_calm|hold the calm",
-    "io/cells.py": r'"calm"',  # A word that weather files have in their cells, in any column
+    "inputs/cells.py": r'"calm"',  # A word that weather files have in their cells, in any column
     "io/convert.py": r'"calm"',
     "sets/readings.py": r'holds_calm|holds the calm|\["calm"\]',
 }
