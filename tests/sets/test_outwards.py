@@ -141,7 +141,7 @@ def test_a_far_speck_is_read_to_its_edge(dim, radius):
     assert 50 + radius <= high < 50 + radius + 1e-4
 
 
-def test_an_island_known_by_one_point_is_climbed_to_its_end_though_it_starts_behind():
+def test_a_piece_known_by_one_point_is_searched_to_its_end_though_it_starts_behind():
     class Unsampled(Blobs):
         def cover(self):
             sites = Sites(self.modes[:, 1:], np.full((len(self), 1, 2), 1e-3))
@@ -160,7 +160,7 @@ def test_a_piece_that_lies_between_responses_and_holds_none_is_found():
     assert_ranges_hold(one, np.linspace(98, 102, 801))
 
 
-def test_every_one_of_many_small_islands_is_within_the_ranges():
+def test_every_one_of_many_small_pieces_is_within_the_ranges():
     rng = np.random.default_rng(0)
     y = np.r_[rng.normal(0, 0.05, (300, 2)), rng.uniform(-9, 9, (80, 2)).repeat(3, axis=0)]
     y += rng.normal(0, 0.003, y.shape)

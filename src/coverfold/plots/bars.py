@@ -77,12 +77,14 @@ def _spans(layer: Layer, coordinate: Coordinate) -> list[tuple[float, float]]:
     if layer.region.is_whole and layer.is_unbounded:
         return [(low, high)]
     if coordinate.period:
-        arcs = [(arc.start, arc.start + arc.width) for arc in ranges.arcs(layer.cloud, coordinate, QUICK)[0]]
+        arcs = [
+            (arc.start, arc.start + arc.width) for arc in ranges.arcs(layer.particles, coordinate, QUICK)[0]
+        ]
         wrapped = [(low, end - coordinate.period) for _, end in arcs if end > high]
         return [(start, min(end, high)) for start, end in arcs] + wrapped
     if layer.region.manifold.dim <= 3 and not layer.region.is_whole:
-        return [(span.low, span.high) for span in ranges.intervals(layer.cloud, coordinate)[0]]
-    least, most, _ = ranges.bounds(layer.cloud, coordinate.read, QUICK)[0]
+        return [(span.low, span.high) for span in ranges.intervals(layer.particles, coordinate)[0]]
+    least, most, _ = ranges.bounds(layer.particles, coordinate.read, QUICK)[0]
     return [(least, most)] if least <= most else []
 
 

@@ -31,7 +31,7 @@ def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     dial, radians = _dial(ax, angle), tau / angle.period
     for layer in scene.layers:
         dial.fill([], [], color=layer.tint, label=layer.label)
-        for arc in ranges.arcs(layer.cloud, angle)[0]:
+        for arc in ranges.arcs(layer.particles, angle)[0]:
             turn, edge = (
                 radians * (arc.start + np.linspace(0, arc.width, 181)),
                 float(arc.width < angle.period),

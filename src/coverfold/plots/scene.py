@@ -12,8 +12,9 @@ from matplotlib.typing import ColorType
 
 from coverfold.compute.arrays import Array
 from coverfold.plots import style
-from coverfold.sets.cloud import Cloud, holds, step, survey
+from coverfold.sets.particles import Particles, particles_of
 from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
+from coverfold.sets.steps import holds, step
 
 Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
 Place = Callable[[Array], Sequence[Array]]  # From points to their x and y on the axes.
@@ -77,17 +78,17 @@ class Layer:
     tint: ColorType
 
     @cached_property
-    def cloud(self) -> Cloud:
-        return survey(self.region._batch.shapes())
+    def particles(self) -> Particles:
+        return particles_of(self.region._batch.shapes())
 
     @cached_property
     def members(self) -> Array:
         """Points spread through the set: none if it has no volume, or an infinite one."""
-        return self.cloud.points[self.cloud.inside]
+        return self.particles.points[self.particles.inside]
 
     @property
     def is_unbounded(self) -> bool:
-        return bool(self.cloud.log_volume[0] == np.inf)
+        return bool(self.particles.log_volume[0] == np.inf)
 
     @property
     def label(self) -> str:
@@ -107,7 +108,7 @@ class Layer:
         rays, reach, stride = manifold.log(base, members), np.ones(len(rim)), np.full(len(rim), 0.1)
         for _ in range(12):  # Short strides do not leap to another piece.
             points, valid = step(manifold, base[None], ((reach + stride)[:, None] * rays)[None])
-            inside = holds(self.cloud.shapes, points, valid)[0]
+            inside = holds(self.particles.shapes, points, valid)[0]
             rim[inside] = points[0, inside]
             reach, stride = reach + stride * inside, np.where(inside, stride, stride / 2)
         return rim

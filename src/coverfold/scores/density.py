@@ -15,7 +15,7 @@ from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.networks.ensemble import Chart
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import LocalScore, PreparedScore, Rows
-from coverfold.scores.islands import with_islands
+from coverfold.scores.kernel_modes import with_kernel_modes
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ class LocalDensity(LocalScore):
             whole, networks = self._allowing_for_height(np.array(self._log_densities(points)))
             return whole - thresholds[:, None], networks - discount - thresholds[:, None]
 
-        return with_islands(own, model.manifold, model.scale, model.kernels, self.near, margins), fixed
+        return with_kernel_modes(own, model.manifold, model.scale, model.kernels, self.near, margins), fixed
 
     def take(self, rows: Array) -> Self:
         charts = tuple(chart.take(rows) for chart in self.mixtures)

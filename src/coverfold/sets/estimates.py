@@ -17,7 +17,7 @@ from coverfold.compute.threads import blocks
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
 from coverfold.manifolds import Manifold
 from coverfold.scores.density import LocalDensity
-from coverfold.sets.cloud import atom_points
+from coverfold.sets.particles import atom_points
 from coverfold.sets.sampling import reject
 from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.proposal import place, safe_root

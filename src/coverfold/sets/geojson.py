@@ -12,7 +12,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.manifolds import Sphere
 from coverfold.sets import ranges
-from coverfold.sets.cloud import Cloud, survey
+from coverfold.sets.particles import Particles, particles_of
 from coverfold.sets.shapes import Shapes
 
 _COARSE = 3.0  # Degrees between the lines that cover the globe.
@@ -36,8 +36,8 @@ def geometry(shapes: Shapes) -> dict[str, Any]:
 
     if shapes.empty[0]:
         return {"type": "MultiPolygon", "coordinates": []}
-    cloud = survey(shapes)
-    lines = _grid(cloud)
+    particles = particles_of(shapes)
+    lines = _grid(particles)
 
     def to_degrees(steps: Array) -> Array:
         return np.column_stack([np.interp(steps[:, a], np.arange(len(lines[a])), lines[a]) for a in (0, 1)])
@@ -48,15 +48,15 @@ def geometry(shapes: Shapes) -> dict[str, Any]:
 
     # Until the end, the unit is a step of the grid, so that room to spare is as fine as the grid is.
     region = _traced(shapes, *lines).buffer(_SPARE, join_style="mitre", mitre_limit=2)
-    members = to_steps(cloud.points[cloud.inside])
-    strays = members[~shapely.intersects_xy(region, *members.T)]
+    members = to_steps(particles.points[particles.inside])
+    missed = members[~shapely.intersects_xy(region, *members.T)]
     frame = shapely.box(0, 0, len(lines[0]) - 1, len(lines[1]) - 1)
     for _ in range(_MOST_REPAIRS):  # Wherever the set is finer than the grid, it pokes through the outline.
-        region = shapely.union_all([region, *shapely.box(*(strays - 0.5).T, *(strays + 0.5).T)])
+        region = shapely.union_all([region, *shapely.box(*(missed - 0.5).T, *(missed + 0.5).T)])
         outline = shapely.get_coordinates(region.segmentize(0.5))
         outline = outline[shapely.contains_xy(frame, *outline.T)]
         points = Sphere.from_lat_lon(*to_degrees(outline).T[::-1])
-        if not len(points) or not len(strays := outline[shapes.contains(points[None])[0]]):
+        if not len(points) or not len(missed := outline[shapes.contains(points[None])[0]]):
             break
     region = shapely.transform(region.intersection(frame).segmentize(2), to_degrees)
     region = shapely.make_valid(region, method="structure", keep_collapsed=False)
@@ -90,14 +90,14 @@ def _traced(shapes: Shapes, longitudes: Array, latitudes: Array) -> Any:
     return shapely.make_valid(shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False)
 
 
-def _grid(cloud: Cloud) -> tuple[Array, Array]:
+def _grid(particles: Particles) -> tuple[Array, Array]:
     """Coarse lines everywhere, and fine ones through the longitudes and latitudes that the set takes."""
     longitudes, latitudes = (np.arange(-limit, limit + 1, _COARSE) for limit in (180, 90))
-    if cloud.shapes.whole[0]:
+    if particles.shapes.whole[0]:
         return longitudes, latitudes
-    latitude, longitude = cloud.shapes.manifold.coordinates
-    across = _lines([(arc.start, arc.start + arc.width) for arc in ranges.arcs(cloud, longitude)[0]])
-    up = _lines([(low, high) for low, high in ranges.intervals(cloud, latitude)[0]])
+    latitude, longitude = particles.shapes.manifold.coordinates
+    across = _lines([(arc.start, arc.start + arc.width) for arc in ranges.arcs(particles, longitude)[0]])
+    up = _lines([(low, high) for low, high in ranges.intervals(particles, latitude)[0]])
     # Rounding merges lines that all but coincide, between which an outline could cross itself.
     across, up = np.round((across + 180) % 360 - 180, 11), np.round(np.clip(up, -90, 90), 11)
     return np.union1d(longitudes, across), np.union1d(latitudes, up)

@@ -9,7 +9,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate, Manifold
-from coverfold.sets.cloud import Cloud, atom_points, holds_atoms
+from coverfold.sets.particles import Particles, atom_points, holds_atoms
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.search import EXACT, highest, maximise, range_of
 from coverfold.sets.volumes.proposal import total
@@ -33,76 +33,80 @@ def choose(manifold: Manifold, which: Any, *, angle: bool) -> Coordinate:
     return chosen[0]
 
 
-def bounds(cloud: Cloud, f: Function, precision: float = EXACT) -> Array:
+def bounds(particles: Particles, f: Function, precision: float = EXACT) -> Array:
     """`(m, 3)`: the least and greatest value of `f` over each set, its atoms included, and their error."""
-    found = _extremes(cloud, f, precision)
-    for atom, held in zip(atom_points(cloud.shapes.manifold), holds_atoms(cloud.shapes).T, strict=True):
+    found = _extremes(particles, f, precision)
+    for atom, held in zip(
+        atom_points(particles.shapes.manifold), holds_atoms(particles.shapes).T, strict=True
+    ):
         if held.any():
             value = values_of(f, atom[None])
             found[held, 0], found[held, 1] = np.fmin(found[held, 0], value), np.fmax(found[held, 1], value)
-    found[cloud.log_volume == np.inf] = -np.inf, np.inf, np.inf
+    found[particles.log_volume == np.inf] = -np.inf, np.inf, np.inf
     return found
 
 
-def radius(cloud: Cloud, precision: float = EXACT) -> Array:
+def radius(particles: Particles, precision: float = EXACT) -> Array:
     """`(m, 2)`: the distance from each centre to the furthest point of its set, and its error."""
-    shapes, manifold = cloud.shapes, cloud.shapes.manifold
+    shapes, manifold = particles.shapes, particles.shapes.manifold
 
     def distance(rows: Array, points: Array) -> Array:
         return manifold.distance(shapes.centre[rows, None], points)
 
-    with np.errstate(all="ignore"):  # Points outside may be too far away to measure.
-        values = np.where(cloud.inside, distance(np.arange(len(shapes)), cloud.points), -np.inf)
+    values = np.where(particles.inside, distance(np.arange(len(shapes)), particles.points), -np.inf)
     size = values.max(axis=1, initial=0)
-    peaks = maximise(cloud, np.arange(len(shapes)), distance, values, precision * size)
+    maxima = maximise(particles, np.arange(len(shapes)), distance, values, precision * size)
     # Even a search that ends exactly on a corner must allow for the rounding of distances.
-    furthest = (peaks.ceiling * (1 + 1e-14)).clip(0, manifold.diameter)
-    furthest[cloud.log_volume == np.inf] = np.inf
+    furthest = (maxima.upper_bound * (1 + 1e-14)).clip(0, manifold.diameter)
+    furthest[particles.log_volume == np.inf] = np.inf
     for atom, held in zip(atom_points(manifold), holds_atoms(shapes).T, strict=True):
         furthest[held] = np.maximum(furthest[held], manifold.distance(shapes.centre[held], atom))
-    return np.c_[furthest, peaks.error]
+    return np.c_[furthest, maxima.error]
 
 
-def span(cloud: Cloud, coordinate: Coordinate, precision: float) -> Array:
+def span(particles: Particles, coordinate: Coordinate, precision: float) -> Array:
     """`(m, 2)`: the ends of the shortest interval or arc that holds all that a coordinate takes."""
     if coordinate.period:
-        return np.array(
-            [row[0] if row else (np.nan, np.nan) for row in arcs(cloud, coordinate, precision, 1)]
-        )
-    ends = bounds(cloud, coordinate.read, precision)[:, :2].clip(*coordinate.limits)
-    ends[cloud.shapes.whole] = coordinate.limits
+        found = arcs(particles, coordinate, precision, most=1)
+        return np.array([row[0] if row else (np.nan, np.nan) for row in found])
+    ends = bounds(particles, coordinate.read, precision)[:, :2].clip(*coordinate.limits)
+    ends[particles.shapes.whole] = coordinate.limits
     return ends
 
 
-def intervals(cloud: Cloud, coordinate: Coordinate) -> list[list[Bounds]]:
+def intervals(particles: Particles, coordinate: Coordinate) -> list[list[Bounds]]:
     """For each set, the disjoint intervals that a number takes, ascending. An atom adds its own value."""
-    gaps, atoms, result = _gaps(cloud, coordinate, EXACT, _MOST_GAPS), atom_points(cloud.shapes.manifold), []
-    held = holds_atoms(cloud.shapes) & ~coordinate.is_void(atoms)
+    gaps, atoms, result = (
+        _gaps(particles, coordinate, EXACT, _MOST_GAPS),
+        atom_points(particles.shapes.manifold),
+        [],
+    )
+    held = holds_atoms(particles.shapes) & ~coordinate.is_void(atoms)
     skipped = np.array([sum(end - start for start, end, _ in own) for own in gaps])
-    hulls = _extremes(cloud, coordinate.read, EXACT, skipped)
+    hulls = _extremes(particles, coordinate.read, EXACT, skipped)
     hulls[:, :2] = hulls[:, :2].clip(*coordinate.limits)
     for row, (low, high, error) in enumerate(hulls.tolist()):
         edges = [(low, low, error), *gaps[row], (high, high, error)] if low <= high else []
         found = [Bounds(left[1], right[0], max(left[2], right[2])) for left, right in pairwise(edges)]
         for atom in atoms[held[row]]:
             found = _with_value(found, float(coordinate.read(atom)), max(error, 1e-3 * (high - low)))
-        result.append([Bounds(*coordinate.limits)] if cloud.shapes.whole[row] else found)
+        result.append([Bounds(*coordinate.limits)] if particles.shapes.whole[row] else found)
     return result
 
 
 def arcs(
-    cloud: Cloud, coordinate: Coordinate, precision: float = EXACT, most: int = _MOST_GAPS
+    particles: Particles, coordinate: Coordinate, precision: float = EXACT, most: int = _MOST_GAPS
 ) -> list[list[Arc]]:
     """For each set, the disjoint arcs that an angle takes, by their starts."""
     period, first, result = coordinate.period, coordinate.limits[0], []
-    having = cloud.inside & ~coordinate.is_void(cloud.points)
-    for row, gaps in enumerate(_gaps(cloud, coordinate, precision, most)):
+    has_angle = particles.inside & ~coordinate.is_void(particles.points)
+    for row, gaps in enumerate(_gaps(particles, coordinate, precision, most)):
         found = []
         for (_, start, error), (end, _, other) in zip(gaps, gaps[1:] + gaps[:1], strict=True):
             width = (end - start + 1e-12 * period) % period - 1e-12 * period
             start, end = ((angle - first) % period + first for angle in (start, end))
             found.append(Arc(start, end, max(width, 0.0), max(error, other)))
-        if cloud.shapes.whole[row] or (not gaps and having[row].any()):
+        if particles.shapes.whole[row] or (not gaps and has_angle[row].any()):
             found = [Arc(*coordinate.limits, period)]
         result.append(sorted(found))
     return result
@@ -120,14 +124,14 @@ def _with_value(found: list[Bounds], value: float, slack: float) -> list[Bounds]
     return sorted([*found, Bounds(value, value)])
 
 
-def _extremes(cloud: Cloud, f: Function, precision: float, skipped: Array | float = 0.0) -> Array:
+def _extremes(particles: Particles, f: Function, precision: float, skipped: Array | float = 0.0) -> Array:
     """`bounds` without the atoms: NaN where there is nothing else.
 
     The precision is a share of the range, less what `f` is known to have `skipped` between pieces.
     """
-    values = np.zeros(cloud.inside.shape)
-    if cloud.inside.any():
-        values[cloud.inside] = values_of(f, cloud.points[cloud.inside])
+    values = np.zeros(particles.inside.shape)
+    if particles.inside.any():
+        values[particles.inside] = values_of(f, particles.points[particles.inside])
 
     rows, signs = np.tile(np.arange(len(values)), 2), np.repeat([-1, 1], len(values))
 
@@ -135,21 +139,20 @@ def _extremes(cloud: Cloud, f: Function, precision: float, skipped: Array | floa
         found = values_of(f, points.reshape(-1, *points.shape[2:]))
         return signs[searches, None] * found.reshape(points.shape[:2])
 
-    heights = np.where(cloud.inside[rows], signs[:, None] * values[rows], -np.inf)
-    extent = range_of(heights[: len(values)]) - skipped
-    peaks = maximise(cloud, rows, signed, heights, precision * extent[rows].clip(0))
-    ends = peaks.ceiling
-    for atom in atom_points(manifold := cloud.shapes.manifold):
+    targets = np.where(particles.inside[rows], signs[:, None] * values[rows], -np.inf)
+    extent = range_of(targets[: len(values)]) - skipped
+    maxima = maximise(particles, rows, signed, targets, precision * extent[rows].clip(0))
+    ends = maxima.upper_bound
+    for atom in atom_points(manifold := particles.shapes.manifold):
         # A search can near an atom but never land on it. The value there is the limit, and is exact.
-        reach = manifold.distance(cloud.points[:, ::16], atom).max(
-            axis=1, where=cloud.inside[:, ::16], initial=0
-        )
-        if len(at := np.flatnonzero(manifold.distance(peaks.point, atom) < precision * reach[rows])):
+        distances = manifold.distance(particles.points[:, ::16], atom)
+        reach = distances.max(axis=1, where=particles.inside[:, ::16], initial=0)
+        if len(at := np.flatnonzero(manifold.distance(maxima.point, atom) < precision * reach[rows])):
             with np.errstate(all="ignore"):
                 limits = signs[at] * np.asarray(f(atom[None].copy()), dtype=float)
-            ends[at] = np.where(limits >= peaks.value[at], np.minimum(limits, ends[at]), ends[at])
-    found = np.c_[(signs * ends + 0.0).reshape(2, -1).T, peaks.error.reshape(2, -1).max(axis=0)]
-    found[~cloud.inside.any(axis=1), :2] = np.nan
+            ends[at] = np.where(limits >= maxima.value[at], np.minimum(limits, ends[at]), ends[at])
+    found = np.c_[(signs * ends + 0.0).reshape(2, -1).T, maxima.error.reshape(2, -1).max(axis=0)]
+    found[~particles.inside.any(axis=1), :2] = np.nan
     return found
 
 
@@ -166,14 +169,19 @@ def values_of(f: Function, points: Array) -> Array:
     return values
 
 
-def _gaps(cloud: Cloud, coordinate: Coordinate, precision: float, most: int) -> list[list[tuple[float, ...]]]:
+def _gaps(
+    particles: Particles, coordinate: Coordinate, precision: float, most: int
+) -> list[list[tuple[float, ...]]]:
     """For each set, the stretches that a coordinate skips, ascending, as (from, to, error).
 
-    A wide space between the cloud's values may be a gap or chance. From each side a search pushes towards
-    its middle, and if either gets there it was chance.
+    A wide space between the particles' values may be a gap, or be there by chance. From each side a search
+    moves towards its middle, and it is a gap only if neither gets there.
     """
-    period, m = coordinate.period, len(cloud.inside)
-    values, inside = coordinate.read(cloud.points), cloud.inside & ~coordinate.is_void(cloud.points)
+    period, m = coordinate.period, len(particles.inside)
+    values, inside = (
+        coordinate.read(particles.points),
+        particles.inside & ~coordinate.is_void(particles.points),
+    )
     ordered = np.sort(np.where(inside, values % period if period else values, np.nan), axis=1)
     spaces = np.diff(ordered, axis=1, append=np.nan)
     if period:
@@ -190,24 +198,23 @@ def _gaps(cloud: Cloud, coordinate: Coordinate, precision: float, most: int) -> 
     both, middle = np.tile(rows, 2), np.tile(middles, 2)[:, None]
     side = np.repeat([1, -1], len(rows))[:, None]
 
-    def height(searches: Array | slice, reached: Array) -> Array:
+    def progress(searches: Array | slice, reached: Array) -> Array:
         past = side[searches] * (reached - middle[searches])
         past = past - period * np.rint(past / period) if period else past
-        # Points past the middle rank last but still count: a side with few points has no shape of its own.
+        # Points past the middle rank last, but still count, since one side may have too few for a search.
         return np.where(past <= 0, past, -past - whole[both[searches], None])
 
     def at_points(searches: Array, points: Array) -> Array:
-        return np.where(coordinate.is_void(points), -np.inf, height(searches, coordinate.read(points)))
+        return np.where(coordinate.is_void(points), -np.inf, progress(searches, coordinate.read(points)))
 
-    heights = np.where(inside[both], height(slice(None), values[both]), -np.inf)
+    targets = np.where(inside[both], progress(slice(None), values[both]), -np.inf)
     width = np.tile(widths[rows, which], 2)
-    peaks = maximise(
-        cloud, both, at_points, heights, precision * np.minimum(extent[both], 8 * width), -width / 20
+    maxima = maximise(
+        particles, both, at_points, targets, precision * np.minimum(extent[both], 8 * width), -width / 20
     )
-    (left, right), error = np.split(-peaks.ceiling, 2), np.maximum(*np.split(peaks.error, 2))
+    (left, right), error = np.split(-maxima.upper_bound, 2), np.maximum(*np.split(maxima.error, 2))
     result: list[list[tuple[float, ...]]] = [[] for _ in range(m)]
-    for k in np.flatnonzero(
-        np.minimum(left, right) > np.maximum(widths[rows, which] / 20, 1e-4 * extent[rows])
-    ):
+    least = np.maximum(widths[rows, which] / 20, 1e-4 * extent[rows])
+    for k in np.flatnonzero(np.minimum(left, right) > least):
         result[rows[k]].append((float(middles[k] - left[k]), float(middles[k] + right[k]), float(error[k])))
     return result

@@ -11,7 +11,7 @@ from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_count, generator
 from coverfold.sets import geojson, ranges, table
 from coverfold.sets.batch import Batch
-from coverfold.sets.cloud import holds_atoms, survey
+from coverfold.sets.particles import holds_atoms, particles_of
 from coverfold.sets.pieces import pieces
 from coverfold.sets.results import Bounds
 from coverfold.sets.volumes.integrals import TOLERANCE, log_volumes, volume_from_log
@@ -141,7 +141,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         --------
         >>> low, high = sets[0].bounds(lambda points: points**2)
         """
-        found = self._batch.array(lambda shapes: ranges.bounds(survey(shapes), f), 3)
+        found = self._batch.array(lambda shapes: ranges.bounds(particles_of(shapes), f), 3)
         return Bounds(*map(self._numbers, found.T))
 
     def radius(self) -> Distance:
@@ -157,7 +157,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> sets[0].radius() < 2
         True
         """
-        found = self._batch.array(lambda shapes: ranges.radius(survey(shapes)), 2)
+        found = self._batch.array(lambda shapes: ranges.radius(particles_of(shapes)), 2)
         return self._radius(*map(self._numbers, found.T))
 
     def arcs(self, coordinate: int | str | None = None) -> Arcs:
@@ -179,7 +179,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> [arc] = model.predict_set([90])[0].arcs()
         """
         angle = ranges.choose(self.manifold, coordinate, angle=True)
-        return self._entries(self._batch.objects(lambda shapes: ranges.arcs(survey(shapes), angle)))
+        return self._entries(self._batch.objects(lambda shapes: ranges.arcs(particles_of(shapes), angle)))
 
     def intervals(self, coordinate: int | str | None = None) -> Intervals:
         """The intervals that a number, such as a speed, takes in each set.
@@ -199,7 +199,9 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> [(low, high)] = sets[0].intervals()
         """
         number = ranges.choose(self.manifold, coordinate, angle=False)
-        return self._entries(self._batch.objects(lambda shapes: ranges.intervals(survey(shapes), number)))
+        return self._entries(
+            self._batch.objects(lambda shapes: ranges.intervals(particles_of(shapes), number))
+        )
 
     def pieces(self) -> Pieces:
         """The connected parts of each set.
@@ -214,7 +216,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> [piece.share for piece in sets[0].pieces()]
         [1.0]
         """
-        return self._entries(self._batch.objects(lambda shapes: pieces(survey(shapes))))
+        return self._entries(self._batch.objects(lambda shapes: pieces(particles_of(shapes))))
 
     def sample(self, n: int, random_state: Any = None) -> Array:
         """Independent points that are uniform in each set. They do not follow the fitted density.

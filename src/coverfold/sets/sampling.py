@@ -18,7 +18,7 @@ from coverfold.sets.volumes.proposal import Proposal
 Propose = Callable[[int, np.random.Generator], tuple[Array, Array]]
 """It gives so many random points, in no order, and the logarithms of their importance weights."""
 
-_MOST_TRIES = 300  # For each point that is kept
+_MOST_TRIES = 300  # The most draws for each point that is kept, on average
 _NUMBERS_AT_ONCE = 2**16
 _MOST_MISSES = 8  # Rounds in a row without a point of any weight
 
@@ -37,17 +37,18 @@ def seeds_of(rows: Array, seed: int) -> list[int]:
 
 
 def reject(manifold: Manifold, propose: Propose, n: int, size: int, rng: np.random.Generator) -> Array:
-    """The first n of an endless run of draws, from rounds of at least `size`: NaN if no point has any weight.
+    """n draws by rejection, from rounds of at least `size` proposed points; NaN if none has any weight.
 
-    A point is kept with a chance of its weight over the greatest weight met so far.
+    A point is kept with a chance of its weight over the greatest weight met so far. The first draws do
+    not depend on n.
     """
-    ceiling, kept, count, misses = -np.inf, [], 0, 0
+    greatest, kept, count, misses = -np.inf, [], 0, 0
     while count < n and misses < _MOST_MISSES:
         points, log_weights = propose(size, rng)
         if (top := log_weights.max()) > -np.inf:
-            ceiling, mean = max(ceiling, top), top + math.log(np.exp(log_weights - top).mean())
-            bar = min(ceiling, mean + math.log(_MOST_TRIES))
-            kept.append(points[log_weights + rng.exponential(size=size) >= bar])
+            greatest, mean = max(greatest, top), top + math.log(np.exp(log_weights - top).mean())
+            bound = min(greatest, mean + math.log(_MOST_TRIES))
+            kept.append(points[log_weights + rng.exponential(size=size) >= bound])
             count += len(kept[-1])
         misses = 0 if top > -np.inf else misses + 1
         size = 2 * size if size * math.prod(manifold.shape) < _NUMBERS_AT_ONCE else size
@@ -61,11 +62,11 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
     """So many points of each set: NaN for a set with no volume, or with an infinite one."""
     manifold, proposers = shapes.manifold, dict[int, Propose]()
     if manifold.volume < np.inf:
-        proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_anywhere, manifold))
+        proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_from_manifold, manifold))
     if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
         integral = measure(shapes.take(rows))
         for one in np.argwhere(integral.log_value > -np.inf):
-            proposers[rows[one[0]]] = partial(_inside, shapes.take(rows[one]), integral.proposal.take(one))
+            proposers[rows[one[0]]] = partial(_from_set, shapes.take(rows[one]), integral.proposal.take(one))
     return [
         reject(manifold, proposers[row], n, round_size(manifold), np.random.default_rng(seed))
         if row in proposers
@@ -74,11 +75,11 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
     ]
 
 
-def _anywhere(manifold: Manifold, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _from_manifold(manifold: Manifold, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     return manifold.sample_uniform(size, rng), np.zeros(size)
 
 
-def _inside(shape: Shapes, proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def _from_set(shape: Shapes, proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
     draw, order = proposal.draw(size, int(rng.integers(2**62)), quasi=False), rng.permutation(size)
     log_weights = np.where(holds(shape, draw.points, draw.valid), -draw.log_density(), -np.inf)
     return draw.points[0, order], log_weights[0, order]

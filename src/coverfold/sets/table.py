@@ -7,7 +7,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate, Manifold
 from coverfold.sets import ranges
-from coverfold.sets.cloud import holds_atoms, survey
+from coverfold.sets.particles import holds_atoms, particles_of
 from coverfold.sets.results import spell, spell_ends
 from coverfold.sets.search import EXACT, QUICK
 from coverfold.sets.shapes import Shapes
@@ -40,12 +40,17 @@ def atom_columns(manifold: Manifold) -> list[str]:
 
 def rows(shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
-    manifold, every, cloud = shapes.manifold, shapes.manifold.coordinates, survey(shapes)
+    manifold, every, particles = shapes.manifold, shapes.manifold.coordinates, particles_of(shapes)
     columns = [coordinate.read(shapes.centre) for coordinate in every]
     columns += [
-        ranges.span(cloud, coordinate, precision) for coordinate in every if _is_ranged(manifold, coordinate)
+        ranges.span(particles, coordinate, precision)
+        for coordinate in every
+        if _is_ranged(manifold, coordinate)
     ]
-    volume, radius = volume_from_log(manifold, cloud.log_volume), ranges.radius(cloud, precision)[:, 0]
+    volume, radius = (
+        volume_from_log(manifold, particles.log_volume),
+        ranges.radius(particles, precision)[:, 0],
+    )
     columns += list(holds_atoms(shapes).T)
     summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
     columns += [

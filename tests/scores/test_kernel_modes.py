@@ -6,21 +6,21 @@ import pytest
 import coverfold as cf
 
 
-def test_every_reading_finds_an_island_that_only_the_kernels_know():
+def test_every_reading_finds_a_piece_that_only_the_kernels_know():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (1000, 2))
     y = rng.uniform(-4, 4, (25, 2))[rng.integers(25, size=1000)] + rng.normal(0, 0.1, (1000, 2))
     model = cf.ConformalForest(random_state=0).fit(X, y)
-    density, island = model.density_, np.array([90.0, -60.0])
+    density, mode = model.density_, np.array([90.0, -60.0])
     centres = density.kernels.centres.copy()
-    centres[::15] = island / density.scale
+    centres[::15] = mode / density.scale
     model.density_ = replace(density, kernels=replace(density.kernels, centres=centres))
     found = model.predict_set(X[:1])[0]
-    assert found.contains(island)
+    assert found.contains(mode)
 
     steps = np.arange(-6, 6, 0.03)
     grid = np.stack(np.meshgrid(steps, steps), axis=-1)
-    near, far = found.contains(grid), found.contains(island + grid)
+    near, far = found.contains(grid), found.contains(mode + grid)
     assert found.volume() == pytest.approx((near.sum() + far.sum()) * 0.03**2, rel=0.02)
     assert found.bounds(lambda points: points[:, 0]).high == pytest.approx(90 + grid[far, 0].max(), abs=0.05)
     [piece] = [piece for piece in found.pieces() if piece.mode[0] > 50]

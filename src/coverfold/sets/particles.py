@@ -1,0 +1,87 @@
+"""Particles: weighted points spread through each set, from which every search starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.manifolds.base import Manifold
+from coverfold.sets.seeds import seed_points
+from coverfold.sets.shapes import Shapes
+from coverfold.sets.volumes.integrals import final_log_volumes, measure, pilot_size, round_size
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Points of each of m sets, padded to n. An empty set has none, and nor has one of infinite volume."""
+
+    shapes: Shapes
+    points: Array  # (m, n, *shape)
+    inside: Array  # (m, n): false for padding
+    weights: Array  # (m, n): the share of the set's volume that each point stands for; 0 for a seed point
+    log_volume: Array  # (m,)
+    peak_widths: Array  # (m, dim): the width of the score's narrowest peaks
+    mean: Array  # (m, 1, D): each set's mean in the embedding
+    spread: Array  # (m, 1, D): its standard deviations there
+
+    def standardise(self, rows: Array, points: Array) -> Array:
+        """`(r, k, D)`: points in the embedding, in units of their set's spread, to tell near from far."""
+        return (self.shapes.manifold.embed(points) - self.mean[rows]) / self.spread[rows]
+
+
+def particles_of(shapes: Shapes) -> Particles:
+    """Measure the sets, and keep the points that hit them, their centres and a seed point in each piece."""
+    manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
+    rows, extra = np.flatnonzero(~shapes.whole & ~shapes.empty), 0
+    if len(rows):
+        proper = shapes.take(rows)
+        integral = measure(proper, mixtures := proper.cover())
+        seeds, found = seed_points(proper, mixtures)
+        extra = found.shape[1]
+    points = np.repeat(shapes.centre[:, None], n + 1 + extra, axis=1)
+    weights, logs, widths = np.zeros(points.shape[:2]), np.zeros(m), np.ones((m, manifold.dim))
+    inside = np.zeros(weights.shape, bool)
+    if manifold.volume < np.inf and shapes.whole.any():
+        points[shapes.whole, :n], weights[shapes.whole, :n] = manifold.sample_uniform(n, 0), 1 / n
+    if len(rows):
+        points[rows, :n], weights[rows, :n] = integral.points, integral.weights
+        points[rows, n + 1 :], inside[rows, n + 1 :], logs[rows] = seeds.points, found, integral.log_value
+        inside[rows, n] = proper.contains(proper.centre[:, None])[:, 0] & ~manifold.is_atom(proper.centre)
+        narrowest = seeds.widths.min(axis=1, where=seeds.widths > 0, initial=np.inf)
+        widths[rows] = np.nan_to_num(narrowest, posinf=0)
+    moments = _moments(manifold, points[:, :n:5], weights[:, :n:5])
+    kept = _inside_first(shapes.centre, points, inside | (weights > 0), weights, pilot_size(manifold))
+    return Particles(shapes, *kept, final_log_volumes(shapes, logs), widths, *moments)
+
+
+def _inside_first(
+    centres: Array, points: Array, inside: Array, weights: Array, least: int
+) -> tuple[Array, Array, Array]:
+    """The points that are inside, padded with the centres to at least `least` a row. Searches read fewer."""
+    counts = inside.sum(axis=1)
+    filled = np.arange(max(counts.max(), least)) < counts[:, None]
+    packed, shares = np.repeat(centres[:, None], filled.shape[1], axis=1), np.zeros(filled.shape)
+    taken = points.reshape(-1, *points.shape[2:]).take(np.flatnonzero(inside), axis=0)
+    packed[filled], shares[filled] = taken, weights[inside]
+    return packed, filled, shares
+
+
+def _moments(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted means and standard deviations in the embedding. A coordinate with no spread gets inf."""
+    embedded = np.where(weights[..., None] > 0, manifold.embed(points), 0)
+    weights = (weights / weights.sum(axis=1, keepdims=True).clip(1e-300))[:, None]
+    means = weights @ embedded
+    spreads = np.sqrt(weights @ (embedded - means) ** 2)
+    return means, np.where(spreads > 1e-12 * spreads.max(axis=2, keepdims=True), spreads, np.inf)
+
+
+def atom_points(manifold: Manifold) -> Array:
+    """`(atoms, *shape)`: the outcomes that have a probability but no volume."""
+    return np.array(list(manifold.atoms.values()), float).reshape(-1, *manifold.shape)
+
+
+def holds_atoms(shapes: Shapes) -> Array:
+    """`(m, atoms)`: which of those outcomes each set holds."""
+    if not len(atoms := atom_points(shapes.manifold)):
+        return np.zeros((len(shapes), 0), bool)
+    return shapes.contains(np.repeat(atoms[None], len(shapes), axis=0))
