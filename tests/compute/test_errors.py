@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import coverfold as cf
+from coverfold.compute.errors import in_partition, relabel
 from coverfold.compute.outcomes import attempt, warn
 from coverfold.manifolds import PointError
 
@@ -17,14 +18,14 @@ def test_a_refusal_holds_its_place():
         cf.PNNRegressor().fit(X, np.arange(9.0))
     error = caught.value
     assert (error.argument, error.row, error.column) == ("X", 4, "row 1")
-    assert str(error.at("a.csv, line 6")) == "a.csv, line 6, column 'row 1': infinity is not a value"
+    assert str(relabel(error, "a.csv, line 6")) == "a.csv, line 6, column 'row 1': infinity is not a value"
 
 
 @pytest.mark.parametrize(
     "error",
     [
-        cf.InputError("{odd}", 3, argument="X", column="{a}").in_partition(2),
-        cf.InputWarning("is thin", 3, template="the cell of {place} {cause}").at("line 5"),
+        in_partition(cf.InputError("{odd}", 3, argument="X", column="{a}"), 2),
+        relabel(cf.InputWarning("is thin", 3, template="the cell of {place} {cause}"), "line 5"),
         PointError((1, 2), "it is off", 0),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from coverfold.evaluation import Tally, score_rows
-from coverfold.evaluation.intervals import Precision
+from coverfold.evaluation.intervals import Estimate
 from coverfold.evaluation.slices import halves
 from tests.evaluation.rows import autoregression, ball, check, clustered
 
@@ -41,7 +41,7 @@ def test_intervals_hold_the_expected_coverage_from_both_sides(refit):
 
 def test_independent_rows_give_clopper_and_pearsons_interval():
     exact = stats.binomtest(43, 50).proportion_ci()
-    assert Precision(43 / 50, 50, np.inf).interval() == pytest.approx(tuple(exact))
+    assert Estimate(43 / 50, 50, np.inf).interval() == pytest.approx(tuple(exact))
 
 
 def test_copies_of_rows_add_no_certainty():
@@ -74,7 +74,7 @@ def test_the_halves_share_no_group_and_no_neighbours():
     model, zeros, groups = ball(np.arange(99.0)), np.zeros(4000), np.arange(4000) % 37
     for given in (groups, None):
         tally = Tally.of(score_rows(model, zeros, zeros, groups=given))
-        searching, measuring = (tally.sample.facts["position"][half] for half in halves(tally))
+        searching, measuring = (tally.sample.fields["position"][half] for half in halves(tally))
         assert min(len(searching), len(measuring)) > 1500
         if given is None:
             assert abs(searching[:, None] - measuring).min() >= 50

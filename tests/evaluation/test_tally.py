@@ -48,7 +48,7 @@ def test_memory_is_bounded_and_the_sample_is_spread_evenly():
         total = total.merge(tally(model, errors, start))
         sizes.append(len(pickle.dumps(total)))
     assert max(sizes) - min(sizes) < 100
-    positions = total.sample.facts["position"]
+    positions = total.sample.fields["position"]
     for classes in (positions // size, positions % 8):
         assert np.bincount(classes) == pytest.approx(SAMPLE_ROWS / 8, rel=0.08)
     assert summarise(model, total).coverage == 0.9
@@ -57,7 +57,7 @@ def test_memory_is_bounded_and_the_sample_is_spread_evenly():
 def test_a_chunk_far_into_a_file_merges_with_the_first():
     model = ball(np.arange(99.0))
     merged = tally(model, np.zeros(10), 0).merge(tally(model, np.zeros(7), 10**12))
-    assert merged.along[0][merged.along[0] > 0].tolist() == [10, 7]
+    assert merged.by_position[0][merged.by_position[0] > 0].tolist() == [10, 7]
 
 
 @pytest.mark.parametrize("starts", [(0, 0), (0, 11), (10, 20), (0, 0, 20)])

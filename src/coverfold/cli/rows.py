@@ -12,7 +12,7 @@ import numpy as np
 from coverfold.cli.terminal import by_cause
 from coverfold.compute.arrays import Array
 from coverfold.compute.cluster import map_stream
-from coverfold.compute.errors import InputWarning
+from coverfold.compute.errors import InputWarning, relabel
 from coverfold.compute.outcomes import Outcome, attempt, warn
 from coverfold.inputs.covariates import CATEGORY
 from coverfold.io.columns import Column
@@ -47,7 +47,7 @@ class Rows:
         if len(rows := self.kept[np.asarray(marked)[self.kept]]):
             self._notes.append((note, rows))
             warning = InputWarning(f"{note}; such a row is answered, but {risk}", rows[0])
-            warn(warning.at(self.chunk.where(rows[0])))
+            warn(relabel(warning, self.chunk.where(rows[0])))
 
     def unremarked(self, marked: Array) -> Array:
         """A mask over the chunk, of the kept rows that are `marked` and have no note yet."""

@@ -1,7 +1,7 @@
 """The error and the warning about input. Both hold their row and column as data."""
 
 from copy import copy
-from typing import Self
+from typing import TypeVar
 
 
 class _Located(Exception):
@@ -27,22 +27,12 @@ class _Located(Exception):
         place = self.row_name if self.column is None else f"{self.row_name}, column {self.column!r}"
         return self.template.format(place=place, cause=self.cause)
 
-    def _with(self, **attributes: object) -> Self:
-        other = copy(self).with_traceback(self.__traceback__)
-        vars(other).update(attributes)
-        return other
 
-    def at(self, row_name: str) -> Self:
-        """A copy whose message calls the row by another name, such as its line in a file."""
-        return self._with(row_name=row_name)
-
-    def in_partition(self, number: int) -> Self:
-        """A copy whose message says in which partition of a Dask frame the rows were counted."""
-        return self._with(template=f"partition {number}: {self.template}")
+Located = TypeVar("Located", bound=_Located)
 
 
 class InputError(_Located, ValueError):
-    """Input that is refused, with the place of the fault.
+    """Input that is refused, with the place of the fault. The parameters are kept as attributes.
 
     Parameters
     ----------
@@ -66,13 +56,32 @@ class InputError(_Located, ValueError):
 
 
 class InputWarning(_Located, UserWarning):
-    """Input that is answered, but deserves a look. It has the attributes of `InputError`.
+    """Input that is answered, but deserves a look.
+
+    Parameters
+    ----------
+    cause, row, argument, column, template
+        As for `InputError`. They are kept as attributes.
 
     Examples
     --------
     >>> cf.InputWarning("calibration did not see the label", 3, "strata").row
     3
     """
+
+
+def relabel(problem: Located, row_name: str) -> Located:
+    """A copy whose message calls the row by another name, such as its line in a file."""
+    other = copy(problem).with_traceback(problem.__traceback__)
+    other.row_name = row_name
+    return other
+
+
+def in_partition(problem: Located, number: int) -> Located:
+    """A copy whose message says in which partition of a Dask frame the rows were counted."""
+    other = relabel(problem, problem.row_name)
+    other.template = f"partition {number}: {problem.template}"
+    return other
 
 
 def first_of(count: int) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coverfold.compute.errors import InputError, InputWarning
+from coverfold.compute.errors import InputError, InputWarning, relabel
 
 # While this is set, the library adds its warnings to the list. `warnings.catch_warnings` is not thread-safe.
 collected: ContextVar[list[InputWarning] | None] = ContextVar("collected", default=None)
@@ -38,9 +38,9 @@ class Outcome:
     def unpack(self, name_of_row: Callable[[int], str]) -> Any:
         """The result. The warnings and the error are raised here, with their rows renamed."""
         for warning in self.warnings:
-            warn(warning if warning.row is None else warning.at(name_of_row(warning.row)))
+            warn(warning if warning.row is None else relabel(warning, name_of_row(warning.row)))
         if isinstance(self.error, InputError) and self.error.row is not None:
-            raise self.error.at(name_of_row(self.error.row))
+            raise relabel(self.error, name_of_row(self.error.row))
         if self.error is not None:
             raise self.error
         return self.result

@@ -11,7 +11,7 @@ import pandas as pd
 from dask.base import compute
 from dask.delayed import delayed
 
-from coverfold.compute.errors import InputError
+from coverfold.compute.errors import InputError, in_partition
 from coverfold.compute.outcomes import attempt
 from coverfold.compute.worker import as_worker
 from coverfold.estimators.lazy import Arguments, is_lazy
@@ -147,11 +147,11 @@ def _on_partition(first: Any, job: _Job, *others: Any, partition_info: Any = Non
         outcome = attempt(lambda: job.work(**_aligned(dict(zip(job.names, (first, *others), strict=True)))))
     number = partition_info["number"]
     if (error := outcome.error) is not None:
-        raise (error if isinstance(error, InputError) else InputError(str(error))).in_partition(number)
+        raise in_partition(error if isinstance(error, InputError) else InputError(str(error)), number)
     for warning in outcome.warnings:
         from distributed import warn  # On a cluster, it reaches the client.
 
-        warn(warning.in_partition(number))
+        warn(in_partition(warning, number))
     return outcome.result
 
 

@@ -66,6 +66,17 @@ def evaluate(
         What a model from `conformalize` takes as `X=`.
     volume_rows
         How many rows' sets to measure, with up to as many again for the groups. Coverage counts every row.
+
+    Returns
+    -------
+    Evaluation
+        Coverage with its interval, the sets' sizes, the worst slice and a test for drift.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> cf.evaluate(model, X[100:], y[100:], confidence_level=0.8).rows
+    100
     """
     arguments = {
         "X": X,

@@ -1,4 +1,4 @@
-"""How far the likeness of neighbouring rows reaches, and so how long a block must be."""
+"""How far the correlation between neighbouring rows reaches, and so how long a block must be."""
 
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ def measure_dependence(rows: Array, p_sums: Array) -> Dependence:
     near, far = _correlation(rest, 1), np.mean([_correlation(rest, lag) for lag in range(2, 6)])
     # Fitting a drift takes true correlation away with it, and more the more there is.
     likely, most = (near + (2 + bias * max(near, 0)) / count for bias in (12, 40))
-    # A faint but slow wander hides under noise at the first lag, and shows as a little at each of the next.
+    # A weak but slow trend is hidden by noise at lag 1, and shows in the average of the next lags.
     likely = min(max(likely, 1 - 1 / (1 + 12 * max(far - 0.03, 0))), 0.999)
     most = min(max(most, 1 - 1 / (1 + 40 * max(far + 4 / count, 0))), 0.999)
     reach = (1 + likely) / (1 - likely)

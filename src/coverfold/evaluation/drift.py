@@ -15,7 +15,7 @@ from coverfold.evaluation.dependence import (
     stretch_shares,
 )
 
-FALSE_ALARMS = 0.05
+ALPHA = 0.05
 """The level of the drift test, and one minus the confidence of every interval."""
 
 _PERMUTATIONS = 999
@@ -26,9 +26,24 @@ _KINDS = ((step_shares, 0.7), (stretch_shares, 0.3))
 
 @dataclass(frozen=True)
 class Drift:
-    """The test for a change. The rows at positions [`start`, `stop`) are the likeliest to differ.
+    """The test for a change in the errors along the rows.
 
-    Rows that are sorted by their response are not tested: `p_value` is NaN, and `blocks` is 0.
+    Attributes
+    ----------
+    p_value, detected
+        The test's p-value, and whether it is at most 0.05. It is NaN for rows sorted by their response.
+    blocks
+        How many blocks of consecutive rows were compared, or 0 if there was no test.
+    start, stop
+        The rows at positions [`start`, `stop`) are the likeliest to differ.
+    coverage_within, coverage_elsewhere
+        The coverage of those rows, and of all the others.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> cf.evaluate(model, X[100:], y[100:] + 20 * (np.arange(100) >= 50)).drift.detected
+    True
     """
 
     p_value: float
@@ -58,9 +73,9 @@ def find_drift(rows: Array, covered: Array, p_sums: Array, dependence: Dependenc
         p_values.append((1 + as_large) / (1 + _PERMUTATIONS) / weight)
     p_value = float(min(*p_values, 1))
     rows, covered, p_sums = pool(np.array([rows, covered, p_sums]), rows, _PLACES)
-    # The simpler story is told, unless the other explains clearly more.
+    # A step is reported, unless a passing change explains clearly more.
     step, stretch = (shares(p_sums / rows).max() for shares, _ in _KINDS)
     changed = (best_stretch if stretch > 1.2 * step else best_step)(p_sums / rows)
     count, hits, start = rows[changed].sum(), covered[changed].sum(), int(rows[: changed.start].sum())
     coverages = float(hits / count), float((covered.sum() - hits) / (rows.sum() - count))
-    return Drift(p_value, p_value <= FALSE_ALARMS, len(means), start, start + int(count), *coverages)
+    return Drift(p_value, p_value <= ALPHA, len(means), start, start + int(count), *coverages)

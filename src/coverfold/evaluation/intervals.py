@@ -9,24 +9,24 @@ from scipy import special
 
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.dependence import Dependence, pool
-from coverfold.evaluation.drift import FALSE_ALARMS, Drift
+from coverfold.evaluation.drift import ALPHA, Drift
 from coverfold.evaluation.tally import Tally
 
-_BORROWED = 8  # The degrees of freedom that the whole file lends to the design effect of a part
+_PRIOR_FREEDOM = 8  # The weight of the whole file's design effect in that of a part
 
 
-class Precision(NamedTuple):
+class Estimate(NamedTuple):
     """A coverage, and how many independent rows it is worth."""
 
     coverage: float
     rows: float
     freedom: float  # The degrees of freedom with which `rows` is known
 
-    def with_calibration(self, ranked: float) -> "Precision":
+    def with_calibration(self, ranked: float) -> "Estimate":
         """Add the noise of a calibration that is worth `ranked` independent rows."""
         return self._replace(rows=1 / (1 / self.rows + 1 / ranked))
 
-    def interval(self, error: float = FALSE_ALARMS) -> tuple[float, float]:
+    def interval(self, error: float = ALPHA) -> tuple[float, float]:
         """Clopper and Pearson's interval on the effective number of rows, as Korn and Graubard adapt it."""
         if self.freedom <= 0:
             return 0.0, 1.0
@@ -38,7 +38,7 @@ class Precision(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Design:
+class SamplingDesign:
     """Measures precision from units that are taken as independent: groups if there are any, or else blocks.
 
     A design effect is the variance of a coverage over what it would be with independent rows.
@@ -53,22 +53,24 @@ class Design:
         """Sorting by the response leaves no trace of how rows depend, so they count as independent."""
         return not self.drift.blocks
 
-    def overall(self) -> Precision:
-        """The precision of the coverage of all rows."""
+    def overall(self) -> Estimate:
+        """The coverage of all rows, and what they are worth."""
         rows, covered = self._whole
-        return Precision(covered.sum() / rows.sum(), rows.sum() / self._usual_effect, _freedom(rows))
+        return Estimate(covered.sum() / rows.sum(), rows.sum() / self._usual_effect, _freedom(rows))
 
-    def part(self, sums: Array) -> Precision:
-        """The same for some rows, from their `(2, slots)` sums. Those in few units lean on the whole file."""
+    def part(self, sums: Array) -> Estimate:
+        """The same for some rows, from `(2, slots)` sums. Their design effect is shrunk to the file's."""
         units = self._units(sums)
         rows, covered = units
         crowding = (_usual_size(rows) - 1) / max(_usual_size(self._whole[0]) - 1, 1)
-        lent = 1 + (self._usual_effect - 1) * crowding
+        prior = 1 + (self._usual_effect - 1) * crowding
         # Rows that are all covered, or all missed, say nothing of how misses cluster.
         own_freedom = _freedom(rows) if 0 < covered.sum() < rows.sum() else 0.0
-        effect = (own_freedom * self._own_effect(units) + _BORROWED * lent) / (own_freedom + _BORROWED)
-        freedom = min(_freedom(rows) + _BORROWED, _freedom(self._whole[0]))
-        return Precision(covered.sum() / rows.sum(), rows.sum() / max(effect, 1), freedom)
+        effect = (own_freedom * self._own_effect(units) + _PRIOR_FREEDOM * prior) / (
+            own_freedom + _PRIOR_FREEDOM
+        )
+        freedom = min(_freedom(rows) + _PRIOR_FREEDOM, _freedom(self._whole[0]))
+        return Estimate(covered.sum() / rows.sum(), rows.sum() / max(effect, 1), freedom)
 
     def calibration_effect(self, ranked: float) -> float:
         """The design effect of `ranked` calibration rows, if they depend on each other as these rows do."""
@@ -76,19 +78,23 @@ class Design:
         if tally.by_unit is not None or self._is_sorted or tally.rows <= ranked * self.dependence.blocks:
             return self._usual_effect
         # So few rows cannot have wandered as far as a whole block of these.
-        blocks = pool(tally.along[:2], tally.along[0], int(tally.rows / ranked))
+        blocks = pool(tally.by_position[:2], tally.by_position[0], int(tally.rows / ranked))
         return max(self._neighbours_effect(blocks, blocks[0]), 1)
 
     @cached_property
     def _whole(self) -> Array:
-        return self._units(self.tally.along[:2] if self.tally.by_unit is None else self.tally.by_unit)
+        return self._units(self.tally.by_position[:2] if self.tally.by_unit is None else self.tally.by_unit)
 
     @cached_property
     def _usual_effect(self) -> float:
         return max(self._own_effect(self._whole), 1)
 
     def _units(self, sums: Array) -> Array:
-        return pool(sums, self.tally.along[0], self.dependence.blocks) if self.tally.by_unit is None else sums
+        return (
+            pool(sums, self.tally.by_position[0], self.dependence.blocks)
+            if self.tally.by_unit is None
+            else sums
+        )
 
     def _own_effect(self, units: Array) -> float:
         if self.tally.by_unit is not None:

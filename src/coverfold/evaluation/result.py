@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation import words
+from coverfold.evaluation import wording
 from coverfold.evaluation.drift import Drift
 from coverfold.evaluation.slices import Slice
 from coverfold.sets.prediction_sets import PredictionSets
@@ -15,7 +15,22 @@ from coverfold.sets.prediction_sets import PredictionSets
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """A few rows to draw: their numbers, sets, observed points and p-values."""
+    """A few evaluated rows, to draw.
+
+    Attributes
+    ----------
+    rows
+        Their positions, or their `row_numbers` if `score_rows` was given any.
+    sets, observed, p_values
+        Each row's prediction set, its response, and that response's p-value.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> missed = cf.evaluate(model, X[100:], y[100:], confidence_level=0.8).missed
+    >>> bool(missed.sets.contains(missed.observed).any())
+    False
+    """
 
     rows: Array
     sets: PredictionSets
@@ -55,7 +70,14 @@ class Evaluation:
     worst_slice, drift
         See `Slice` and `Drift`. The first is `None` if no slice could be found and measured.
     typical, missed
-        Rows to draw.
+        Covered and missed `Examples`, to draw.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> result = cf.evaluate(model, X[100:], y[100:])
+    >>> result.coverage == result.covered / result.rows
+    True
     """
 
     confidence_level: float
@@ -86,21 +108,33 @@ class Evaluation:
 
     @property
     def status(self) -> str:
-        """It "fails" if coverage is too low, needs "caution" if anything else is amiss, or "holds"."""
-        return words.status(self)
+        """One word: "fails" if coverage is too low, "caution" if anything else is amiss, or else "holds"."""
+        return wording.status(self)
 
     @property
     def verdict(self) -> str:
         """What was found, in a few plain sentences."""
-        return " ".join([words.headline(self), *words.findings(self)])
+        return " ".join([wording.headline(self), *wording.findings(self)])
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the examples, ready for strict JSON: what is not finite becomes `None`."""
+        """Everything but the examples, as plain Python values.
+
+        Returns
+        -------
+        dict
+            It is ready for strict JSON: a number that is not finite becomes `None`.
+
+        Examples
+        --------
+        >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+        >>> cf.evaluate(model, X[100:], y[100:]).to_dict()["confidence_level"]
+        0.9
+        """
         kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("typical", "missed")}
         return _plain({"status": self.status, "verdict": self.verdict, **kept})
 
     def __repr__(self) -> str:
-        return words.describe(self)
+        return wording.describe(self)
 
 
 def _plain(value: Any) -> Any:

@@ -18,28 +18,28 @@ SAMPLE_ROWS = 20_000
 class Sample:
     """The rows whose positions hash lowest, in that order: so any first few are a uniform sample too."""
 
-    facts: dict[str, Array]  # position, number, p, covered, y, and group_key if there are groups
+    fields: dict[str, Array]  # position, number, p, covered, y, and group_key if there are groups
     by: dict[str, Array]
     arguments: dict[str, Any]
 
     def __len__(self) -> int:
-        return len(self.facts["position"])
+        return len(self.fields["position"])
 
     @classmethod
     def of(cls, scored: Scored, positions: Array) -> Self:
         """The sample of one chunk. It shares no memory with the caller's arrays."""
         numbers = positions if scored.row_numbers is None else scored.row_numbers
-        facts = {"position": positions, "number": numbers, "p": scored.p, "covered": scored.covered}
-        facts["y"] = scored.y
+        fields = {"position": positions, "number": numbers, "p": scored.p, "covered": scored.covered}
+        fields["y"] = scored.y
         if scored.group_keys is not None:
-            facts["group_key"] = scored.group_keys
+            fields["group_key"] = scored.group_keys
         by = {name: column.values for name, column in scored.by.items()}
-        return cls(facts, by, scored.arguments)._thinned()
+        return cls(fields, by, scored.arguments)._subsampled()
 
     def merge(self, other: Self) -> Self:
         """The sample of both chunks' rows."""
         pairs = zip(self._tables, other._tables, strict=True)
-        return type(self)(*({name: _join(a[name], b[name]) for name in a} for a, b in pairs))._thinned()
+        return type(self)(*({name: _join(a[name], b[name]) for name in a} for a, b in pairs))._subsampled()
 
     def take(self, rows: Array) -> Self:
         """Some of the rows, copied."""
@@ -47,17 +47,17 @@ class Sample:
 
     @property
     def _tables(self) -> tuple[dict[str, Any], ...]:
-        return self.facts, self.by, self.arguments
+        return self.fields, self.by, self.arguments
 
-    def _thinned(self) -> Self:
-        keys = _scramble(self.facts["position"])
+    def _subsampled(self) -> Self:
+        keys = _hash(self.fields["position"])
         kept = np.arange(len(keys))
         if len(keys) > SAMPLE_ROWS:
             kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
         return self.take(kept[np.argsort(keys[kept])])
 
 
-def _scramble(positions: Array) -> Array:
+def _hash(positions: Array) -> Array:
     """SplitMix64. It is one to one, so keys never tie, and it falls in step with no cycle of the rows."""
     keys = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):

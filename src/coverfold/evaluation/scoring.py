@@ -16,7 +16,22 @@ from coverfold.inputs.labels import learn_labels
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A chunk of rows with their p-values. It refers to the caller's arrays until it is tallied."""
+    """A chunk of rows with their p-values. It refers to the caller's arrays until it is tallied.
+
+    Attributes
+    ----------
+    level
+        The confidence level.
+    p, covered
+        Each row's p-value, and whether its set holds its response.
+
+    Examples
+    --------
+    >>> from coverfold.evaluation import score_rows
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> score_rows(model, X[100:], y[100:]).covered.shape
+    (100,)
+    """
 
     level: float
     p: Array
@@ -45,9 +60,26 @@ def score_rows(
     covariance: Any = None,
     row_numbers: Any = None,
 ) -> Scored:
-    """Score each row once. The arguments are `evaluate`'s, and nothing is changed.
+    """Score each row once. This is the costly step of `evaluate`, and any worker can run it on any chunk.
 
-    `row_numbers` are what the result calls these rows, such as their lines in a file; positions otherwise.
+    Parameters
+    ----------
+    model, X, y, confidence_level, by, groups, strata, likelihood_ratio, covariates, covariance
+        As for `evaluate`.
+    row_numbers
+        What the result calls these rows, such as their lines in a file. By default, their positions.
+
+    Returns
+    -------
+    Scored
+        The rows with their p-values, for `Tally.of`.
+
+    Examples
+    --------
+    >>> from coverfold.evaluation import score_rows
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> len(score_rows(model, X[100:], y[100:], 0.8))
+    100
     """
     subject = Subject.of(model, confidence_level)
     groups = column_of(X, groups, "groups") if isinstance(groups, str) else groups

@@ -10,18 +10,39 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.sample import Sample
-from coverfold.evaluation.tally import Tally
+from coverfold.evaluation.tally import Tally, sampled_units
 from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
 from coverfold.manifolds import Manifold
 
 _PARTS = 10
 _LEAST_SHARE, _LEAST_ROWS = 0.08, 20
-_STRETCHES, _GUARD = 4, 0.05
+_SEGMENTS, _GAP = 4, 0.05
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Rows with some values of one column, and their coverage in the half that did not choose them."""
+    """The range or label of one column that is covered least.
+
+    It is chosen on one half of the rows and measured on the other, so the search does not bias it.
+
+    Attributes
+    ----------
+    column, values
+        The column's name, and the slice's values in words.
+    share
+        The share of all rows that lie in it.
+    rows, coverage, interval
+        How many rows measured it, their coverage, and a 95% interval for that.
+    too_low
+        Whether the whole interval lies below the level.
+
+    Examples
+    --------
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> new = rng.uniform(size=(1000, 2))
+    >>> cf.evaluate(model, new, 10 * new[:, 0] + 20 * (new[:, 1] > 0.5)).worst_slice.column
+    'column 1'
+    """
 
     column: str
     values: str
@@ -42,13 +63,13 @@ def halves(tally: Tally, *, is_sorted: bool = False) -> tuple[Array, Array]:
     """Masks of the sampled rows that search and that measure: whole groups, or stretches kept apart."""
     if tally.by_unit is not None:
         occupied = np.flatnonzero(tally.by_unit[0])
-        searching = np.isin(tally.sampled_units(), occupied[::2])
+        searching = np.isin(sampled_units(tally), occupied[::2])
         return searching, ~searching
     if is_sorted:  # A stretch would hold one range of the response.
         searching = np.arange(len(tally.sample)) % 2 == 0
         return searching, ~searching
-    phase = tally.sample.facts["position"] * _STRETCHES / tally.rows % 1
-    return (phase >= _GUARD) & (phase < 0.5 - _GUARD), phase >= 0.5
+    phase = tally.sample.fields["position"] * _SEGMENTS / tally.rows % 1
+    return (phase >= _GAP) & (phase < 0.5 - _GAP), phase >= 0.5
 
 
 def find_worst(

@@ -13,12 +13,12 @@ from coverfold.compute.outcomes import attempt
 from coverfold.evaluation import slices
 from coverfold.evaluation.columns import MISSING, Column, cut_points, show, show_range
 from coverfold.evaluation.dependence import measure_dependence, pool
-from coverfold.evaluation.drift import FALSE_ALARMS, UNTESTED, find_drift
-from coverfold.evaluation.intervals import Design, Precision
+from coverfold.evaluation.drift import ALPHA, UNTESTED, find_drift
+from coverfold.evaluation.intervals import Estimate, SamplingDesign
 from coverfold.evaluation.models import OnlineSubject, Subject
-from coverfold.evaluation.outcomes import Outcomes, Readable
 from coverfold.evaluation.result import Evaluation, Examples
-from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, count
+from coverfold.evaluation.selection import Outcomes, Readable
+from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, check_complete, count, sampled_units
 from coverfold.inputs.checks import check_count
 
 VOLUME_ROWS = 500
@@ -26,7 +26,7 @@ VOLUME_ROWS = 500
 _BINS = 5
 _NEARLY_WHOLE = 0.9
 _EXAMPLES = 4
-_GLANCE = 500  # Rows enough to see that a file is not sorted
+_QUICK_CHECK_ROWS = 500  # Enough to see that a file is not sorted
 _GROUP_COLUMNS = {
     "column": object,
     "group": object,
@@ -55,11 +55,32 @@ class Group(NamedTuple):
 def summarise(
     model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS, readable: Readable | None = None
 ) -> Evaluation:
-    """The evaluation of all the rows in a tally, by the model that scored them.
+    """Turn a finished tally into an evaluation.
 
-    `readable` turns points into the response's own columns, by name, if they were read from a table.
+    Parameters
+    ----------
+    model
+        The model that scored the rows.
+    tally
+        The merged tally of all the chunks, which must neither overlap nor leave a gap.
+    volume_rows
+        As for `evaluate`.
+    readable
+        A function from points to the response's own columns, by name, if they were read from a table.
+
+    Returns
+    -------
+    Evaluation
+        What `evaluate` would give on all the rows at once.
+
+    Examples
+    --------
+    >>> from coverfold.evaluation import Tally, score_rows, summarise
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> summarise(model, Tally.of(score_rows(model, X[100:], y[100:]))).rows
+    100
     """
-    tally.check_complete()
+    check_complete(tally)
     volume_rows = check_count("volume_rows", volume_rows, least=0)
     outcome = attempt(lambda: _Summary(Subject.of(model, tally.level), tally, volume_rows, readable).result())
     # Rows are counted within the sample here. Scoring has already warned of the true ones.
@@ -69,16 +90,16 @@ def summarise(
 
 class _Summary:
     def __init__(self, subject: Subject, tally: Tally, volume_rows: int, readable: Readable | None) -> None:
-        self.subject, self.tally, self.facts = subject, tally, tally.sample.facts
-        self.readable, self.units = readable or subject.readable, tally.sampled_units()
+        self.subject, self.tally, self.fields = subject, tally, tally.sample.fields
+        self.readable, self.units = readable or subject.readable, sampled_units(tally)
         self.sets = subject.sets(tally.sample.arguments)
         self.volume_rows = 0 if self.sets is None else min(volume_rows, len(tally.sample))
         self.ranked = subject.ranked(tally.sample.arguments, len(tally.sample))
-        self.slots = tally.along[0], tally.along[1], tally.along[2] / P_UNIT
+        self.slots = tally.by_position[0], tally.by_position[1], tally.by_position[2] / P_UNIT
         self.dependence = measure_dependence(self.slots[0], self.slots[2])
-        self.is_sorted = self._is_sorted(_GLANCE) and self._is_sorted(len(tally.sample))
+        self.is_sorted = self._is_sorted(_QUICK_CHECK_ROWS) and self._is_sorted(len(tally.sample))
         drift = UNTESTED if self.is_sorted else find_drift(*self.slots, self.dependence)
-        self.design = Design(tally, self.dependence, drift)
+        self.design = SamplingDesign(tally, self.dependence, drift)
         self.effect = self.design.calibration_effect(self.ranked.effective())
 
     def result(self) -> Evaluation:
@@ -88,7 +109,7 @@ class _Summary:
         return Evaluation(
             confidence_level=tally.level,
             rows=tally.rows,
-            covered=int(tally.along[1].sum()),
+            covered=int(tally.by_position[1].sum()),
             coverage=float(fitted.coverage),
             interval=overall.interval(),
             fitted_interval=fitted.interval(),
@@ -127,20 +148,20 @@ class _Summary:
         if not self.columns:
             return set()
         outcomes = self._outcomes(len(self.tally.sample))
-        return {name for name, column in self.columns.items() if outcomes.decide(name, column)}
+        return {name for name, column in self.columns.items() if outcomes.determine(name, column)}
 
     def _is_sorted(self, rows: int) -> bool:
-        return self._outcomes(rows).order(self.facts["position"][:rows])
+        return self._outcomes(rows).are_sorted(self.fields["position"][:rows])
 
     def _outcomes(self, rows: int) -> Outcomes:
         subject, sample = self.subject, self.tally.sample.take(np.arange(min(rows, len(self.tally.sample))))
         known = slices.searchable(subject.predictor, subject.manifold, sample)[0]
         predict = partial(subject.predictor.predict, sample.arguments["X"])
-        return Outcomes(subject.manifold, sample.facts["y"], predict, list(known.values()), self.readable)
+        return Outcomes(subject.manifold, sample.fields["y"], predict, list(known.values()), self.readable)
 
     @cached_property
     def volumes(self) -> Array:
-        """By sampled row, or NaN where it was not measured: as many again are shared out among the groups."""
+        """Each sampled row's volume, or NaN. The first `volume_rows` are measured, and some of each group."""
         wanted, volumes = np.arange(len(self.units)) < self.volume_rows, np.full(len(self.units), np.nan)
         for group in self.groups:
             wanted[self._measured(group)] = True
@@ -164,9 +185,9 @@ class _Summary:
         return float(volumes.mean()), float(error), float(nearly_whole.mean())
 
     def _count(self, rows: Array) -> Array:
-        return count(self.units[rows], self.facts["covered"][rows])[0]
+        return count(self.units[rows], self.fields["covered"][rows])[0]
 
-    def _precision(self, counts: Array, members: Array) -> Precision:
+    def _estimate(self, counts: Array, members: Array) -> Estimate:
         return self.design.part(counts).with_calibration(self.ranked.effective(members, self.effect))
 
     def _groups_of(self, name: str) -> Iterator[Group]:
@@ -191,13 +212,13 @@ class _Summary:
         records, thinning = [], self.tally.rows / len(self.tally.sample)
         for group in self.groups:
             rows, measured = int(group.counts[0].sum()), self._measured(group)
-            precision = self._precision(group.counts, group.members)
+            estimate = self._estimate(group.counts, group.members)
             # Among many groups some look low by chance, so each is held to a stricter test.
-            too_low = precision.interval(FALSE_ALARMS / len(self.groups))[1] < self.tally.level
+            too_low = estimate.interval(ALPHA / len(self.groups))[1] < self.tally.level
             marks = (False, True) if group.column in self.outcomes else (too_low, False)
             size = self._size(measured, rows * thinning if group.is_bin else rows)
             named = group.column, group.label, rows, group.is_bin and thinning > 1
-            records.append((*named, precision.coverage, *precision.interval(), *marks, *size, len(measured)))
+            records.append((*named, estimate.coverage, *estimate.interval(), *marks, *size, len(measured)))
         return pd.DataFrame(records, columns=list(_GROUP_COLUMNS)).astype(_GROUP_COLUMNS)
 
     def _worst_slice(self) -> slices.Slice | None:
@@ -206,19 +227,19 @@ class _Summary:
             self.subject.predictor, self.subject.manifold, self.tally.sample
         )
         columns |= {name: column for name, column in self.columns.items() if name not in self.outcomes}
-        worst = slices.find_worst(columns, periodic, self.facts["covered"], searching)
+        worst = slices.find_worst(columns, periodic, self.fields["covered"], searching)
         if worst is None or not len(rows := np.flatnonzero(worst.members & measuring)):
             return None
-        precision = self._precision(self._count(rows), rows)
+        estimate = self._estimate(self._count(rows), rows)
         share, coverage, interval = (
             float(worst.members.mean()),
-            float(precision.coverage),
-            precision.interval(),
+            float(estimate.coverage),
+            estimate.interval(),
         )
         too_low = interval[1] < self.tally.level
         return slices.Slice(worst.column, worst.values, share, len(rows), coverage, interval, too_low)
 
-    def _calibration(self, overall: Precision) -> pd.DataFrame:
+    def _calibration(self, overall: Estimate) -> pd.DataFrame:
         coverages = self.tally.curve / self.tally.rows
         low, high = np.transpose([overall._replace(coverage=coverage).interval() for coverage in coverages])
         return pd.DataFrame({"level": LEVELS, "coverage": coverages, "low": low, "high": high})
@@ -234,12 +255,12 @@ class _Summary:
         """Covered rows from small sets to large, or missed ones from the worst miss to the narrowest."""
         if self.sets is None:
             return None
-        rows = np.flatnonzero(self.facts["covered"] == covered)
+        rows = np.flatnonzero(self.fields["covered"] == covered)
         if covered and (rows < self.volume_rows).sum() >= _EXAMPLES:
             rows = rows[rows < self.volume_rows]
-        rows = rows[np.argsort(self.volumes[rows] if covered else self.facts["p"][rows], kind="stable")]
+        rows = rows[np.argsort(self.volumes[rows] if covered else self.fields["p"][rows], kind="stable")]
         if len(rows) > _EXAMPLES:
             rows = rows[((np.arange(_EXAMPLES) + 0.5) * len(rows) / _EXAMPLES).astype(int)]
         return Examples(
-            self.facts["number"][rows], self.sets[rows], self.facts["y"][rows], self.facts["p"][rows]
+            self.fields["number"][rows], self.sets[rows], self.fields["y"][rows], self.fields["p"][rows]
         )

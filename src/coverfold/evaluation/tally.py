@@ -57,12 +57,25 @@ class Breakdown:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Exact counts, and a sample of rows. It is the same however the rows were cut into chunks."""
+    """Exact counts, and a sample of rows. It is the same however the rows were cut into chunks.
+
+    Attributes
+    ----------
+    level, rows
+        The confidence level, and how many rows were tallied.
+
+    Examples
+    --------
+    >>> from coverfold.evaluation import Tally, score_rows
+    >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+    >>> Tally.of(score_rows(model, X[100:], y[100:])).level
+    0.9
+    """
 
     level: float
     end: int  # One past the last position
     position_sum: int  # It tells whether each position came exactly once.
-    along: Array  # (3, SLOTS): rows, those covered, and the sum of p, for runs of consecutive rows
+    by_position: Array  # (3, SLOTS): rows, those covered, and the sum of p, for runs of consecutive rows
     by_unit: Array | None  # (2, SLOTS): rows and those covered, for classes of groups
     curve: Array  # The rows covered at each of `LEVELS`
     breakdowns: dict[str, Breakdown]
@@ -70,7 +83,26 @@ class Tally:
 
     @classmethod
     def of(cls, scored: Scored, start: int = 0) -> Self:
-        """Tally a chunk that has `start` rows before it."""
+        """Tally one chunk.
+
+        Parameters
+        ----------
+        scored
+            What `score_rows` gave for the chunk.
+        start
+            How many rows come before it.
+
+        Returns
+        -------
+        Tally
+
+        Examples
+        --------
+        >>> from coverfold.evaluation import Tally, score_rows
+        >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+        >>> Tally.of(score_rows(model, X[150:], y[150:]), start=50).rows
+        50
+        """
         start = check_count("start", start, least=0)
         end, positions = start + len(scored), np.arange(start, start + len(scored))
         slots = positions >> _doublings(end)
@@ -91,10 +123,29 @@ class Tally:
     @property
     def rows(self) -> int:
         """How many rows were tallied."""
-        return int(self.along[0].sum())
+        return int(self.by_position[0].sum())
 
     def merge(self, other: Self) -> Self:
-        """The tally of both sets of rows, which must not overlap."""
+        """Add another chunk's tally. The order of merging does not matter.
+
+        Parameters
+        ----------
+        other
+            A tally of other rows, scored in the same way.
+
+        Returns
+        -------
+        Tally
+            That of both sets of rows. Neither tally is changed.
+
+        Examples
+        --------
+        >>> from coverfold.evaluation import Tally, score_rows
+        >>> model = cf.ConformalPartition(random_state=0).fit(X[:100], y[:100])
+        >>> a, b = (score_rows(model, X[i : i + 50], y[i : i + 50]) for i in (100, 150))
+        >>> Tally.of(a).merge(Tally.of(b, start=50)).rows
+        100
+        """
         if not self.rows or not other.rows:
             return self if self.rows else other
         if self._settings != other._settings:
@@ -112,22 +163,6 @@ class Tally:
             self.sample.merge(other.sample),
         )
 
-    def check_complete(self) -> None:
-        """Refuse a tally with no rows, or one whose chunks overlap or leave a gap."""
-        if not self.rows:
-            raise ValueError("there are no rows to evaluate")
-        if self.end != self.rows or self.position_sum != self.rows * (self.rows - 1) // 2:
-            raise ValueError("the chunks overlap or leave a gap: each must start where the one before ends")
-
-    def sampled_units(self) -> Array:
-        """The slot in which each sampled row's counts lie."""
-        facts = self.sample.facts
-        return (
-            _classes(facts["group_key"])
-            if "group_key" in facts
-            else facts["position"] >> _doublings(self.end)
-        )
-
     @property
     def _settings(self) -> tuple[Any, ...]:
         return self.level, self.by_unit is None, list(self.breakdowns), list(self.sample.arguments)
@@ -137,7 +172,23 @@ class Tally:
         breakdowns = self.breakdowns
         if doublings and self.by_unit is None:
             breakdowns = {name: breakdown.coarser(doublings) for name, breakdown in breakdowns.items()}
-        return _coarser(self.along, doublings), breakdowns
+        return _coarser(self.by_position, doublings), breakdowns
+
+
+def check_complete(tally: Tally) -> None:
+    """Refuse a tally with no rows, or one whose chunks overlap or leave a gap."""
+    if not tally.rows:
+        raise ValueError("there are no rows to evaluate")
+    if tally.end != tally.rows or tally.position_sum != tally.rows * (tally.rows - 1) // 2:
+        raise ValueError("the chunks overlap or leave a gap: each must start where the one before ends")
+
+
+def sampled_units(tally: Tally) -> Array:
+    """The slot in which each sampled row's counts lie."""
+    fields = tally.sample.fields
+    if "group_key" in fields:
+        return _classes(fields["group_key"])
+    return fields["position"] >> _doublings(tally.end)
 
 
 def count(units: Array, covered: Array, codes: Array | int = 0, groups: int = 1) -> Array:

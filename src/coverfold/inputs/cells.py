@@ -116,7 +116,7 @@ def looks_like_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text))
 
 
-def is_measure(text: str) -> bool:
+def is_quantity(text: str) -> bool:
     """Whether the cell is a number, a time, a date or a coordinate."""
     return bool(numbers_in(text) or is_time(text) or looks_like_date(text) or _is_coordinate(text))
 

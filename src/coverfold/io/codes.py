@@ -1,7 +1,7 @@
 """Numbers that stand for a missing value.
 
-A code stands alone, far outside its column, and recurs. One cell cannot recur, so it gives itself away only
-by its digits, or by its distance from all that a fit has seen.
+A code is recognised because it recurs and lies alone, far outside its column. A value that occurs once is
+taken for a code only if it is a sentinel such as 999, or lies very far from all that the fit saw.
 """
 
 import re
@@ -21,7 +21,7 @@ NO_CODE = "none"  # Among a column's codes: all its other numbers are true value
 _OUTERMOST = 4  # A column may have several codes on one side.
 _VARIED = 8  # Fewer distinct values are levels, such as doses, which may lie far apart.
 _FAR, _VERY_FAR = 2, 100  # In lengths of the others' range
-_DWARFS = 1e12  # No reading is this many times all the others.
+_ABSURD_RATIO = 1e12  # No reading is this many times all the others.
 _KEPT_AT_EACH_END = 2**16  # Distinct values of a stream
 
 Code = tuple[float, tuple[float, float] | None]  # The value, and the range of the others
@@ -48,7 +48,7 @@ def find_code(values: Array, column: Column, counts: Array | None = None) -> Cod
     if not span and len(distinct) == 1 and _is_sentinel(distinct[0]) and is_far(distinct[0], column):
         return float(distinct[0]), None
     for sign in (-1, 1):
-        if (k := _first_apart(distinct, counts, sign)) is not None:
+        if (k := _first_isolated(distinct, counts, sign)) is not None:
             value, rest = float(distinct[::sign][k]), distinct[::sign][:k]
             ends = [rest.min(), rest.max(), *(span or ())]
             if is_far(value, replace(column, span=(min(ends), max(ends)))):
@@ -86,7 +86,7 @@ def _levels(distinct: Array, counts: Array) -> tuple[Array, Array]:
     return np.where(abs(distinct) < 1e-13, 0, distinct)[starts], counts // np.gcd.reduce(counts)
 
 
-def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
+def _first_isolated(distinct: Array, counts: Array, sign: int) -> int | None:
     """Which of the outermost values on one side stands apart, counted from the other side.
 
     All beyond it must be suspect too, except that one wild value does not hide a sentinel such as 999.
@@ -95,7 +95,7 @@ def _first_apart(distinct: Array, counts: Array, sign: int) -> int | None:
     excused = 0
     for k in range(len(distinct) - 1, max(len(distinct) - 1 - _OUTERMOST, 0), -1):
         value, gap = distinct[k], distinct[k] - distinct[k - 1]
-        if value / _DWARFS > max(abs(distinct[[0, k - 1]])) > 0:
+        if value / _ABSURD_RATIO > max(abs(distinct[[0, k - 1]])) > 0:
             return k
         if _is_sentinel(value):
             if gap > _sentinel_gap(sign * value, distinct[:k]):
@@ -122,11 +122,11 @@ def _recurring_gap(value: float, count: int, rest: Array, counts: Array) -> floa
     """How far any value that recurs must lie above the ascending `rest`."""
     if len(rest) < 3:
         return inf
-    if len(rest) >= _VARIED and rest[-1] <= 0 < value:  # It alone has that sign, so a small gap will do.
+    if len(rest) >= _VARIED and rest[-1] <= 0 < value:  # No other value has its sign, so a small gap will do.
         return float(max(-np.median(rest) / 10, rest[-1] - rest[-4]))
-    # The fewer the levels, the further apart they may honestly lie.
+    # The fewer the levels, the further apart true values may lie.
     levels = _VERY_FAR * (3 / len(rest)) ** 2
-    # A long tail has long gaps too, which excuses a value as far as its neighbours recur like it.
+    # A long tail has long gaps of its own. Allow for them if the tail's values recur as this one does.
     middle, quartile = np.quantile(rest, [0.5, 0.75])
     tail = (rest[-1] - middle) / (quartile - middle) * min(1, 2 * counts[-4:].mean() / count)
     length = rest[-1] - rest[min(2, len(rest) // 10)]  # The other side may have codes too.

@@ -63,7 +63,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     header: Sequence[str] = ()  # Names for the columns of a file that has none.
-    earlier: Earlier = field(default_factory=Earlier)  # No option: a model remembers it.
+    earlier: Earlier = field(default_factory=Earlier)  # This is not an option: it comes from the model.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -280,7 +280,7 @@ def _coordinate(text: str, column: Column) -> float | None:
 
 
 def _starts_near_zero(column: Column) -> bool:
-    """Rain does, so its T is a trace; in a column of pressures a T is a slip."""
+    """In such a column, as of rain, T means a trace. In a column of pressures it is a typing error."""
     return column.span is None or 0 <= column.span[0] <= max(1, column.span[1] / 2)
 
 

@@ -67,7 +67,7 @@ def _record(separators: str) -> re.Pattern[str]:
 
 
 def _check_quotes(lines: list[str], spans: list[int], separator: str, count: int) -> None:
-    """A stray mark would swallow rows, up to the end or to the next cell that happens to be quoted."""
+    """Refuse a stray quotation mark, which would swallow the rows up to the next one or to the end."""
     start = 0
     for i, span in enumerate(spans):
         if i == len(spans) - 1 and start < count:
@@ -100,7 +100,7 @@ def _read(data: bytes, separator: str, width: int) -> tuple[pa.Table, dict[int, 
 
 
 def _ragged_rows(ragged: dict[int, pa.csv.InvalidRow], separator: str) -> dict[int, list[str]]:
-    """Arrow reads one width at a time."""
+    """The cells of rows that have the wrong width. Arrow reads one width at a time."""
     positions, rows = defaultdict(list), {}
     for i, row in ragged.items():
         positions[row.actual_columns].append(i)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coverfold.io.sources import CELLS_AT_ONCE, Block, Source
+from coverfold.io.sources import CELLS_AT_ONCE, Block, Source, reading_as
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
@@ -27,20 +27,18 @@ class ParquetSource(Source):
 
     def __init__(self, path: Path) -> None:
         self.place = str(path)
-        files = [path] if path.is_file() else sorted(_parquet_files(path), key=_natural)
+        files = [path] if path.is_file() else sorted(_parquet_files(path), key=_natural_order)
         if not files:
             raise ValueError(f"the folder {path} holds no Parquet files")
-        pa.array(pd.array([], "period[D]"))  # This makes pandas tell Arrow of its types.
+        pa.array(pd.array([], "period[D]"))  # This registers pandas' own types with Arrow.
         self._parts = [(file, _keys(file.relative_to(path))) for file in files]
         schemas, lengths = [], [0]
-        try:
+        with reading_as("Parquet", path, pa.ArrowException, OSError):
             for file in files:
                 with pq.ParquetFile(file) as part:
                     schemas.append(pa.schema(map(_plain_field, part.schema_arrow)))
                     lengths.append(part.metadata.num_rows)
             schema = pa.unify_schemas(schemas, promote_options="permissive")
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
         # Some writers keep the key in the files too, where it still has its type.
         for name in dict.fromkeys(name for _, keys in self._parts for name in keys):
             if name not in schema.names:
@@ -52,19 +50,14 @@ class ParquetSource(Source):
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
         rows, done = min(rows, CELLS_AT_ONCE // len(self.names) + 1), 0
         for path, keys in self._parts:
-            try:
-                with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-                    for batch in file.iter_batches(rows, use_threads=False):
-                        columns = [
-                            _plain(batch[field.name]).cast(field.type)
-                            if field.name in batch.schema.names
-                            else _repeated(keys.get(field.name), field.type, len(batch))
-                            for field in self._schema
-                        ]
-                        yield self._block(pa.table(columns, self._schema.names), done)
-                        done += len(batch)
-            except (pa.ArrowException, OSError) as error:
-                raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
+            with (
+                reading_as("Parquet", path, pa.ArrowException, OSError),
+                pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file,
+            ):
+                for batch in file.iter_batches(rows, use_threads=False):
+                    columns = [_column(batch, field, keys.get(field.name)) for field in self._schema]
+                    yield self._block(pa.table(columns, self._schema.names), done)
+                    done += len(batch)
         if not done:
             yield self._block(self._schema.empty_table(), 0)
 
@@ -84,7 +77,7 @@ def _parquet_files(folder: Path) -> Iterator[Path]:
             yield file
 
 
-def _natural(file: Path) -> list[str]:
+def _natural_order(file: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(file))]
 
 
@@ -99,8 +92,14 @@ def _key_type(keys: list[str | None]) -> pa.DataType:
     return pa.int64() if is_whole else pa.string()
 
 
-def _repeated(key: str | None, kind: pa.DataType, rows: int) -> pa.Array:
-    return pa.nulls(rows, kind) if key is None else pa.repeat(key, rows).cast(kind)
+def _column(batch: pa.RecordBatch, field: pa.Field, key: str | None) -> pa.Array:
+    """A file's own column, or else its folder's key on every row."""
+    if field.name not in batch.schema.names:
+        return pa.repeat(pa.scalar(None, field.type) if key is None else key, len(batch)).cast(field.type)
+    if not _is_pandas_type((cells := batch[field.name]).type):
+        return cells.cast(field.type)
+    values = cells.to_pandas()
+    return pa.array(values.astype(str).to_numpy(object), pa.string(), mask=values.isna().to_numpy())
 
 
 def _name(name: str, names: list[str]) -> str:
@@ -119,10 +118,3 @@ def _is_pandas_type(kind: pa.DataType) -> bool:
 
 def _plain_field(field: pa.Field) -> pa.Field:
     return pa.field(field.name, pa.string() if _is_pandas_type(field.type) else field.type)
-
-
-def _plain(cells: pa.Array) -> pa.Array:
-    if not _is_pandas_type(cells.type):
-        return cells
-    values = cells.to_pandas()
-    return pa.array(values.astype(str).to_numpy(object), pa.string(), mask=values.isna().to_numpy())

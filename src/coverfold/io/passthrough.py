@@ -1,4 +1,4 @@
-"""Columns of text that no model reads, on their way to a format that tells numbers from text."""
+"""Types for the input's unread columns of text, when the output's format tells numbers from text."""
 
 from collections.abc import Callable, Iterable
 

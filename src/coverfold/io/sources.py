@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -57,13 +59,22 @@ def block_of(rows: Sequence[Sequence[str]], lines: Iterable[int], width: int) ->
     return Block(cells, np.fromiter(lines, np.int64), np.array(widths, np.int64))
 
 
+@contextmanager
+def reading_as(kind: str, path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Name the file when a library fails on it with one of these errors."""
+    try:
+        yield
+    except errors as error:
+        raise ValueError(f"{path} cannot be read as {kind}: {error}") from None
+
+
 class Source(ABC):
     """A table that can be read any number of times."""
 
     names: list[str]
     place: str  # How messages name the header.
     typed = False  # The file says which cells are numbers and which are text.
-    presumed_decimal: str | None = None  # The mark of 1.234, if no cell near the top shows another.
+    presumed_decimal: str | None = None  # The decimal mark, unless a cell near the top shows another
 
     @abstractmethod
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:

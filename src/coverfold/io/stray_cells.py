@@ -4,9 +4,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
+
+from coverfold.io.sources import reading_as
 
 _MOST_BLANKS = 2**22  # A sheet is loaded as one rectangle, at 32 bytes a cell.
 _BLANKS_PER_CELL = 20
@@ -14,78 +15,61 @@ _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^>/]*+>(?!</)')  # A cell that h
 _PIECE = 2**22  # bytes
 
 
-@dataclass
-class _Extent:
-    """How many cells of a sheet are filled, and the row and column of the furthest, counted from 1."""
-
-    count: int = 0
-    lowest: tuple[int, int] = (0, 0)
-    rightmost: tuple[int, int] = (0, 0)
-
-    def reach(self, row: int, column: int) -> None:
-        self.lowest = max(self.lowest, (row, column))
-        if column > self.rightmost[1]:
-            self.rightmost = (row, column)
+# A sheet's name, the number of its filled cells, and the last filled row of each column, counted from 1
+Extent = tuple[str, int, dict[int, int]]
 
 
 def check_extent(path: Path, sheets: Sequence[str]) -> None:
-    """Only XML shows the places of cells cheaply, so the binary formats pass."""
-    extents = {".xlsx": _excel, ".xlsm": _excel, ".ods": _open_document}.get(path.suffix.lower())
-    if not extents:
+    """Refuse a sheet that is nearly all blanks. Only the XML formats show this cheaply, so others pass."""
+    if not (scan := {".xlsx": _excel, ".xlsm": _excel, ".ods": _open_document}.get(path.suffix.lower())):
         return
-    try:
-        with zipfile.ZipFile(path) as archive:
-            found = dict(extents(archive, sheets))
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, ElementTree.ParseError) as error:
-        raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
-    for sheet, extent in found.items():
-        if extent.lowest[0] * extent.rightmost[1] > _MOST_BLANKS + _BLANKS_PER_CELL * extent.count:
-            cells = dict.fromkeys(f"{_letters(j)}{i}" for i, j in (extent.lowest, extent.rightmost))
+    errors = zipfile.BadZipFile, zlib.error, KeyError, ValueError, ElementTree.ParseError
+    with reading_as("a workbook", path, *errors), zipfile.ZipFile(path) as archive:
+        extents = list(scan(archive, sheets))
+    for sheet, count, ends in extents:
+        if ends and max(ends) * max(ends.values()) > _MOST_BLANKS + _BLANKS_PER_CELL * count:
+            lowest = max(ends, key=lambda j: (ends[j], j))
+            cells = dict.fromkeys(f"{_letters(j)}{ends[j]}" for j in (lowest, max(ends)))
             raise ValueError(
                 f"{path}, sheet {sheet!r}: the cell {' or '.join(cells)} holds something, perhaps only a "
                 "space, far from all others; delete it, or name another sheet with --sheet"
             )
 
 
-def _excel(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[tuple[str, _Extent]]:
-    """Each sheet is a file, whose cells bear their names."""
+def _excel(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[Extent]:
+    """Each sheet is a file of the archive, in which every cell states its address."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): link.attrib["Target"].removeprefix("/").removeprefix("xl/") for link in links}
     for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
-        if _attribute(sheet, "name") not in sheets:
-            continue
-        extent, rest = _Extent(), b""
-        with archive.open(f"xl/{targets[_attribute(sheet, 'id')]}") as file:
-            while piece := file.read(_PIECE):
-                text, _, rest = (rest + piece).rpartition(b"row>")
-                cells = _FILLED_CELL.findall(text)
-                extent.count += len(cells)
-                for letters, row in dict(cells).items():  # The last cell of each column
-                    extent.reach(int(row), _number(letters))
-        yield _attribute(sheet, "name"), extent
+        if (name := _attribute(sheet, "name")) in sheets:
+            count, ends, rest = 0, dict[bytes, bytes](), b""
+            with archive.open(f"xl/{targets[_attribute(sheet, 'id')]}") as file:
+                while piece := file.read(_PIECE):
+                    text, _, rest = (rest + piece).rpartition(b"row>")
+                    ends.update(cells := _FILLED_CELL.findall(text))
+                    count += len(cells)
+            yield name, count, {_number(letters): int(row) for letters, row in ends.items()}
 
 
-def _open_document(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[tuple[str, _Extent]]:
+def _open_document(archive: zipfile.ZipFile, sheets: Sequence[str]) -> Iterator[Extent]:
     """One file holds every sheet, and says how often each row and cell repeats."""
-    extent, row = _Extent(), 0
-    with archive.open("content.xml") as file:
-        for _, element in ElementTree.iterparse(file):
-            if element.tag.endswith("}table-row"):
-                row, column = row + int(_attribute(element, "number-rows-repeated") or 1), 0
-                for cell in element:
-                    column += int(_attribute(cell, "number-columns-repeated") or 1)
-                    if _attribute(cell, "value-type"):
-                        extent.count += 1
-                        extent.reach(row, column)
-                element.clear()
-            elif element.tag.endswith("}table"):
-                if _attribute(element, "name") in sheets:
-                    yield _attribute(element, "name"), extent
-                extent, row = _Extent(), 0
+    count, ends, row = 0, {}, 0
+    for _, element in ElementTree.iterparse(archive.open("content.xml")):
+        if element.tag.endswith("}table-row"):
+            row, column = row + int(_attribute(element, "number-rows-repeated") or 1), 0
+            for cell in element:
+                column += int(_attribute(cell, "number-columns-repeated") or 1)
+                if _attribute(cell, "value-type"):
+                    count, ends[column] = count + 1, row
+            element.clear()
+        elif element.tag.endswith("}table"):
+            if (name := _attribute(element, "name")) in sheets:
+                yield name, count, ends
+            count, ends, row = 0, {}, 0
 
 
 def _attribute(element: ElementTree.Element, name: str) -> str:
-    """In whichever namespace."""
+    """An attribute, whatever its namespace."""
     return next((value for key, value in element.items() if key.rpartition("}")[2] == name), "")
 
 

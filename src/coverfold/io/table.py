@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
+from coverfold.compute.errors import InputError, relabel
 from coverfold.inputs.cells import TRACES
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
 from coverfold.inputs.labels import LabelIndex, merge_spellings
@@ -166,13 +166,13 @@ class Table:
         return convert.nth_part(cells, part) if part else cells
 
     @contextmanager
-    def _naming(self, block: Block, column: Column) -> Iterator[None]:
+    def _locating_errors(self, block: Block, column: Column) -> Iterator[None]:
         try:
             yield
         except InputError as error:
             row = error.row or 0
             place = self._source.where(block.lines[row]) if len(block) else self._source.place
-            raise InputError(error.cause, row, column=column.name).at(place) from None
+            raise relabel(InputError(error.cause, row, column=column.name), place) from None
 
     def _convert(self, block: Block, column: Column, kind: str | None) -> Any:
         cells, j = self._cells(block, column), self._places[column.name][0]
@@ -192,11 +192,11 @@ class Table:
     def _chunk(self, block: Block, columns: Iterable[Column]) -> Chunk:
         values = {}
         for column in columns:
-            with self._naming(block, column):
+            with self._locating_errors(block, column):
                 values[column.name] = read = self._convert(block, column, column.kind)
             if column.kind == NUMBER:
                 code = self._code_among(read, column)
-                with self._naming(block, column):
+                with self._locating_errors(block, column):
                     _check_numbers(read, column, code)
         frame = pd.DataFrame(values, copy=False)
         return Chunk(frame, block.cells, block.lines, self._source.where, self._typed)
@@ -209,7 +209,7 @@ class Table:
 
     def _numbers(self, column: Column) -> Iterator[Array]:
         for block in self._source.blocks(CHUNK_ROWS, Counter()):
-            with self._naming(block, column):
+            with self._locating_errors(block, column):
                 values = self._convert(block, column, NUMBER)
             yield values
 
@@ -230,7 +230,7 @@ class Table:
 
     def _learn_column(self, block: Block, column: Column) -> Column:
         column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
-        with self._naming(block, column):
+        with self._locating_errors(block, column):
             cells = self._cells(block, column)
             kind = column.kind or convert.infer_kind(cells, column)
             if kind == NUMBER:  # Traces stay out of the range, which decides whether T is one.

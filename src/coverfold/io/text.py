@@ -14,11 +14,11 @@ from typing import Any, TextIO
 import numpy as np
 import pyarrow as pa
 
-from coverfold.inputs.cells import is_measure
+from coverfold.inputs.cells import is_quantity
 from coverfold.io.columns import Column, ReadOptions, matches
 from coverfold.io.delimited import ALIGNED, OpenQuote, parse, record_at, split
-from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, header_merit, lacks_header
-from coverfold.io.sources import Block
+from coverfold.io.layout import HEADER_WITHIN, FormattedSource, header_score, lacks_header
+from coverfold.io.sources import Block, reading_as
 
 _SEPARATORS = "\t;|, "  # In order of preference: a name may hold a comma, but hardly a tab.
 _NO_SEPARATOR = "\x1f"
@@ -28,17 +28,17 @@ _LONGEST_CELL = 2**24  # characters
 _AS_1252 = "coverfold.windows-1252"
 
 
-class TextSource(LaidOutSource):
+class TextSource(FormattedSource):
     """The header and the separator are found at the top, and the rest is streamed."""
 
     def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
         self._path, wanted, earlier = path, [column.name for column in columns], options.earlier
-        with self._reading():
+        with reading_as("a table", path, OSError):
             self._encoding = options.encoding or _encoding(path, earlier.encoding)
         self._given, self._separators = options.separator, (earlier.separator or "") + _SEPARATORS
         top = self._top()
         text, marks = "".join(top), options.separator or self._separators
-        # What each line holds if a row starts on it.
+        # A record is the row that would start on a line. A quoted cell can make it span several lines.
         records = [record_at(text, start, marks) for start in accumulate(map(len, top[:-1]), initial=0)]
         filled = [i for i, line in enumerate(top) if line.strip()]
         if not filled:
@@ -60,13 +60,13 @@ class TextSource(LaidOutSource):
         self.presumed_decimal = "." if self._separator in (",", ALIGNED, _NO_SEPARATOR) else None
         above = [split(line, self._separator) for line in [*top[:at], *records[at : self._start][:1]]]
         self._line_length = int(np.median([len(line) for line in top[at:]]))
-        self._survey(header, above, columns, options.missing)
+        self._learn_layout(header, above, columns, options.missing)
 
     def where(self, line: int) -> str:
         return f"{self._path}, line {line}"
 
     def _top(self) -> list[str]:
-        """The lines among which the header may be. A byte that is no character spoils only its own name."""
+        """The lines among which the header may be. A binary file is refused."""
         with self._open("replace") as file:
             sample = file.read(2**16)
         separators = set(self._given or self._separators)
@@ -89,31 +89,24 @@ class TextSource(LaidOutSource):
 
     def _find_header(self, records: list[str], filled: list[int], wanted: Sequence[str]) -> int:
         """The first line that names the wanted columns, or else the one that comes nearest."""
-        merits: dict[int, tuple[int, bool, float]] = {}
+        scores: dict[int, tuple[int, bool, float]] = {}
         cells = cache(split)
         for i in filled:
-            if merits and not re.search(r"[^\W\d]", records[i]):
+            if scores and not re.search(r"[^\W\d]", records[i]):
                 continue
             separator = self._separator_of(records[i], wanted)
             names = _names(records[i], separator, cells)
-            found, near = header_merit(names, wanted)
+            found, near = header_score(names, wanted)
             rows = [cells(row, separator) for row in _below(records, i) if not row.startswith("#")]
-            fits = _heads(names, rows, separator)
+            fits = _fits_rows(names, rows, separator)
             if found == len(wanted) and fits:
                 return i
-            merits[i] = (found, fits, near)
-        return max(merits, key=merits.__getitem__)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, LookupError, UnicodeError) as error:
-            raise ValueError(f"{self._path} cannot be read as a table: {error}") from None
+            scores[i] = (found, fits, near)
+        return max(scores, key=scores.__getitem__)
 
     @contextmanager
     def _open(self, errors: str = "surrogateescape") -> Iterator[TextIO]:
-        with self._reading(), _bytes(self._path) as raw:
+        with reading_as("a table", self._path, OSError, LookupError, UnicodeError), _bytes(self._path) as raw:
             yield io.TextIOWrapper(raw, self._encoding or "utf-8", errors if self._encoding else _AS_1252)
 
     def _raw_blocks(self, rows: int) -> Iterator[Block]:
@@ -141,7 +134,7 @@ class TextSource(LaidOutSource):
                 text += more
             else:
                 if text[-1] != "\n":
-                    self._open_line = done + count
+                    self._unfinished_line = done + count
                 return block, count
 
 
@@ -181,15 +174,16 @@ def _below(records: list[str], i: int) -> Iterator[str]:
         yield records[i]
 
 
-def _heads(names: list[str], rows: list[list[str]], separator: str) -> bool:
+def _fits_rows(names: list[str], rows: list[list[str]], separator: str) -> bool:
     """Whether the rows below fit under these names. A legend names columns too, but is not as wide."""
-    data = [row for row in rows if any(map(is_measure, row))]
+    data = [row for row in rows if any(map(is_quantity, row))]
     if separator in (ALIGNED, _NO_SEPARATOR):
         return any(len(row) == len(names) and not row[0].endswith(",") for row in data)
     return not data or any(not any(row[len(names) :]) for row in data)
 
 
 def _names(record: str, separator: str, cells: Callable[[str, str], list[str]] = split) -> list[str]:
+    """The names in a header, which may be marked as a comment."""
     record = re.sub(rf"^ *[#%]+(?![{_SEPARATORS[:-1]}]) *", "", record)
     if separator == ALIGNED:  # A unit in brackets belongs to the name before it.
         return [quoted or bare for quoted, bare in _ALIGNED_NAME.findall(record)] or [""]

@@ -1,4 +1,4 @@
-"""Units that a column's name or values give away."""
+"""Units that can be told from a column's name or values."""
 
 import re
 import warnings
@@ -23,7 +23,7 @@ def hemispheres_of(name: str) -> str | None:
 
 
 def holds_day_counts(column: Column) -> bool:
-    """Whether the numbers are dates that a spreadsheet wrote as days since 1900. A doubt gets a warning."""
+    """Whether the numbers are dates that a spreadsheet wrote as days since 1900. It warns if in doubt."""
     least, most = SPREADSHEET_DAYS
     if column.span is None or column.span[0] < least or column.span[1] >= most:
         return False

@@ -11,8 +11,8 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from coverfold.inputs.cells import PADDING, duration_text, numbers_in
 from coverfold.io.columns import Column, ReadOptions
-from coverfold.io.layout import HEADER_WITHIN, LaidOutSource, header_merit, lacks_header
-from coverfold.io.sources import Block, block_of
+from coverfold.io.layout import HEADER_WITHIN, FormattedSource, header_score, lacks_header
+from coverfold.io.sources import Block, block_of, reading_as
 from coverfold.io.stray_cells import check_extent
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -20,7 +20,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 Sheet = dict[int, list[Any]]  # The rows that hold anything, by number, each up to its last cell that does.
 
 
-class WorkbookSource(LaidOutSource):
+class WorkbookSource(FormattedSource):
     """The one sheet that holds the wanted columns. A sheet is read whole, as its format bounds its size."""
 
     def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
@@ -42,7 +42,9 @@ class WorkbookSource(LaidOutSource):
             header, at = list(options.header or earlier), min(rows) - 1
         self._rows, self._numbers = rows, range(at + 1, max(rows) + 1)
         self.place = self.where(max(at, 1))
-        self._survey(header, [_texts(row) for i, row in rows.items() if i <= at], columns, options.missing)
+        self._learn_layout(
+            header, [_texts(row) for i, row in rows.items() if i <= at], columns, options.missing
+        )
 
     def where(self, line: int) -> str:
         return f"{self._title}, row {line}"
@@ -55,15 +57,12 @@ class WorkbookSource(LaidOutSource):
 
 
 def _read(path: Path, sheet: str | None) -> dict[str, Sheet]:
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            if sheet not in (None, *book.sheet_names):
-                raise ValueError(f"{path} has no sheet {sheet!r}, only {book.sheet_names}")
-            names = [sheet] if sheet else book.sheet_names
-            check_extent(path, names)
-            return {name: _filled(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names}
-    except CalamineError as error:
-        raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
+    with reading_as("a workbook", path, CalamineError), CalamineWorkbook.from_path(path) as book:
+        if sheet not in (None, *book.sheet_names):
+            raise ValueError(f"{path} has no sheet {sheet!r}, only {book.sheet_names}")
+        names = [sheet] if sheet else book.sheet_names
+        check_extent(path, names)
+        return {name: _filled(book.get_sheet_by_name(name, load_merged_cells=False)) for name in names}
 
 
 def _filled(sheet: CalamineSheet) -> Sheet:
@@ -78,12 +77,12 @@ def _filled(sheet: CalamineSheet) -> Sheet:
 
 
 def _find_header(rows: Sheet, wanted: Sequence[str]) -> tuple[tuple[int, float], int]:
-    """The merit and number of the first row that names the wanted columns, or of the nearest."""
+    """The score and number of the first row that names the wanted columns, or of the nearest."""
     best = ((-1, 0.0), min(rows))
     for number in takewhile(lambda number: number <= HEADER_WITHIN, rows):
-        if (merit := header_merit(_texts(rows[number]), wanted)) > best[0]:
-            best = (merit, number)
-        if merit[0] == len(wanted):
+        if (score := header_score(_texts(rows[number]), wanted)) > best[0]:
+            best = (score, number)
+        if score[0] == len(wanted):
             break
     return best
 
@@ -97,6 +96,6 @@ def _text(value: Any) -> str:
 
 
 def _number(value: float) -> str:
-    """A stored number is not ambiguous, so 1.234 becomes 1.2340."""
+    """A stored number as text. 1.234 is written 1.2340, so that it cannot be taken for 1234."""
     text = repr(value).removesuffix(".0")
     return text + "0" if text[-4:-3] == "." and len(numbers_in(text)) > 1 else text

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from coverfold.evaluation import Evaluation, words
+from coverfold.evaluation import Evaluation, wording
 from coverfold.plots import style
 
 _MOST_GROUPS = 30
@@ -42,7 +42,7 @@ def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> Fig
     plot_calibration(result, axes["c"]).set_title("Calibration", loc="left")
     test = f"p = {result.drift.p_value:.2g}" if result.drift.blocks else "sorted by the response: not tested"
     plot_drift(result, axes["d"]).set_title(f"Drift ({test})", loc="left")
-    figure.suptitle(words.headline(result))
+    figure.suptitle(wording.headline(result))
     return figure
 
 
@@ -69,7 +69,7 @@ def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
     lines = [("all rows", result.coverage, *result.interval, result.status == "fails")]
     lines += [
         (_label(row.column, row.group), row.coverage, row.low, row.high, row.too_low)
-        for row in words.worst_groups(result.by_group, _MOST_GROUPS).itertuples()
+        for row in wording.worst_groups(result.by_group, _MOST_GROUPS).itertuples()
     ]
     if worst is not None:
         label = f"worst slice\n{_label(worst.column, worst.values)}"
@@ -156,7 +156,7 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def _label(column: str, values: str) -> str:
-    return f"{words.shorten(column, 20)}: {words.shorten(values, 30)}"
+    return f"{wording.shorten(column, 20)}: {wording.shorten(values, 30)}"
 
 
 def _finish(ax: Axes) -> Axes:

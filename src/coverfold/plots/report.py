@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverfold import __version__
-from coverfold.evaluation import Evaluation, Examples, words
+from coverfold.evaluation import Evaluation, Examples, wording
 from coverfold.plots.choice import plot_set, subplot_kw
 from coverfold.plots.evaluation import plot_calibration, plot_drift
 
@@ -49,7 +49,9 @@ def report_page(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {f.__name__: f for f in (words.percent, words.span, words.number, words.shorten)}
+    environment.filters |= {
+        f.__name__: f for f in (wording.percent, wording.span, wording.number, wording.shorten)
+    }
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     names = [names] if isinstance(names, str) else names
     lowest = min([result.confidence_level, *result.by_group["low"]])
@@ -60,13 +62,13 @@ def report_page(
             names=names or (),
             version=__version__,
             result=result,
-            level=words.level(result),
-            headline=words.headline(result),
-            findings=words.findings(result),
-            outcome_note=words.OUTCOME_NOTE,
-            figures=words.figures(result),
+            level=wording.level(result),
+            headline=wording.headline(result),
+            findings=wording.findings(result),
+            outcome_note=wording.OUTCOME_NOTE,
+            figures=wording.figures(result),
             tables=[
-                (column, words.worst_groups(table, _MOST_GROUPS), len(table))
+                (column, wording.worst_groups(table, _MOST_GROUPS), len(table))
                 for column, table in result.by_group.groupby("column", sort=False)
             ],
             place=lambda share: f"{100 * (share - lowest) / (1 - lowest):.1f}%",
@@ -85,7 +87,7 @@ def _gallery(examples: Examples | None, names: Sequence[str] | None) -> list[tup
     axes = manifold.coordinates
     labels = None
     if names is not None and len(names) == len(axes) and all(axis.has_range for axis in axes):
-        labels = [words.shorten(name, 24) for name in names]
+        labels = [wording.shorten(name, 24) for name in names]
     return [
         (
             row,

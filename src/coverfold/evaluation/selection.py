@@ -1,4 +1,4 @@
-"""Columns, and orders of the rows, that follow from the response.
+"""Selection on the outcome: columns, and orders of the rows, that follow from the response.
 
 Even a true model misses its largest responses, so coverage among rows chosen by their outcome is no finding.
 """
@@ -35,8 +35,8 @@ class Outcomes:
     covariates: list[Column]
     readable: Readable
 
-    def decide(self, name: str, column: Column) -> bool:
-        """Whether the column is a function of the response, or of its error, and is not just foreseen."""
+    def determine(self, name: str, column: Column) -> bool:
+        """Whether the column is a function of the response, or of its error, and not of the prediction."""
         if name in self.readable(self.observed[:1]):
             return True
         known = pd.notna(column.values)
@@ -44,22 +44,22 @@ class Outcomes:
             return False
         codes, distinct = pd.factorize(column.values[known], sort=True)
         if not needs_bins(column.kind, len(distinct)):
-            return any(_cuts(view[known], codes) for view in self._views)
+            return any(_are_ranges(summary[known], codes) for summary in self._summaries)
         ranks = rankdata(codes)
-        roughness = self._roughness(ranks, self._views[:, known], self.observed[known])
+        roughness = self._roughness(ranks, self._summaries[:, known], self.observed[known])
         if roughness > _MOST_ROUGHNESS:
             return False
         return 2 * roughness < self._roughness(
             ranks, self._numbers(self.predicted[known]), self.predicted[known]
         )
 
-    def order(self, positions: Array) -> bool:
-        """Whether the rows are sorted by the response, or by its error, and not by what was foreseen."""
+    def are_sorted(self, positions: Array) -> bool:
+        """Whether the rows are sorted by the response, or by its error, and not by a prediction."""
         order = np.argsort(positions)
-        if len(order) < _FEWEST_ROWS or not any(_is_sorted(view[order]) for view in self._views):
+        if len(order) < _FEWEST_ROWS or not any(_is_sorted(summary[order]) for summary in self._summaries):
             return False
         known = [*self._numbers(self.predicted), *(c.values for c in self.covariates if c.groups() is None)]
-        return not any(_is_sorted(view[order]) for view in known)
+        return not any(_is_sorted(summary[order]) for summary in known)
 
     @cached_property
     def predicted(self) -> Array:
@@ -67,8 +67,8 @@ class Outcomes:
         return self.predict()
 
     @cached_property
-    def _views(self) -> Array:
-        """`(k, n)`: numbers by which people cut or sort outcomes."""
+    def _summaries(self) -> Array:
+        """`(k, n)`: the numbers by which a user might group or sort the outcomes."""
         errors = self.manifold.log(self.predicted, self.observed)
         sizes = self.manifold.distance(self.predicted, self.observed)
         return np.vstack([self._numbers(self.observed), errors.T, sizes])
@@ -78,17 +78,17 @@ class Outcomes:
         numbers = [*(coordinate.read(points) for coordinate in named), *self.readable(points).values()]
         return np.vstack([points.reshape(len(points), -1).T, *numbers])
 
-    def _roughness(self, ranks: Array, views: Array, points: Array) -> float:
+    def _roughness(self, ranks: Array, summaries: Array, points: Array) -> float:
         """How much ranks differ between the nearest points, as a share of what chance would give.
 
-        It is one less Chatterjee's coefficient, at its least over the views, the points themselves, and
+        It is one less Chatterjee's coefficient, at its least over the summaries, the points themselves, and
         the best line through them.
         """
         embedded = self.manifold.embed(points) / self.manifold.embedding_scale(points)
         if len(ranks) > 10 * embedded.shape[1]:
             centred = embedded - embedded.mean(axis=0)
-            views = np.vstack([views, centred @ np.linalg.lstsq(centred, ranks)[0]])
-        steps = [abs(np.diff(ranks[np.argsort(view, kind="stable")])).mean() for view in views]
+            summaries = np.vstack([summaries, centred @ np.linalg.lstsq(centred, ranks)[0]])
+        steps = [abs(np.diff(ranks[np.argsort(summary, kind="stable")])).mean() for summary in summaries]
         if self.manifold.dim <= _LOW_DIMENSION:
             rows = np.arange(min(len(ranks), _MOST_QUERIES))
             first, second = KDTree(embedded).query(embedded[rows], 2)[1].T
@@ -96,9 +96,9 @@ class Outcomes:
         return float(min(steps) / abs(np.diff(ranks)).mean())
 
 
-def _cuts(view: Array, codes: Array) -> bool:
-    """Whether the labels are ranges of the view that touch. A broken station's would lie apart."""
-    values, places = np.unique(view, return_inverse=True)
+def _are_ranges(summary: Array, codes: Array) -> bool:
+    """Whether the labels are adjacent ranges of a summary. A broken station's values would lie apart."""
+    values, places = np.unique(summary, return_inverse=True)
     labels = np.empty(len(values), int)
     labels[places] = codes
     changes, count = np.diff(labels) != 0, codes.max() + 1

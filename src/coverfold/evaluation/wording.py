@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 OUTCOME_NOTE = "This column follows from the response, so even a true model covers its groups unevenly."
 
-_WIDEST_TELLING_INTERVAL = 0.25
+_WIDEST_USEFUL_INTERVAL = 0.25
 _MOST_NEARLY_WHOLE = 0.1
-_NOTABLE = 1.1  # Misses for each one that the level allows; every calibration is a little off.
+_TOLERATED_MISSES = 1.1  # As a multiple of those that the level allows, since no calibration is exact
 _GROUPS_NAMED, _GROUPS_PRINTED, _LONGEST_NAME = 3, 40, 40
 
 
@@ -71,7 +71,7 @@ def headline(result: "Evaluation") -> str:
     if low > result.confidence_level:
         excess = "looser" if result.is_bound else "larger"
         return f"Coverage is above its level: {found}, so they may be {excess} than they need be."
-    if high - low > _WIDEST_TELLING_INTERVAL:
+    if high - low > _WIDEST_USEFUL_INTERVAL:
         return f"Coverage is uncertain: {found}."
     return f"Coverage agrees with its level: {found}."
 
@@ -79,10 +79,10 @@ def headline(result: "Evaluation") -> str:
 def findings(result: "Evaluation") -> list[str]:
     """A sentence for each thing that needs a look."""
     found, (low, high), drift, worst = [], result.interval, result.drift, result.worst_slice
-    if low <= result.confidence_level <= high and high - low > _WIDEST_TELLING_INTERVAL:
+    if low <= result.confidence_level <= high and high - low > _WIDEST_USEFUL_INTERVAL:
         found.append(f"There are too few independent rows to say more than {span(result.interval)}.")
     if (
-        1 - result.fitted_interval[1] > _NOTABLE * (1 - result.confidence_level)
+        1 - result.fitted_interval[1] > _TOLERATED_MISSES * (1 - result.confidence_level)
         and high >= result.confidence_level
     ):
         found.append(
