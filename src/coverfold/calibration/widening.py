@@ -4,7 +4,7 @@ No calibration can speak for such a row, so the ball's radius is that of a Gauss
 Sets only grow, so the guarantee for exchangeable rows stands.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,12 +18,10 @@ from coverfold.compute.blas import serial_blas
 from coverfold.compute.errors import InputWarning, first_of
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.covariates import Covariates
-from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.support.fitting import MOST_ROWS, fit_support, including, with_date_errors
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.manifolds import Manifold
-from coverfold.scores.ball import cover_ellipsoids
-from coverfold.scores.base import LocalScore
+from coverfold.scores.ball import LocalChords
 from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets, Shapes
 
@@ -112,7 +110,7 @@ class Widening:
 
         def balls(chosen: Array, centres: Array) -> Shapes:
             radii = self.radii(values[chosen], centres, sets.confidence_level)
-            return LevelSets(self.manifold, _Chords(self.manifold, self.scale, centres), -radii)
+            return LevelSets(self.manifold, LocalChords(self.manifold, self.scale, centres), -radii)
 
         return joined(sets, rows, balls, outside=True)
 
@@ -128,7 +126,7 @@ class Widening:
         if len(rows):
             predicted = centres(rows)
             ignorance = self.ignorance(values[rows], predicted)
-            chords = _Chords(self.manifold, self.scale, predicted).score(points[rows, None])[:, 0]
+            chords = LocalChords(self.manifold, self.scale, predicted).score(points[rows, None])[:, 0]
             with np.errstate(all="ignore"):
                 p[rows] = np.fmax(p[rows], np.where(ignorance < np.inf, 2 * ndtr(chords / ignorance), 1))
         return p
@@ -137,27 +135,3 @@ class Widening:
         """That of rows with these predictions."""
         guesses = (self.manifold.embed(centres) - self.origin) / self.scale
         return self.support.ignorance(values, guesses * (not self.of_errors))
-
-
-@dataclass(frozen=True, eq=False)
-class _Chords(LocalScore):
-    """Scores by the straight distance from each row's centre, in the scaled embedding."""
-
-    manifold: Manifold
-    scale: Array
-    centre: Array
-
-    def score(self, points: Array) -> Array:
-        with np.errstate(all="ignore"):
-            steps = (self.manifold.embed(points) - self.manifold.embed(self.centre)[:, None]) / self.scale
-            return np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
-
-    def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        stretches = np.linalg.norm(
-            self.manifold.embedding_jacobian(self.centre) / self.scale[:, None], axis=1
-        )
-        roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
-        return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
-
-    def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.scale, self.centre[rows])

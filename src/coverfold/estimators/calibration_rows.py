@@ -66,10 +66,8 @@ def split_calibration_rows(
     values, is_label = (table.values, table.covariates.is_label) if table else (guesses, False)
     kept = originals(values, responses, info.strata, is_label)
     blocks = count_blocks(responses[kept], guesses[kept]) if learns else BLOCKS
-    split = split_to_rank_first(info[kept], estimator.calibration_size, estimator.split, rng, blocks).among(
-        kept
-    )
-    split = split if learns else Split.ranking_all(kept)
+    split = split_to_rank_first(info[kept], estimator.calibration_size, estimator.split, rng, blocks)
+    split = split.among(kept) if learns else Split.ranking_all(kept)
     return split, table and table.recurring(split.or_learning_all().learning, info)
 
 

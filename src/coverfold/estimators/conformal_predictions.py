@@ -196,10 +196,8 @@ class ConformalPredictions(BaseEstimator):
         centres, has_roots = self.predict(predicted), isinstance(self.plain_.score, GivenEllipsoid)
         if has_roots != (covariance is not None) and self.shape != "ball":
             raise ValueError("covariance must be given here if, and only if, it was given to calibrate")
-        rows, widenings = (
-            self._rows(centres, X, covariance if has_roots else None, self.learnt_ is not None),
-            [],
-        )
+        rows = self._rows(centres, X, covariance if has_roots else None, self.learnt_ is not None)
+        widenings = []
         if self.widening_ and X is not None:
             widenings.append((self.widening_, read_table(self.widening_.support.covariates, X)))
             check_lengths(predicted=len(centres), X=len(widenings[0][1]))

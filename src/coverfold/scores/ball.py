@@ -130,6 +130,30 @@ class LocalBalls(LocalScore):
             return self.manifold.log_ball_volume(self.centre, radii_of(thresholds), self.units)
 
 
+@dataclass(frozen=True, eq=False)
+class LocalChords(LocalScore):
+    """Scores by the straight distance from each row's centre, in the scaled embedding."""
+
+    manifold: Manifold
+    scale: Array
+    centre: Array
+
+    def score(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            steps = (self.manifold.embed(points) - self.manifold.embed(self.centre)[:, None]) / self.scale
+            return np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
+
+    def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
+        stretches = np.linalg.norm(
+            self.manifold.embedding_jacobian(self.centre) / self.scale[:, None], axis=1
+        )
+        roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
+        return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.manifold, self.scale, self.centre[rows])
+
+
 def radii_of(thresholds: Array) -> Array:
     """Positive radii, from the least scores inside. Whole and empty sets get a stand-in."""
     return np.where(np.isfinite(thresholds), np.maximum(-thresholds, 1e-300), 1.0)
