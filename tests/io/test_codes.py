@@ -108,3 +108,10 @@ def test_whether_a_value_recurs_is_judged_on_the_whole_file(tmp_path, rows):
     assert (
         later(*VISIBILITY[:150], 400_000, 400_000, *VISIBILITY[150:], *range(90_000, 400_000, 10_000)) == 333
     )
+
+
+def test_a_fault_met_while_reading_ahead_keeps_its_line(tmp_path):
+    columns = learnt(tmp_path / "a.csv", VISIBILITY)[1]
+    (tmp_path / "b.csv").write_text("x,n\n400000,1\n" + "500,1\n" * 80 + "oops,1\n")
+    with pytest.raises(ValueError, match=r"b\.csv, line 83, column 'x': 'oops' is not a number"):
+        list(Table(tmp_path / "b.csv", columns).chunks(2))

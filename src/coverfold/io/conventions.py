@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -22,20 +23,16 @@ class Conventions:
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self._source, self._options = source, options
-        self._marks: dict[int, str | None] = {}
-        self._orders: dict[int, set[str]] = {}
+        self.decimal, self.date_orders = cache(self._decimal), cache(self._date_orders)
 
-    def decimal(self, j: int) -> str | None:
+    def _decimal(self, j: int) -> str | None:
         """The decimal mark of column `j`, by its own cells or else by all the others; `None` if unknown."""
-        if j not in self._marks:
-            self._marks[j] = self._options.decimal or self._find_decimal(j)
-        return self._marks[j]
+        return self._options.decimal or self._find_decimal(j) or self._options.earlier.decimal
 
-    def date_orders(self, j: int) -> set[str]:
+    def _date_orders(self, j: int) -> set[str]:
         """The orders of day, month and year that fit column `j`."""
-        if j not in self._orders:
-            self._orders[j] = {self._options.date_order} if self._options.date_order else self._find_orders(j)
-        return self._orders[j]
+        orders = {self._options.date_order} if self._options.date_order else self._find_orders(j)
+        return orders & {self._options.earlier.date_order} or orders
 
     def _tables(self) -> Iterator[pa.Table]:
         return (block.cells for block in self._source.blocks(_ROWS, Counter()))

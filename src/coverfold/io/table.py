@@ -89,7 +89,7 @@ class Table:
             if (first := next(other for other in wanted if self._places[other] == place)) != name:
                 raise ValueError(f"{source.place}: {first!r} and {name!r} are one and the same column")
             units.check_stated_unit(source.names[place[0]], wanted[name].period)
-        self._conventions, self._earlier = Conventions(source, options), options.earlier
+        self._conventions = Conventions(source, options)
         self._common_codes = [entry for entry in options.missing if "=" not in entry]
         named = [entry.rpartition("=") for entry in options.missing if "=" in entry]
         own = [(find(name, f"--missing {name}={code}"), code) for name, _, code in named]
@@ -170,6 +170,8 @@ class Table:
         try:
             yield
         except InputError as error:
+            if error.column is not None:  # It was met while reading ahead, and has its place already.
+                raise
             row = error.row or 0
             place = self._source.where(block.lines[row]) if len(block) else self._source.place
             raise relabel(InputError(error.cause, row, column=column.name), place) from None
@@ -179,25 +181,16 @@ class Table:
         if kind == CATEGORY:
             return convert.to_labels(cells, column, self._spellings[column.name])
         if kind == DATE:
-            return convert.to_dates(cells, column, partial(self._date_orders, j))
-        return convert.to_numbers(cells, column, partial(self._decimal, j))
-
-    def _decimal(self, j: int) -> str | None:
-        return self._conventions.decimal(j) or self._earlier.decimal
-
-    def _date_orders(self, j: int) -> set[str]:
-        orders = self._conventions.date_orders(j)
-        return orders & {self._earlier.date_order} or orders
+            return convert.to_dates(cells, column, partial(self._conventions.date_orders, j))
+        return convert.to_numbers(cells, column, partial(self._conventions.decimal, j))
 
     def _chunk(self, block: Block, columns: Iterable[Column]) -> Chunk:
         values = {}
         for column in columns:
             with self._locating_errors(block, column):
                 values[column.name] = read = self._convert(block, column, column.kind)
-            if column.kind == NUMBER:
-                code = self._code_among(read, column)
-                with self._locating_errors(block, column):
-                    _check_numbers(read, column, code)
+                if column.kind == NUMBER:
+                    _check_numbers(read, column, self._code_among(read, column))
         frame = pd.DataFrame(values, copy=False)
         return Chunk(frame, block.cells, block.lines, self._source.where, self._typed)
 
@@ -210,8 +203,7 @@ class Table:
     def _numbers(self, column: Column) -> Iterator[Array]:
         for block in self._source.blocks(CHUNK_ROWS, Counter()):
             with self._locating_errors(block, column):
-                values = self._convert(block, column, NUMBER)
-            yield values
+                yield self._convert(block, column, NUMBER)
 
     def _typed(self, values: pd.DataFrame, cells: pa.Table) -> pa.Table:
         if self._source.typed:
@@ -226,7 +218,7 @@ class Table:
     def _number_types(self) -> dict[int, pa.DataType]:
         unread = set(range(len(self._source.names))) - {j for j, _ in self._places.values()}
         tables = (block.cells for block in self._source.blocks(CHUNK_ROWS, Counter()))
-        return passthrough.number_types(tables, unread, self._decimal) if unread else {}
+        return passthrough.number_types(tables, unread, self._conventions.decimal) if unread else {}
 
     def _learn_column(self, block: Block, column: Column) -> Column:
         column = _with_codes(column, [code for code in self._common_codes if code_number(code) is None])
