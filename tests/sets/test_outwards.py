@@ -151,6 +151,17 @@ def test_a_piece_known_by_one_point_is_searched_to_its_end_though_it_starts_behi
     assert 0 <= one.bounds(lambda points: points[:, 1]).high - 1.05 < 1e-4
 
 
+@pytest.mark.parametrize("width", [0.1, 1e-2, 1e-4])
+def test_a_table_spans_a_piece_known_by_one_point_and_far_wider_than_its_peak(width):
+    class Unsampled(Blobs):
+        def cover(self):
+            sites = Sites(self.modes[:, 1:], np.full((len(self), 1, 2), width))
+            return [replace(super().cover()[0], sites=sites)]
+
+    one = blobs(cf.Euclidean(2), [[[0, 0], [1e4, 9.9]]], [[10, 0.5]], guess=7, kind=Unsampled)[0]
+    assert 0 <= one.to_frame()["y1_high"][0] - 10.4 < 0.1
+
+
 def test_a_piece_that_lies_between_responses_and_holds_none_is_found():
     rng = np.random.default_rng(0)
     y = np.r_[rng.normal(0, 10, 150), 100 + np.array([-0.7, 0.7]).repeat(4)]

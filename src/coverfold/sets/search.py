@@ -66,6 +66,7 @@ def maximise(
         populations.advance(active, generation)
         active = populations.promising(active, goal)
         unsure = safety * (fitness[active, 0] - fitness[active, -1]) > tolerance[active]
+        unsure |= populations.is_growing[active]  # Its elites may be close only because it started small.
         active = populations.distinct(active[unsure & (populations.step_size[active] > 1e-16)])
     # Where the best points tie, the function is flat there, as a share is along a simplex's face.
     is_flat = (fitness[:, 1] == fitness[:, 0]) | (fitness[:, 1] == -np.inf)
