@@ -170,6 +170,8 @@ class _Populations:
         # If hardly any new point is kept, the elites straddle a gap or a bend, so look nearer the best.
         is_stuck = (order >= count).sum(axis=1) < 2
         self.step_size[active] = np.where(is_stuck, step_size / 3, np.minimum(step_size * 3, 1))
+        # Once no guessed point is left among the elites, their own spread is the right scale.
+        self.step_size[active[(scores[:, count - 1] == -np.inf) & (self.fitness[active, -1] > -np.inf)]] = 1
 
     def best_values(self) -> Array:
         """Each function's greatest value so far."""
