@@ -1,6 +1,7 @@
 """The error and the warning about input. Both hold their row and column as data."""
 
 from copy import copy
+from numbers import Integral
 from typing import TypeVar
 
 
@@ -17,7 +18,8 @@ class _Located(Exception):
         template: str = "{place}: {cause}",
     ) -> None:
         # `args` stays as `Exception.__new__` set it, which lets any subclass be pickled.
-        self.cause, self.argument, self.column, self.template = cause, argument, column, template
+        self.cause, self.argument, self.template = cause, argument, template
+        self.column = int(column) if isinstance(column, Integral) else column
         self.row = None if row is None else int(row)
         self.row_name = f"row {row}" if argument is None else f"{argument}, row {row}"
         if row is None:
