@@ -9,7 +9,7 @@ import pytest
 from coverfold.io.response import ResponseFormat
 from coverfold.io.stated_format import StatedFormat
 from coverfold.io.table import Table
-from coverfold.manifolds.zeros import check_zeros
+from coverfold.manifolds.circle import check_zeros
 
 TURN = [[0.28, -0.96, 0], [0.96, 0.28, 0], [0, 0, 1]]
 YAW = float(np.degrees(np.arccos(0.28)))

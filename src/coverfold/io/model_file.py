@@ -19,6 +19,8 @@ from coverfold.io.model.reading import Reader
 from coverfold.io.model.records import ESTIMATORS, RECORDS, UPGRADES, kind_of
 from coverfold.io.model.writing import Writer
 
+_CODE = {"estimator": "wrapped model", "weighting": "function", "f": "function"}  # In a warning's words
+
 
 def save(model: Any, path: StrPath, *, description: Any = None, inputs: Iterable[StrPath] = ()) -> None:
     """Write a fitted model to one file, which appears whole or not at all.
@@ -68,9 +70,7 @@ def write_model(model: Any, path: StrPath, description: Any, inputs: Iterable[St
     for argument, label in writer.outside:
         if argument == "shape":  # Only its fitted copy is needed.
             continue
-        what = {"estimator": "wrapped model", "weighting": "function", "f": "function"}.get(
-            argument, argument
-        )
+        what = _CODE.get(argument, argument)
         value = "<the calibration's score_>" if argument == "score" else "..."
         warnings.warn(
             f"the {what}, {label}, is not inside {path}, which stores no code; "
@@ -112,9 +112,8 @@ def load(
     >>> cf.load("model.coverfold")
     PNNRegressor(k=3)
     """
-    return load_described(
-        path, manifold=manifold, estimator=estimator, score=score, weighting=weighting, f=f
-    )[0]
+    given = {"manifold": manifold, "estimator": estimator, "score": score, "weighting": weighting, "f": f}
+    return load_described(path, **given)[0]
 
 
 def load_described(path: StrPath, **given: Any) -> tuple[Any, Any]:

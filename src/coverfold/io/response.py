@@ -28,9 +28,8 @@ class ResponseFormat(Description):
     """The command line's description of the response. `ResponseFormat(**asdict(format))` survives JSON."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", tuple(self.names))
-        object.__setattr__(self, "period", tuple(self.period))
-        object.__setattr__(self, "observed", tuple(self.observed or self.names))
+        names = tuple(self.names)
+        vars(self).update(names=names, period=tuple(self.period), observed=tuple(self.observed or names))
         if self.name not in LAYOUTS:
             raise ValueError(f"--manifold must be one of {', '.join(sorted(LAYOUTS))}; got {self.name!r}")
         if len(set(self.names)) < len(self.names):
@@ -50,9 +49,8 @@ class ResponseFormat(Description):
     @property
     def columns(self) -> tuple[Column, ...]:
         """What to ask a `Table` for."""
-        return tuple(
-            Column(name, NUMBER, period) for name, period in zip(self.names, self.layout.periods, strict=True)
-        )
+        periods = zip(self.names, self.layout.periods, strict=True)
+        return tuple(Column(name, NUMBER, period) for name, period in periods)
 
     def read(self, chunk: Chunk) -> Responses:
         """The points of the rows that have a response. An error names the line of a wrong one."""
@@ -66,11 +64,8 @@ class ResponseFormat(Description):
             self.manifold.validate(points)
         except PointError as error:
             row = int(np.flatnonzero(used)[error.row or 0])
-            cells = ", ".join(
-                f"{name} = {value:g}" for name, value in zip(self.names, values[row], strict=True)
-            )
-            expected = f"--manifold {self.name} takes {self.layout.takes}"
-            raise ValueError(f"{chunk.where(row)} ({cells}): {error.cause}; {expected}") from None
+            cells = ", ".join(map("{} = {:g}".format, self.names, values[row]))
+            raise ValueError(f"{chunk.where(row)} ({cells}): {error.cause}; {self.layout.rule}") from None
         return Responses(points, used, +skipped)
 
     def check_zeros(self, chunk: Chunk) -> None:
@@ -82,5 +77,4 @@ class ResponseFormat(Description):
         return dict(zip(self.names, self.layout.to_values(np.asarray(points, float)).T, strict=True))
 
     def _values(self, chunk: Chunk) -> Array:
-        values: Array = chunk.values[list(self.names)].to_numpy(float, copy=True)
-        return values
+        return chunk.values[list(self.names)].to_numpy(float, copy=True)

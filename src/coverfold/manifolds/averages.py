@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds.batches import norm
+from coverfold.manifolds.batches import irregular, norm
 from coverfold.manifolds.reading import PointError, as_floats, refuse
 
 _BLOCK = 2**18  # Numbers gathered at a time.
@@ -33,9 +33,8 @@ def weight_matrix(weights: Any, count: int) -> Any:
     """A new sparse matrix whose rows sum to 1, the same however the weights were stored."""
     from scipy.sparse import csr_array
 
-    matrix = csr_array(
-        weights if hasattr(weights, "tocsr") else as_floats(weights, ()), dtype=float, copy=True
-    )
+    weights = weights if hasattr(weights, "tocsr") else as_floats(weights, ())
+    matrix = csr_array(weights, dtype=float, copy=True)
     if matrix.shape[1] != count:
         raise ValueError(f"there are {count} points, but the weights have shape {matrix.shape}")
     matrix.sum_duplicates()
@@ -83,8 +82,7 @@ def descend(exp: Move, log: Move, start: Array, points: Array, weights: Array) -
     reach = norm(weighted_sums(weights, abs(residuals)))
     # Points this widely spread can balance a centre on a saddle, so it starts a little to one side.
     if (wide := reach > 1).any():
-        aside = 1e-3 * np.sin(np.arange(1.0, residuals.shape[-1] + 1) ** 2)
-        centres[wide] = exp(centres[wide], np.tile(aside, (wide.sum(), 1)))
+        centres[wide] = exp(centres[wide], np.tile(1e-3 * irregular(residuals.shape[-1]), (wide.sum(), 1)))
         residuals[wide] = log(centres[wide][:, None], points[wide])
     pull, step = weighted_sums(weights, residuals), np.ones(len(start))
     for count in range(_MOST_STEPS):

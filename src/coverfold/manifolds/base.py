@@ -93,13 +93,12 @@ class Manifold(ABC):
 
     @abstractmethod
     def exp(self, base: Any, v: Any) -> Array:
-        """The points that are reached by steps from `base`.
+        """The points that are reached from `base` by steps `v`, in orthonormal tangent coordinates.
 
         Parameters
         ----------
         base : array-like of shape (..., *shape)
         v : array-like of shape (..., dim)
-            Orthonormal tangent coordinates at `base`.
 
         Returns
         -------
@@ -131,18 +130,16 @@ class Manifold(ABC):
 
     @abstractmethod
     def volume_density(self, base: Any, v: Any) -> Array:
-        """The volume per unit of tangent coordinates.
+        """The volume per unit of tangent coordinates at `exp(base, v)`: 0 past the cut locus or a boundary.
 
         Parameters
         ----------
         base : array-like of shape (..., *shape)
         v : array-like of shape (..., dim)
-            Orthonormal tangent coordinates at `base`.
 
         Returns
         -------
         array of shape (...)
-            Zero past the cut locus or a boundary.
 
         Examples
         --------
@@ -151,7 +148,7 @@ class Manifold(ABC):
         """
 
     def validate(self, points: Any) -> Array:
-        """Check points, and raise a `ValueError` that names the row and the cause if one is wrong.
+        """A new float64 array of the points, or a `ValueError` that names a wrong row and the cause.
 
         Parameters
         ----------
@@ -161,7 +158,6 @@ class Manifold(ABC):
         Returns
         -------
         array of shape (..., *shape)
-            A new float64 array.
 
         Examples
         --------
@@ -174,7 +170,7 @@ class Manifold(ABC):
             return np.asarray(self._snap(values), order="C")
 
     def distance(self, a: Any, b: Any) -> Array:
-        """The distances between points.
+        """The distances between points, in radians where they are angles.
 
         Parameters
         ----------
@@ -183,7 +179,6 @@ class Manifold(ABC):
         Returns
         -------
         array of shape (...)
-            In radians where it is an angle.
 
         Examples
         --------
@@ -218,12 +213,11 @@ class Manifold(ABC):
         return self._means(points[None], weight_vector(weights, len(points))[None])[0]
 
     def sample_uniform(self, n: int, random_state: Any = None) -> Array:
-        """Points drawn uniformly by volume, where that is finite.
+        """`n` points drawn uniformly by volume, where that is finite.
 
         Parameters
         ----------
         n : int
-            The number of points.
         random_state : int or numpy.random.Generator, optional
 
         Returns
@@ -337,7 +331,7 @@ class Manifold(ABC):
         return entries(self.shape)
 
     def coordinates_about(self, centre: Array) -> list[Coordinate]:
-        """Numbers that show a set about `centre`, and do not depend on how its points are written.
+        """Numbers that show a set about `centre`, however its points are written. By default, `coordinates`.
 
         Parameters
         ----------
@@ -346,7 +340,6 @@ class Manifold(ABC):
         Returns
         -------
         list of Coordinate
-            By default, `coordinates`.
 
         Examples
         --------
@@ -392,7 +385,7 @@ class Manifold(ABC):
         return found
 
     def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
-        """The logarithms of the volumes of balls.
+        """The logarithms of the volumes of balls, or `None` if no formula gives them.
 
         Parameters
         ----------
@@ -404,7 +397,6 @@ class Manifold(ABC):
         Returns
         -------
         array of shape (m,), or None
-            `None` if no formula gives them. They are then integrated.
 
         Examples
         --------

@@ -47,6 +47,16 @@ def packed(array: Array) -> Array:
     return array if array.flags.carray else np.array(array, order="C")
 
 
+def stacked(matrices: Array) -> Array:
+    """Matrices along one batch axis, packed. It is a view if they were packed already."""
+    return packed(matrices).reshape(-1, *matrices.shape[-2:])
+
+
+def irregular(*shape: int) -> Array:
+    """Fixed numbers from −1 to 1 with no pattern, which point in no special direction."""
+    return np.sin(np.arange(1.0, prod(shape) + 1) ** 2).reshape(shape)
+
+
 def for_each_base(values: Array, base: Array, rank: int) -> Array:
     """Values that do not depend on the base points, repeated over their batch."""
     if base.ndim == rank:
@@ -80,9 +90,8 @@ def over_pairs(
         rows = _stretch(rows, batch)
     m, k = prod(batch[:split]), prod(batch[split:])
     out = np.empty((m, k, prod(shape)))
-    run(
-        packed(bases).reshape(m, bases.shape[-1]), packed(rows).reshape(m, k, rows.shape[-1]), out, *constants
-    )
+    bases, rows = packed(bases).reshape(m, bases.shape[-1]), packed(rows).reshape(m, k, rows.shape[-1])
+    run(bases, rows, out, *constants)
     return out.reshape(batch + shape)[()]
 
 

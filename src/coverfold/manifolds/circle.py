@@ -13,7 +13,8 @@ from coverfold.manifolds.batches import EDGE, for_each_base
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, refuse, set_fields
-from coverfold.manifolds.zeros import check_zeros
+
+_FEWEST_ZEROS, _LEAST_ZERO_SHARE = 5, 0.005
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Circle(Manifold):
     centred: bool = False
 
     record_kind = "circle/1"
-    diameter = pi
+    dim, shape, volume, diameter = 1, (), tau, pi
     is_flat = True
     picture = "ring"
     _embedding_size = 2
@@ -48,18 +49,6 @@ class Circle(Manifold):
         if isinstance(period, bool) or not isinstance(period, Real) or not 0 < float(period) < np.inf:
             raise ValueError(f"period must be a positive number, such as 360, 2π or 24; got {period!r}")
         set_fields(self, period=float(period), centred=bool(self.centred))
-
-    @property
-    def dim(self) -> int:
-        return 1
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return ()
-
-    @property
-    def volume(self) -> float:
-        return tau
 
     @property
     def tangent_periods(self) -> Array:
@@ -184,3 +173,30 @@ class AngleLayout(Layout, name="circle"):
         for name, period, angles in zip(self.names, self.periods, values.T, strict=True):
             if period and not self.given.zero:
                 check_zeros(angles, period, name)
+
+
+def check_zeros(angles: Array, period: float, name: str) -> None:
+    """Refuse a column that has both many zeros and whole turns, unless they plainly share north's rows.
+
+    Weather services often write north as 360, and keep 0 for a calm.
+    """
+    angles = angles[~np.isnan(angles)]
+    is_zero, is_whole = angles == 0, np.isclose(angles, period, rtol=1e-4)
+    zeros, whole = int(is_zero.sum()), int(is_whole.sum())
+    if not whole or zeros < max(_FEWEST_ZEROS, _LEAST_ZERO_SHARE * len(angles)):
+        return
+    # Rounding gives 0 as many rows as a whole turn, and it takes both to match the directions beside them.
+    beside = _rows_beside_north(angles[~is_zero & ~is_whole], period)
+    if zeros > whole - 3 * np.sqrt(zeros + whole) and whole + zeros / 2 < beside:
+        return
+    raise ValueError(
+        f"{name!r} is 0 in {zeros:,} rows and {period:g} in {whole:,}, so 0 may stand for a calm; "
+        "give --zero calm if it does, or --zero north if both are the same direction"
+    )
+
+
+def _rows_beside_north(angles: Array, period: float) -> float:
+    """The mean count of the two steps of the angles' grid that lie next to north."""
+    values, counts = np.unique(angles % period, return_counts=True)
+    step = np.diff(np.r_[0, values, period]).min()
+    return float(counts[np.minimum(values, period - values) < 1.5 * step].sum() / 2)

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from math import tau
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,16 +14,11 @@ from coverfold.manifolds.balls import half_disc_area
 from coverfold.manifolds.base import Factor
 from coverfold.manifolds.batches import EDGE, over_pairs
 from coverfold.manifolds.circle import AngleLayout, Circle
-from coverfold.manifolds.column_order import Guess, of_pair
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.euclidean import Euclidean
+from coverfold.manifolds.layout import Guess
 from coverfold.manifolds.product import Factored, side_by_side
 from coverfold.manifolds.reading import ROUNDING, refuse, set_fields
-
-_ROLES = {
-    "the direction": r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b",
-    "the speed": r"speed|spd|sknt|wdsp|wspm|\bvel|geschw|hastighet|\b(ws|f[fh]?)\b",
-}
 
 
 @dataclass(frozen=True)
@@ -35,10 +30,8 @@ class Cylinder(Factored):
 
     Parameters
     ----------
-    period : float
-        A whole turn in the unit of the directions, such as 360, 2π or 24.
-    centred : bool, default False
-        Whether answered directions lie in [−period/2, period/2), and not in [0, period).
+    period, centred
+        Of the directions, as for `Circle`.
 
     Examples
     --------
@@ -50,9 +43,8 @@ class Cylinder(Factored):
     _: KW_ONLY
     centred: bool = False
 
-    picture = "polar"
-
     record_kind = "cylinder/1"
+    picture = "polar"
 
     def __post_init__(self) -> None:
         set_fields(self, period=self._circle.period, centred=self._circle.centred)
@@ -154,6 +146,10 @@ class Cylinder(Factored):
 
 class WindLayout(AngleLayout, name="cylinder"):
     takes = "a direction and a speed"
+    roles: ClassVar = {
+        "the direction": r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b",
+        "the speed": r"speed|spd|sknt|wdsp|wspm|\bvel|geschw|hastighet|\b(ws|f[fh]?)\b",
+    }
 
     def build(self) -> Cylinder:
         self.require_count(self.count == 2)
@@ -173,14 +169,12 @@ class WindLayout(AngleLayout, name="cylinder"):
         super().check_zeros(values[values[:, 1] > 0])
 
     def guess_order(self, values: Array) -> Guess | None:
-        guess = of_pair(self.given.name, self.names, _ROLES)
+        guess = super().guess_order(values)
         if (not guess or tuple(guess.names) != self.names) and self.periods[0] == 360 and len(values) >= 20:
             turn, speed = abs(values).max(axis=0)
             if turn < 60 and 300 < speed <= 360:
                 fact = f"{self.names[0]!r} stays below 60 and {self.names[1]!r} reaches {speed:g}"
-                return Guess(
-                    self.names[::-1], f"{fact}, but --manifold cylinder takes {' and then '.join(_ROLES)}"
-                )
+                return Guess(self.names[::-1], f"{fact}, but {self.order_rule}")
         return guess
 
 
@@ -191,9 +185,7 @@ def _exp(bases: Array, v: Array, out: Array, period: float, low: float) -> None:
         for j in range(v.shape[1]):
             angle, speed = start + v[i, j, 0] * (period / tau), bases[i, 1] + v[i, j, 1]
             angle -= period * np.floor((angle - low) / period)
-            angle = (
-                low if (angle < low) | (angle >= low + period) else angle
-            )  # Rounding can reach either end.
+            angle = low if (angle < low) | (angle >= low + period) else angle  # As in `Circle._wrap`
             out[i, j, 0], out[i, j, 1] = angle if speed > 0 else 0.0, 0.0 if speed <= 0 else speed
 
 

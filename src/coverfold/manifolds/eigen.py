@@ -7,7 +7,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
-from coverfold.manifolds.batches import packed
+from coverfold.manifolds.batches import packed, stacked
 
 _LANES = 64  # Matrices turned together, so that the processor works on several at once.
 _LARGEST = 12  # Beyond this size LAPACK is faster.
@@ -21,7 +21,7 @@ def eigh(matrices: Array, *, vectors: bool = True) -> tuple[Array, Array]:
             return np.linalg.eigvalsh(matrices), np.empty(0)
         values, columns = np.linalg.eigh(matrices)
         return values, columns.swapaxes(-1, -2)
-    stack = packed(matrices).reshape(-1, n, n)
+    stack = stacked(matrices)
     values, rows = np.empty((len(stack), n)), np.empty((len(stack), n if vectors else 0, n))
     _jacobi(stack, values, rows)
     return values.reshape(matrices.shape[:-1]), rows.reshape(matrices.shape[:-2] + rows.shape[1:])
@@ -34,8 +34,8 @@ def eigenvalues(matrices: Array) -> Array:
 
 def compose(values: Array, rows: Array) -> Array:
     """The symmetric matrices with these eigenvalues and eigenvectors."""
-    n, out = values.shape[-1], np.empty(rows.shape)
-    _compose(packed(values).reshape(-1, n), packed(rows).reshape(-1, n, n), out.reshape(-1, n, n))
+    out = np.empty(rows.shape)
+    _compose(packed(values).reshape(-1, values.shape[-1]), stacked(rows), stacked(out))
     return out
 
 
@@ -113,8 +113,5 @@ def _annul(pp: Array, qq: Array, pq: Array, turn: Array, lanes: int) -> int:
 @kernel
 def _rotate(first: Array, second: Array, turn: Array, lanes: int) -> None:
     for lane in range(lanes):
-        a, b = first[lane], second[lane]
-        first[lane], second[lane] = (
-            turn[0, lane] * a - turn[1, lane] * b,
-            turn[1, lane] * a + turn[0, lane] * b,
-        )
+        a, b, cosine, sine = first[lane], second[lane], turn[0, lane], turn[1, lane]
+        first[lane], second[lane] = cosine * a - sine * b, sine * a + cosine * b

@@ -34,7 +34,7 @@ class Euclidean(ProjectedMean):
     n: int | None = None
 
     record_kind = "euclidean/1"
-
+    volume = np.inf
     is_euclidean = True
 
     def __post_init__(self) -> None:
@@ -48,10 +48,6 @@ class Euclidean(ProjectedMean):
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return () if self.n is None else (self.n,)
-
-    @property
-    def volume(self) -> float:
-        return np.inf
 
     def embed(self, points: Any) -> Array:
         return self._flat(points).copy()

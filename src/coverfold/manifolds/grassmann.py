@@ -12,10 +12,9 @@ from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen, sphere_kernels
 from coverfold.manifolds.balls import cap_log_volume, log_area
 from coverfold.manifolds.base import AngularManifold
-from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
+from coverfold.manifolds.batches import EDGE, flatten, for_each_base, irregular, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate, labelled
-from coverfold.manifolds.layout import turn_axes
 from coverfold.manifolds.matrices import complete, polar, transpose
 from coverfold.manifolds.sphere import DirectionLayout, Sphere
 from coverfold.manifolds.stiefel import FrameLayout, Frames
@@ -27,10 +26,8 @@ class Grassmann(Frames, AngularManifold):
 
     Parameters
     ----------
-    n : int
-        The dimension of the space.
-    p : int
-        The number of vectors in a basis, which is less than `n`.
+    n, p : int
+        The dimension of the space, and the number of vectors in a basis, which is less.
 
     Examples
     --------
@@ -164,11 +161,7 @@ class Grassmann(Frames, AngularManifold):
     @cached_property
     def _reference(self) -> Array:
         """An oblique basis. Frames jump at right angles to it, which should be nowhere that data favour."""
-        return polar(
-            np.eye(self.n, self.p)
-            + 1
-            + np.sin(np.arange(1.0, self.n * self.p + 1) ** 2).reshape(self.shape) / 2
-        )
+        return polar(np.eye(self.n, self.p) + 1 + irregular(self.n, self.p) / 2)
 
     def _basis(self, points: Any) -> Array:
         """Each subspace's one basis that lies nearest to the reference."""
@@ -188,6 +181,7 @@ class SubspaceLayout(FrameLayout, name="grassmann"):
 
 class AxisLayout(DirectionLayout, name="axis"):
     takes = "plunge and azimuth, or the 3 or more entries of a unit vector"
+    has_turns = True
     roles: ClassVar = {
         "the plunge": r"plunge|pl\b|dip\b|\binc",
         "the azimuth": r"az\b|azim|trend|\bdec|dir\b|direction|bearing",
@@ -197,9 +191,6 @@ class AxisLayout(DirectionLayout, name="axis"):
 
     def build(self) -> Grassmann:
         return Grassmann(super().build().shape[0], 1)
-
-    def tangent_axes(self) -> dict[str, float]:
-        return turn_axes(self.manifold.dim)
 
 
 def _facing(target: Array, axes: Array) -> Array:

@@ -95,9 +95,8 @@ def _volume(manifold: Manifold, points: Array) -> Iterator[str]:
     v = 0.7 * manifold.log(bases, points)
     # Read in the orthonormal coordinates at its end, exp's derivative stretches volume by its determinant.
     ends, steps = manifold.exp(bases, v)[:, None], _STEP * np.eye(manifold.dim)
-    ahead, behind = (
-        manifold.log(ends, manifold.exp(bases[:, None], v[:, None] + h)) for h in (steps, -steps)
-    )
+    ahead = manifold.log(ends, manifold.exp(bases[:, None], v[:, None] + steps))
+    behind = manifold.log(ends, manifold.exp(bases[:, None], v[:, None] - steps))
     stretch = abs(np.linalg.det((ahead - behind) / (2 * _STEP)))
     if not np.allclose(manifold.volume_density(bases, v), stretch, rtol=1e-3, atol=1e-12):
         yield "volume_density is the factor by which exp stretches volume"

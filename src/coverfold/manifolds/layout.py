@@ -1,14 +1,16 @@
 """How the columns of a table make the points of a manifold, and back."""
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from itertools import combinations_with_replacement, product
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
-from coverfold.manifolds.column_order import Guess
 
 LAYOUTS: dict[str, type["Layout"]] = {}  # By the name that follows --manifold
 
@@ -34,6 +36,14 @@ class Description:
         return self.names == self.observed
 
 
+class Guess(NamedTuple):
+    """An order of the columns, the rule that asks for it, and whether every name points to it."""
+
+    names: Sequence[str]
+    rule: str
+    is_sure: bool = True
+
+
 class Layout(ABC):
     """One value of `--manifold`. `class Shares(Layout, name="simplex")` in a manifold's file adds it.
 
@@ -42,6 +52,8 @@ class Layout(ABC):
 
     takes: ClassVar[str]  # Its columns, in words
     options: tuple[str, ...] = ()  # The fields of the description that apply
+    roles: ClassVar[dict[str, str]] = {}  # What each of two columns is, and a pattern for its usual names
+    has_turns = False  # Whether the tangent coordinates are turns, and a column means nothing alone
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
@@ -50,6 +62,8 @@ class Layout(ABC):
     def __init__(self, given: Description) -> None:
         self.given, self.names, self.count = given, given.names, len(given.names)
         self.periods = (0.0,) * self.count  # Of each column that is an angle; `build` sets them.
+        self.rule = f"--manifold {given.name} takes {self.takes}"
+        self.order_rule = f"--manifold {given.name} takes {' and then '.join(self.roles)}"
         self.manifold = self.build()
         for option in ("period", "zero", "quaternion_order", "euler", "symmetry", "symmetry_side", "vectors"):
             if getattr(given, option) and option not in self.options:
@@ -77,7 +91,14 @@ class Layout(ABC):
 
     def guess_order(self, values: Array) -> Guess | None:
         """The order that the columns' names, or their complete rows, speak for."""
-        return None
+        if self.count != 2 or not self.roles:
+            return None
+        first, second = (re.compile(form).search for form in self.roles.values())
+        a, b = map(words, self.names)
+        given, swapped = bool(first(a)) + bool(second(b)), bool(first(b)) + bool(second(a))
+        if swapped > given:
+            return Guess(self.names[::-1], self.order_rule, swapped == 2)
+        return Guess(self.names, self.order_rule) if given else None
 
     def coordinate_names(self) -> list[str]:
         """Names for the manifold's coordinates: those of the columns, if there is one for each."""
@@ -86,14 +107,12 @@ class Layout(ABC):
 
     def tangent_axes(self) -> dict[str, float]:
         """Where a column means nothing alone: each tangent coordinate's name, and its scale in that unit."""
-        return {}
+        return turn_axes(self.manifold.dim) if self.has_turns else {}
 
     def require_count(self, fits: bool) -> None:
         """Refuse the number of columns unless it `fits`."""
         if not fits:
-            raise ValueError(
-                f"--manifold {self.given.name} takes {self.takes}, but --response names {self.count}"
-            )
+            raise ValueError(f"{self.rule}, but --response names {self.count}")
 
     def require_period(self, other: str = "24 for hours", most: int = 1) -> tuple[float, ...]:
         """The period that was given for all the angles, or the `most` that were given, one for each."""
@@ -116,3 +135,29 @@ class Layout(ABC):
 def turn_axes(count: int) -> dict[str, float]:
     """`Layout.tangent_axes` for tangent coordinates that are all turns."""
     return {f"turn{j + 1}_degrees": float(np.degrees(1)) for j in range(count)}
+
+
+def matrix_order(names: Sequence[str], *, triangle: bool) -> Guess | None:
+    """The order of entries such as r12 or Sxy: row by row, with the axes as they first come."""
+    places = [tuple(re.sub(r"\W", "", _plain(name))[-2:]) for name in names]
+    axes = list(dict.fromkeys(axis for place in places for axis in place))
+    if not re.fullmatch(r"[xyz]+|\d+", "".join(axes)):
+        return None
+    if triangle:
+        places = [tuple(sorted(place, key=axes.index)) for place in places]
+    expected = list(combinations_with_replacement(axes, 2) if triangle else product(axes, repeat=2))
+    if sorted(places) != sorted(expected):
+        return None
+    in_order = [names[places.index(place)] for place in expected]
+    # Xy may as well be the y entry of the axis X, which is a column.
+    return Guess(in_order, "a matrix's entries go row by row", triangle or axes[0].isdigit())
+
+
+def _plain(name: str) -> str:
+    """A name in lower case, without its unit, and with spaces between its parts."""
+    return re.sub(r"\s+[\[(].*", "", name).replace("_", " ").lower().strip()
+
+
+def words(name: str) -> str:
+    """The same, with its words apart and without its digits."""
+    return _plain(re.sub(r"(?<=[a-z])(?=[A-Z])|\d", " ", name))

@@ -6,7 +6,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
-from coverfold.manifolds.batches import over_rows, packed
+from coverfold.manifolds.batches import over_rows, stacked
 from coverfold.manifolds.eigen import compose, eigh
 from coverfold.manifolds.sphere_kernels import normalise
 
@@ -19,14 +19,14 @@ def transpose(matrices: Array) -> Array:
 def cholesky(matrices: Array) -> tuple[Array, Array]:
     """The lower factors of LLᵀ and their inverses, which are huge if a matrix is not positive definite."""
     lower, inverse = np.zeros(matrices.shape), np.zeros(matrices.shape)
-    _cholesky(_stack(matrices), _stack(lower), _stack(inverse))
+    _cholesky(stacked(matrices), stacked(lower), stacked(inverse))
     return lower, inverse
 
 
 def invert(matrices: Array) -> tuple[Array, Array]:
     """Inverses, which are not finite where there is none, and absolute determinants."""
     inverses, sizes = np.array(matrices, order="C"), np.empty(matrices.shape[:-2])
-    _invert(_stack(inverses), sizes.reshape(-1))
+    _invert(stacked(inverses), sizes.reshape(-1))
     return inverses, sizes
 
 
@@ -46,21 +46,16 @@ def polar(matrices: Array) -> Array:
 
 def complete(frames: Array) -> Array:
     """Orthogonal matrices that begin with these orthonormal columns, and vary smoothly with nearly all."""
-    n = frames.shape[-2]
-    square = np.empty((*frames.shape[:-1], n))
-    _complete(_stack(frames), _stack(square))
+    square = np.empty((*frames.shape[:-1], frames.shape[-2]))
+    _complete(stacked(frames), stacked(square))
     return square
 
 
 def skewness(frames: Array) -> Array:
     """How far the columns are from orthonormal: the largest entry of |XᵀX − I|."""
     sizes = np.empty(frames.shape[:-2])
-    _skewness(_stack(frames), sizes.reshape(-1))
+    _skewness(stacked(frames), sizes.reshape(-1))
     return sizes
-
-
-def _stack(matrices: Array) -> Array:
-    return packed(matrices).reshape(-1, *matrices.shape[-2:])
 
 
 @kernel

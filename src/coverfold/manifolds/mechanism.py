@@ -9,8 +9,7 @@ import re
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.manifolds.column_order import Guess, words
-from coverfold.manifolds.layout import Layout, turn_axes
+from coverfold.manifolds.layout import Guess, Layout, words
 from coverfold.manifolds.reading import refuse
 from coverfold.manifolds.rotations import Rotations
 
@@ -19,6 +18,7 @@ class MechanismLayout(Layout, name="mechanism"):
     """Degrees, in Aki and Richards' convention."""
 
     takes = "the strike, dip and rake of a fault, in degrees"
+    has_turns = True
 
     def build(self) -> Rotations:
         self.require_count(self.count == 3)
@@ -49,9 +49,6 @@ class MechanismLayout(Layout, name="mechanism"):
         found = [name for form in forms for name in self.names if re.search(form, words(name))]
         rule = "--manifold mechanism takes strike, dip and then rake"
         return Guess(found, rule) if sorted(found) == sorted(self.names) else None
-
-    def tangent_axes(self) -> dict[str, float]:
-        return turn_axes(3)
 
 
 def _plane(strike: Array, dip: Array) -> tuple[Array, Array]:

@@ -4,9 +4,8 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
-from coverfold.manifolds.column_order import Guess, words
 from coverfold.manifolds.euclidean import Euclidean
-from coverfold.manifolds.layout import turn_axes
+from coverfold.manifolds.layout import Guess, turn_axes, words
 from coverfold.manifolds.product import Product
 from coverfold.manifolds.rotations import RotationLayout
 

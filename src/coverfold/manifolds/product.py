@@ -30,7 +30,7 @@ class Factored(Manifold):
 
     @cached_property
     def dim(self) -> int:
-        return self._coordinates[-1].stop
+        return self._tangent_axes[-1].stop
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -88,7 +88,6 @@ class Factored(Manifold):
         Parameters
         ----------
         parts : iterable of array-like
-            The points of each factor.
 
         Returns
         -------
@@ -99,38 +98,35 @@ class Factored(Manifold):
         >>> cf.Product(cf.Sphere(2), cf.Euclidean()).join([[0, 0, 1], 7])
         array([0., 0., 1., 7.])
         """
-        return side_by_side(
-            [flatten(f._points(part), len(f.shape)) for f, part in zip(self.factors, parts, strict=True)]
-        )
+        each = zip(self.factors, parts, strict=True)
+        return side_by_side([flatten(factor._points(part), len(factor.shape)) for factor, part in each])
 
     def embed(self, points: Any) -> Array:
         return side_by_side([factor.embed(part) for factor, part in self._parts(points)])
 
     def project(self, embedded: Any) -> Array:
-        vectors = self._vectors(embedded)
-        return self.join(f.project(vectors[..., at]) for f, at in zip(self.factors, self._axes, strict=True))
+        vectors, each = self._vectors(embedded), zip(self.factors, self._embedding_axes, strict=True)
+        return self.join(factor.project(vectors[..., at]) for factor, at in each)
 
     def exp(self, base: Any, v: Any) -> Array:
         return self.join(factor.exp(part, step) for factor, part, step in self._steps(base, v))
 
     def log(self, base: Any, point: Any) -> Array:
-        return side_by_side([factor.log(start, end) for factor, start, end in self._pairs(base, point)])
+        return side_by_side([factor.log(start, end) for factor, start, end in self._parts(base, point)])
 
     def volume_density(self, base: Any, v: Any) -> Array:
         first, *others = (factor.volume_density(part, step) for factor, part, step in self._steps(base, v))
         return prod(others, start=first)
 
     def distance(self, a: Any, b: Any) -> Array:
-        first, *others = (factor.distance(start, end) ** 2 for factor, start, end in self._pairs(a, b))
+        first, *others = (factor.distance(start, end) ** 2 for factor, start, end in self._parts(a, b))
         return np.sqrt(sum(others, start=first))
 
     def embedding_jacobian(self, base: Any) -> Array:
         base = self._points(base)
         jacobian = np.zeros((*base.shape[:-1], self._embedding_size, self.dim))
-        for (factor, part), rows, columns in zip(
-            self._parts(base), self._axes, self._coordinates, strict=True
-        ):
-            jacobian[..., rows, columns] = factor.embedding_jacobian(part)
+        for k, (factor, part) in enumerate(self._parts(base)):
+            jacobian[..., self._embedding_axes[k], self._tangent_axes[k]] = factor.embedding_jacobian(part)
         return jacobian
 
     @cached_property
@@ -139,34 +135,31 @@ class Factored(Manifold):
 
     @cached_property
     def _layout(self) -> list[tuple[int | slice, tuple[int, ...]]]:
-        return [
-            (at if f.shape else at.start, f.shape) for f, at in zip(self.factors, self._columns, strict=True)
-        ]
+        each = zip(self.factors, self._columns, strict=True)
+        return [(at if factor.shape else at.start, factor.shape) for factor, at in each]
 
     @cached_property
-    def _coordinates(self) -> list[slice]:
+    def _tangent_axes(self) -> list[slice]:
         return _slices(factor.dim for factor in self.factors)
 
     @cached_property
-    def _axes(self) -> list[slice]:
+    def _embedding_axes(self) -> list[slice]:
         return _slices(factor._embedding_size for factor in self.factors)
 
     @property
     def _embedding_size(self) -> int:
-        return self._axes[-1].stop
+        return self._embedding_axes[-1].stop
 
     def _within(self, k: int, own: Coordinate, name: str) -> Coordinate:
         return own._of_part(name.rstrip("_: "), lambda points: self.split(points)[k])
 
-    def _parts(self, points: Any) -> Iterable[tuple[Manifold, Array]]:
-        return zip(self.factors, self.split(points), strict=True)
-
-    def _pairs(self, a: Any, b: Any) -> Iterable[tuple[Manifold, Array, Array]]:
-        return zip(self.factors, self.split(a), self.split(b), strict=True)
+    def _parts(self, *points: Any) -> Iterable[tuple[Any, ...]]:
+        """Each factor, with its part of each of these arrays."""
+        return zip(self.factors, *map(self.split, points), strict=True)
 
     def _steps(self, base: Any, v: Any) -> Iterable[tuple[Manifold, Array, Array]]:
         v = self._tangents(v)
-        return zip(self.factors, self.split(base), (v[..., at] for at in self._coordinates), strict=True)
+        return zip(self.factors, self.split(base), (v[..., at] for at in self._tangent_axes), strict=True)
 
     def _snap(self, points: Array) -> Array:
         parts = []
@@ -265,7 +258,7 @@ class Product(Factored):
         return [own for factor, part in self._parts(points) for own in factor.split_by_unit(part)]
 
     def spans(self, a: Array, b: Array, radial_share: float) -> Array:
-        return np.concatenate([f.spans(p, q, radial_share) for f, p, q in self._pairs(a, b)], axis=-1)
+        return np.concatenate([f.spans(p, q, radial_share) for f, p, q in self._parts(a, b)], axis=-1)
 
     def _listed(self, points: Any) -> Array:
         return self._rows(points).reshape(-1, *self.shape)

@@ -51,12 +51,10 @@ def refuse(bad: Array, cause: Callable[[Index], str], column: int | None = None)
 
 def refuse_far(gaps: Array, what: str) -> None:
     """Refuse points that are further from the manifold than rounding explains."""
-    refuse(
-        np.logical_not(gaps <= ROUNDING),
-        lambda row: (
-            f"the point is not {what}: it is off by {gaps[row]:.3g}, and rounding explains {ROUNDING}"
-        ),
-    )
+    if (is_far := np.logical_not(gaps <= ROUNDING)).any():
+        row = _first(is_far)
+        excess = f"it is off by {gaps[row]:.3g}, and rounding explains {ROUNDING}"
+        raise PointError(row, f"the point is not {what}: {excess}")
 
 
 def refuse_non_finite(values: Array, rank: int) -> None:

@@ -1,24 +1,27 @@
 """Orientations of a rigid body."""
 
+import re
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from math import pi
+from math import pi, tau
 from typing import Any, Literal
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.manifolds import euler, rotation_kernels
+from coverfold.manifolds import rotation_kernels
 from coverfold.manifolds.base import AngularManifold, Manifold
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
-from coverfold.manifolds.column_order import Guess, of_matrix, of_quaternion
+from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate, labelled
 from coverfold.manifolds.eigen import apply
-from coverfold.manifolds.layout import Layout, turn_axes
+from coverfold.manifolds.layout import Guess, Layout, matrix_order, words
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
 from coverfold.manifolds.sphere import Sphere
 from coverfold.manifolds.symmetry import Tensor, exact_group, invariant_tensors, named_group
+from coverfold.manifolds.torus import Torus
 
 Order = Literal["xyzw", "wxyz"]
 
@@ -49,10 +52,9 @@ class Rotations(AngularManifold):
     _: KW_ONLY
     side: Literal["right", "left"] = "right"
 
-    diameter = pi
-    picture = "cones"
-
     record_kind = "rotations/1"
+    dim, shape, diameter = 3, (3, 3), pi
+    picture = "cones"
 
     def __post_init__(self) -> None:
         if self.side not in ("right", "left"):
@@ -97,13 +99,12 @@ class Rotations(AngularManifold):
         scalar_first, values = _scalar_first(order), as_floats(quaternions, (4,))
         refuse_non_finite(values, 1)
         refuse_far(abs(norm(values) - 1), "a unit quaternion")
-        return over_rows(
-            rotation_kernels.from_quaternions, np.roll(values, 1 - scalar_first, axis=-1), (3, 3)
-        )
+        wxyz = values if scalar_first else np.roll(values, 1, axis=-1)
+        return over_rows(rotation_kernels.from_quaternions, wxyz, (3, 3))
 
     @staticmethod
     def to_quaternions(points: Any, *, order: Order) -> Array:
-        """Unit quaternions from rotation matrices.
+        """Unit quaternions from rotation matrices. Their scalars are never negative.
 
         Parameters
         ----------
@@ -114,7 +115,6 @@ class Rotations(AngularManifold):
         Returns
         -------
         array of shape (..., 4)
-            The scalar is never negative.
 
         Examples
         --------
@@ -148,7 +148,11 @@ class Rotations(AngularManifold):
         >>> cf.Rotations().from_euler([180, 0, 0], convention="bunge", period=360).diagonal()
         array([-1., -1.,  1.])
         """
-        return np.ascontiguousarray(self.body_axes(euler.to_matrices(angles, convention, period)))
+        from scipy.spatial.transform import Rotation
+
+        radians = Torus(3, period).validate(angles) * (tau / period)
+        axes = Rotation.from_euler(_euler_sequence(convention), radians.reshape(-1, 3)).as_matrix()
+        return np.ascontiguousarray(self.body_axes(axes.reshape(*radians.shape, 3)))
 
     def to_euler(self, points: Any, *, convention: str, period: float) -> Array:
         """The Euler angles that `from_euler` turns into these points.
@@ -162,13 +166,22 @@ class Rotations(AngularManifold):
         Returns
         -------
         array of shape (..., 3)
+            From 0 up if the first and last axes agree, as Bunge's do, and otherwise centred on 0.
 
         Examples
         --------
         >>> cf.Rotations().to_euler(np.diag([1, -1, -1]), convention="bunge", period=360)
         array([  0., 180.,   0.])
         """
-        return euler.from_matrices(self.body_axes(self.validate(points)), convention, period)
+        from scipy.spatial.transform import Rotation
+
+        axes, sequence = self.body_axes(self.validate(points)), _euler_sequence(convention)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Gimbal lock")  # The angles are then one right choice of many.
+            radians = Rotation.from_matrix(axes.reshape(-1, 3, 3)).as_euler(sequence)
+        circle = Circle(period, centred=sequence[0] != sequence[2])
+        # Without the rounding, an angle a hair below 0 would come back as a whole turn.
+        return circle._wrap(np.round(radians / tau, 15) * period).reshape(axes.shape[:-1])
 
     def body_axes(self, points: Any, *, near: Array | None = None) -> Array:
         """The matrices whose columns are the body's axes in space. It is its own inverse.
@@ -197,14 +210,6 @@ class Rotations(AngularManifold):
         return axes @ group[np.einsum("...ij,gji->...g", near.T @ axes, group).argmax(axis=-1)]
 
     @property
-    def dim(self) -> int:
-        return 3
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (3, 3)
-
-    @property
     def volume(self) -> float:
         return 8 * pi**2 / len(self._group)
 
@@ -230,9 +235,8 @@ class Rotations(AngularManifold):
         return np.ascontiguousarray(self.body_axes(axes))
 
     def log(self, base: Any, point: Any) -> Array:
-        return self._own(
-            over_pairs(rotation_kernels.log, self._flat(base), self._flat(point), (3,), self._group)
-        )
+        turns = over_pairs(rotation_kernels.log, self._flat(base), self._flat(point), (3,), self._group)
+        return self._own(turns)
 
     def volume_density(self, base: Any, v: Any) -> Array:
         density = over_rows(rotation_kernels.density, self._tangents(v), (), self._group, EDGE)
@@ -309,9 +313,8 @@ class Rotations(AngularManifold):
         nearest = _nearest(flatten(np.clip(points, -2, 2), 2))
         gaps = norm(flatten(points - nearest, 2))
         if (gaps > 1).any():
-            refuse(
-                abs(np.linalg.det(points) + 1) < 0.1, lambda _: "the matrix is a reflection (determinant −1)"
-            )
+            is_mirrored = abs(np.linalg.det(points) + 1) < 0.1
+            refuse(is_mirrored, lambda _: "the matrix is a reflection (determinant −1)")
         refuse_far(gaps, "a rotation matrix")
         return nearest
 
@@ -321,6 +324,7 @@ class Rotations(AngularManifold):
 
 class RotationLayout(Layout, name="rotations"):
     takes = "a quaternion, 3 angles with --euler, or the 9 entries of a matrix, row by row"
+    has_turns = True
 
     def build(self) -> Manifold:
         if self.count == 3 and not self.given.euler:
@@ -335,7 +339,7 @@ class RotationLayout(Layout, name="rotations"):
         """The manifold of the last `width` columns: Euler angles, a quaternion or a matrix."""
         given, self.options = self.given, ("euler", "symmetry", "symmetry_side")
         if given.euler:
-            euler.sequence_of(given.euler)
+            _euler_sequence(given.euler)
             self.periods = self.periods[:-3] + 3 * self.require_period("6.283185307 for radians")
             self.options += ("period",)
         elif width == 4:
@@ -364,12 +368,13 @@ class RotationLayout(Layout, name="rotations"):
         return super().to_values(points)
 
     def guess_order(self, values: Array) -> Guess | None:
-        if order := self.given.quaternion_order:
-            return of_quaternion(self.names, order)
-        return None if self.given.euler else of_matrix(self.names, triangle=False)
-
-    def tangent_axes(self) -> dict[str, float]:
-        return turn_axes(3)
+        if not (order := self.given.quaternion_order):
+            return None if self.given.euler else matrix_order(self.names, triangle=False)
+        entries = {words(name)[-1:]: name for name in self.names[-4:]}
+        if set(entries) != set("wxyz"):
+            return None
+        rule = f"--quaternion-order is {order}, but the columns are {' '.join(self.names[-4:])}"
+        return Guess([*self.names[:-4], *(entries[letter] for letter in order)], rule)
 
 
 def _nearest(vectors: Array) -> Array:
@@ -379,6 +384,19 @@ def _nearest(vectors: Array) -> Array:
         left[:, :, 2] *= np.sign(np.linalg.det(left @ right))[:, None]
         nearest[hard] = left @ right
     return nearest
+
+
+def _euler_sequence(convention: str) -> str:
+    """SciPy's name for a convention, in which only the case of the letters tells the two kinds apart."""
+    name = str(convention).lower()
+    found = re.fullmatch(r"(in|ex)trinsic-([xyz]{3})", "intrinsic-zxz" if name == "bunge" else name)
+    if not found or found[2][1] in found[2][::2]:
+        raise ValueError(
+            'a convention of Euler angles is "bunge", or three axes in the order of the angles, such as '
+            '"intrinsic-zyx" for turns about the body\'s own axes or "extrinsic-xyz" about fixed ones; '
+            f"got {convention!r}"
+        )
+    return found[2].upper() if found[1] == "in" else found[2]
 
 
 def _scalar_first(order: str) -> bool:

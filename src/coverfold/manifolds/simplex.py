@@ -1,6 +1,7 @@
 """Shares of a whole."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import reduce
 from math import exp, log, pi, sqrt
 from typing import Any, Self
 
@@ -40,9 +41,8 @@ class Simplex(Manifold):
     _: KW_ONLY
     percent: bool = False
 
-    diameter = pi / 2
-
     record_kind = "simplex/1"
+    diameter = pi / 2
 
     def __post_init__(self) -> None:
         set_fields(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))
@@ -80,7 +80,7 @@ class Simplex(Manifold):
         return self._between(self.embed(base), self.embed(point))
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        inside = over_rows(_least, self._move(self.embed(base), v), ()) >= -EDGE
+        inside = _least(self._move(self.embed(base), v)) >= -EDGE
         return over_rows(sphere_kernels.density, self._tangents(v), (), pi / 2 + EDGE) * inside
 
     def distance(self, a: Any, b: Any) -> Array:
@@ -105,15 +105,12 @@ class Simplex(Manifold):
         return over_pairs(sphere_kernels.log, start, end, (self.dim,))
 
     def _snap(self, points: Array) -> Array:
-        sums, least = np.einsum("...i->...", points), over_rows(_least, points, ())
+        sums, least = np.einsum("...i->...", points), _least(points)
         totals = np.where(sums > 10, 100, 1)
         refuse(least < -ROUNDING * totals, lambda row: f"the share {least[row]:g} is negative")
-        refuse(
-            abs(sums / totals - 1) > ROUNDING + EDGE,
-            lambda row: (
-                f"the shares sum to {sums[row]:g}, not to 1 or 100; if they are amounts, divide by their sum"
-            ),
-        )
+        cause = "not to 1 or 100; if they are amounts, divide by their sum"
+        is_off = abs(sums / totals - 1) > ROUNDING + EDGE
+        refuse(is_off, lambda row: f"the shares sum to {sums[row]:g}, {cause}")
         return over_rows(_shares, points, self.shape, False, self._total)
 
     def _means(self, points: Array, weights: Array) -> Array:
@@ -131,6 +128,11 @@ class ShareLayout(Layout, name="simplex"):
     def build(self) -> Simplex:
         self.require_count(self.count >= 2)
         return Simplex(self.count)
+
+
+def _least(rows: Array) -> Array:
+    """The minimum of each row. NumPy is far faster down whole columns than along short rows."""
+    return reduce(np.minimum, rows.T).T
 
 
 @kernel
@@ -151,15 +153,6 @@ def _shares(rows: Array, out: Array, square: bool, total: float) -> None:
         scale = total / whole
         for a in range(rows.shape[1]):
             out[i, a] *= scale
-
-
-@kernel
-def _least(rows: Array, out: Array) -> None:
-    for i in range(rows.shape[0]):
-        least = rows[i, 0]
-        for a in range(1, rows.shape[1]):
-            least = min(least, rows[i, a])
-        out[i, 0] = least
 
 
 @kernel

@@ -14,10 +14,9 @@ from coverfold.compute.jit import kernel
 from coverfold.manifolds import eigen
 from coverfold.manifolds.averages import descend, weighted_sums
 from coverfold.manifolds.base import Manifold
-from coverfold.manifolds.batches import flatten, for_each_base, norm, packed
-from coverfold.manifolds.column_order import Guess, of_matrix
+from coverfold.manifolds.batches import flatten, for_each_base, norm, stacked
 from coverfold.manifolds.coordinates import Coordinate, labelled
-from coverfold.manifolds.layout import Layout
+from coverfold.manifolds.layout import Guess, Layout, matrix_order
 from coverfold.manifolds.matrices import cholesky, invert, transpose
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, set_fields
 
@@ -35,7 +34,6 @@ class SPD(Manifold):
     Parameters
     ----------
     n : int
-        The number of rows.
 
     Examples
     --------
@@ -46,6 +44,7 @@ class SPD(Manifold):
     n: int
 
     record_kind = "spd/1"
+    volume = np.inf
     _needs_square_matrices = True
 
     def __post_init__(self) -> None:
@@ -53,12 +52,11 @@ class SPD(Manifold):
 
     @staticmethod
     def from_upper_triangle(entries: Any) -> Array:
-        """Symmetric matrices from their upper triangles.
+        """Symmetric matrices from their upper triangles, row by row: xx, xy, xz, yy, yz, zz.
 
         Parameters
         ----------
         entries : array-like of shape (..., n(n + 1)/2)
-            Row by row: xx, xy, xz, yy, yz, zz.
 
         Returns
         -------
@@ -102,10 +100,6 @@ class SPD(Manifold):
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.n, self.n)
-
-    @property
-    def volume(self) -> float:
-        return np.inf
 
     @property
     def coordinates(self) -> list[Coordinate]:
@@ -193,8 +187,7 @@ class SPD(Manifold):
 
     def _snap(self, points: Array) -> Array:
         symmetric, gaps = np.empty(points.shape), np.empty(points.shape[:-2])
-        stack = packed(points).reshape(-1, *self.shape)
-        _symmetrise(stack, symmetric.reshape(stack.shape), gaps.reshape(-1))
+        _symmetrise(stacked(points), stacked(symmetric), gaps.reshape(-1))
         refuse_far(gaps, "a symmetric matrix")
         # The variance inflation factors, whose size does not depend on any variable's unit.
         inverse = cholesky(symmetric)[1]
@@ -210,25 +203,19 @@ class SPD(Manifold):
 
 class TriangleLayout(Layout, name="spd"):
     takes = "the upper triangle of a matrix, row by row: 1, 3, 6, 10, … columns"
+    to_points: Any = staticmethod(SPD.from_upper_triangle)
+    to_values: Any = staticmethod(SPD.to_upper_triangle)
 
     def build(self) -> SPD:
         n = isqrt(2 * self.count)
         self.require_count(0 < 2 * self.count == n * (n + 1))
         return SPD(n)
 
-    def to_points(self, values: Array) -> Array:
-        return SPD.from_upper_triangle(values)
-
-    def to_values(self, points: Array) -> Array:
-        return SPD.to_upper_triangle(points)
-
     def guess_order(self, values: Array) -> Guess | None:
-        return of_matrix(self.names, triangle=True)
+        return matrix_order(self.names, triangle=True)
 
 
-def _spectra(
-    matrices: Array, roots: Callable[[Array], Array], *, vectors: bool = True
-) -> tuple[Array, Array]:
+def _spectra(matrices: Array, roots: Callable[[Array], Array], vectors: bool = True) -> tuple[Array, Array]:
     """As `eigen.eigh`. Rounding swamps eigenvalues far below the largest, so those come from the roots.
 
     `roots` takes a mask, and gives an R for each chosen matrix RRᵀ.

@@ -14,7 +14,6 @@ from coverfold.manifolds.balls import cap_log_volume, log_area
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
-from coverfold.manifolds.column_order import Guess, of_pair
 from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
@@ -37,10 +36,9 @@ class Sphere(Manifold):
 
     dim: int = 2
 
+    record_kind = "sphere/1"
     diameter = pi
     radius_in_degrees = True
-
-    record_kind = "sphere/1"
 
     def __post_init__(self) -> None:
         set_fields(self, dim=check_count("dim", self.dim))
@@ -65,9 +63,8 @@ class Sphere(Manifold):
         """
         latitude = as_floats(latitude, ())
         refuse_non_finite(latitude, 0)
-        refuse(
-            abs(latitude) > 90, lambda row: f"{latitude[row]:g} degrees is more than 90 from the horizontal"
-        )
+        cause = "degrees is more than 90 from the horizontal"
+        refuse(abs(latitude) > 90, lambda row: f"{latitude[row]:g} {cause}")
         longitude = Circle(360).validate(longitude).reshape(np.shape(as_floats(longitude, ())))
         up, around = np.broadcast_arrays(np.radians(latitude), np.radians(longitude))
         radius = np.cos(up)
@@ -168,6 +165,3 @@ class DirectionLayout(Layout, name="sphere"):
 
     def to_values(self, points: Array) -> Array:
         return np.column_stack(self.to_angles(points)) if self.count == 2 else super().to_values(points)
-
-    def guess_order(self, values: Array) -> Guess | None:
-        return of_pair(self.given.name, self.names, self.roles) if self.count == 2 else None

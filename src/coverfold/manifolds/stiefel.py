@@ -12,9 +12,9 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
 from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold, ProjectedMean
-from coverfold.manifolds.batches import flatten, for_each_base, norm, over_rows, packed
+from coverfold.manifolds.batches import flatten, for_each_base, irregular, norm, over_rows, packed
 from coverfold.manifolds.coordinates import Coordinate, entries
-from coverfold.manifolds.layout import Layout, turn_axes
+from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
 from coverfold.manifolds.reading import refuse_far, set_fields
 
@@ -71,10 +71,8 @@ class Stiefel(Frames, ProjectedMean):
 
     Parameters
     ----------
-    n : int
-        The dimension of the space.
-    p : int
-        The number of columns, which is less than `n`.
+    n, p : int
+        The dimension of the space, and the number of columns, which is less.
 
     Examples
     --------
@@ -132,7 +130,7 @@ class Stiefel(Frames, ProjectedMean):
     @cached_property
     def _nudge(self) -> Array:
         """A tiny turn in no special direction, which brings into the chart a point that it misses."""
-        entries = np.sin(np.arange(1.0, self.n**2 + 1) ** 2).reshape(self.n, self.n)
+        entries = irregular(self.n, self.n)
         return polar(np.eye(self.n) + 3e-5 * (entries - entries.T))
 
     def _core(self, v: Array) -> Array:
@@ -142,6 +140,7 @@ class Stiefel(Frames, ProjectedMean):
 
 class FrameLayout(Layout, name="stiefel"):
     takes = "the entries of --vectors orthonormal vectors, one after another, each longer than their number"
+    has_turns = True
     options = ("vectors",)
     frames: type[Frames] = Stiefel
 
@@ -156,9 +155,6 @@ class FrameLayout(Layout, name="stiefel"):
 
     def to_values(self, points: Array) -> Array:
         return super().to_values(points.mT)
-
-    def tangent_axes(self) -> dict[str, float]:
-        return turn_axes(self.manifold.dim)
 
 
 @kernel

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from math import factorial, sqrt
+from math import factorial, prod, sqrt
 
 import numpy as np
 
@@ -64,10 +64,7 @@ class Tensor:
 
     @cached_property
     def _weights(self) -> Array:
-        repeats = [
-            factorial(self.order) / (factorial(a) * factorial(b) * factorial(c)) for a, b, c in self.powers
-        ]
-        return np.sqrt(repeats)
+        return np.sqrt([factorial(self.order) / prod(map(factorial, power)) for power in self.powers])
 
     def at(self, rotations: Array) -> Array:
         """`(..., D)`: the tensor, turned by each rotation."""

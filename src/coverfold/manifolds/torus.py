@@ -24,10 +24,8 @@ class Torus(Factored):
     ----------
     n : int
         The number of angles.
-    period : float or tuple of float
-        A whole turn: one for all the angles, or one each.
-    centred : bool or tuple of bool, default False
-        As for `Circle`: one for all the angles, or one each.
+    period, centred
+        As for `Circle`: one value for all the angles, or a tuple with one for each.
 
     Examples
     --------
@@ -44,11 +42,9 @@ class Torus(Factored):
 
     def __post_init__(self) -> None:
         set_fields(self, n=check_count("n", self.n))
-        set_fields(
-            self,
-            period=_shared(tuple(circle.period for circle in self.factors)),
-            centred=_shared(tuple(circle.centred for circle in self.factors)),
-        )
+        for name in ("period", "centred"):  # A value that all the angles share is stated once.
+            each = tuple(getattr(circle, name) for circle in self.factors)
+            set_fields(self, **{name: each[0] if len(set(each)) == 1 else each})
 
     @cached_property
     def factors(self) -> tuple[Circle, ...]:
@@ -56,57 +52,47 @@ class Torus(Factored):
         return tuple(Circle(period, centred=centred) for period, centred in each)
 
     def embed(self, points: Any) -> Array:
-        return (
-            flatten(self._shared_circle.embed(self._points(points)), 2)
-            if self._shared_circle
-            else super().embed(points)
-        )
+        return flatten(self._circle.embed(self._points(points)), 2) if self._circle else super().embed(points)
 
     def project(self, embedded: Any) -> Array:
-        if not self._shared_circle:
+        if not self._circle:
             return super().project(embedded)
         vectors = self._vectors(embedded)
-        return self._shared_circle.project(vectors.reshape((*vectors.shape[:-1], self.n, 2)))
+        return self._circle.project(vectors.reshape(*vectors.shape[:-1], self.n, 2))
 
     def exp(self, base: Any, v: Any) -> Array:
-        if not self._shared_circle:
+        if not self._circle:
             return super().exp(base, v)
-        steps = self._tangents(v) * (self._shared_circle.period / tau)
-        return self._shared_circle._wrap(by_column(np.add, self._points(base), steps))
+        steps = self._tangents(v) * (self._circle.period / tau)
+        return self._circle._wrap(by_column(np.add, self._points(base), steps))
 
     def log(self, base: Any, point: Any) -> Array:
-        if not self._shared_circle:
+        if not self._circle:
             return super().log(base, point)
-        return self._shared_circle._shortest(by_column(np.subtract, self._points(point), self._points(base)))
+        return self._circle._shortest(by_column(np.subtract, self._points(point), self._points(base)))
 
     def distance(self, a: Any, b: Any) -> Array:
         return norm(self.log(a, b))
 
     def adapt(self, points: Any) -> Self:
-        columns = zip(self.factors, self.split(self._rows(points)), strict=True)
-        return replace(self, centred=tuple(circle.adapt(angles).centred for circle, angles in columns))
+        circles = [circle.adapt(angles) for circle, angles in self._parts(self._rows(points))]
+        return replace(self, centred=tuple(circle.centred for circle in circles))
 
     def log_ball_volume(self, centres: Array, radii: Array, units: Any = 1.0) -> Array | None:
         return np.log(2 * half_disc_area(radii, np.pi, np.pi)) if self.n == 2 else None
 
     @cached_property
-    def _shared_circle(self) -> Circle | None:
+    def _circle(self) -> Circle | None:
         """The one circle of all the columns, if they share it: it can then take them in one pass."""
         return self.factors[0] if len(set(self.factors)) == 1 else None
 
     def _snap(self, points: Array) -> Array:
-        return (
-            points + 0.0
-            if self._shared_circle and self._shared_circle._holds(points)
-            else super()._snap(points)
-        )
+        return points + 0.0 if self._circle and self._circle._holds(points) else super()._snap(points)
 
     def _sample(self, n: int, rng: np.random.Generator) -> Array:
-        return (
-            self._shared_circle._sample(n * self.n, rng).reshape(n, self.n)
-            if self._shared_circle
-            else super()._sample(n, rng)
-        )
+        if not self._circle:
+            return super()._sample(n, rng)
+        return self._circle._sample(n * self.n, rng).reshape(n, self.n)
 
     def _each(self, name: str) -> list[Any]:
         value = getattr(self, name)
@@ -125,7 +111,3 @@ class AnglesLayout(AngleLayout, name="torus"):
         given = self.require_period(most=self.count)
         self.periods = given if len(given) > 1 else given * self.count
         return Torus(self.count, self.periods)
-
-
-def _shared(values: tuple[Any, ...]) -> Any:
-    return values[0] if len(set(values)) == 1 else values

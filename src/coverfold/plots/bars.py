@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate
 from coverfold.plots import style
-from coverfold.plots.scene import Layer, Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Layer, Options, Scene, Sets
 from coverfold.sets import ranges
 from coverfold.sets.search import QUICK
 
@@ -44,9 +45,8 @@ def plot_ranges(sets: Sets, ax: Axes | None = None, observed: Any = None, **opti
             digits = 3 + max(0, int(np.log10(max(abs(low), abs(high)) / width)))
             for x, value, side in ((0, low, "left"), (1, high, "right")):
                 if not scene.layers[0].is_unbounded or coordinate.period:
-                    ax.text(
-                        x, row + 0.2, f"{value:.{digits}g}".replace("-", "−"), ha=side, va="top", **style.NOTE
-                    )
+                    text = f"{value:.{digits}g}".replace("-", "−")
+                    ax.text(x, row + 0.2, text, ha=side, va="top", **style.NOTE)
             ax.plot([0, 1], [row, row], zorder=0, **style.GRID)
     for layer in scene.layers:
         ax.fill([], [], color=layer.tint, label=layer.label)
@@ -77,9 +77,8 @@ def _spans(layer: Layer, coordinate: Coordinate) -> list[tuple[float, float]]:
     if layer.region.is_whole and layer.is_unbounded:
         return [(low, high)]
     if coordinate.period:
-        arcs = [
-            (arc.start, arc.start + arc.width) for arc in ranges.arcs(layer.particles, coordinate, QUICK)[0]
-        ]
+        found = ranges.arcs(layer.particles, coordinate, QUICK)[0]
+        arcs = [(arc.start, arc.start + arc.width) for arc in found]
         wrapped = [(low, end - coordinate.period) for _, end in arcs if end > high]
         return [(start, min(end, high)) for start, end in arcs] + wrapped
     if layer.region.manifold.dim <= 3 and not layer.region.is_whole:

@@ -7,8 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from coverfold.manifolds import Manifold
-from coverfold.plots import bars, cones, dials, ellipses, flat, spheres
-from coverfold.plots.scene import Options, Sets, documented, read_sets
+from coverfold.plots import bars, cones, dials, ellipses, flat, spheres, style
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Options, Sets, read_sets
 
 _PICTURES: dict[str, Callable[..., Axes]] = {
     "cones": cones.plot_cones,
@@ -80,8 +81,5 @@ def subplots(
     --------
     >>> figure, axes = cf.plots.subplots(cf.Cylinder(360), 1, 3)
     """
-    if figure is None:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=(4.2 * ncols, 5.2 * nrows), layout="constrained")
+    figure = style.own_figure(figure, (4.2 * ncols, 5.2 * nrows))
     return figure, figure.subplots(nrows, ncols, subplot_kw=subplot_kw(manifold))

@@ -11,7 +11,8 @@ from matplotlib.patches import Circle as Disc
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Sphere
 from coverfold.plots import style
-from coverfold.plots.scene import Layer, Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Layer, Options, Scene, Sets
 
 _SPHERE = Sphere(2)
 

@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from coverfold.manifolds import Coordinate
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Options, Scene, Sets
 from coverfold.sets import ranges
 
 _RING = (0.76, 1.0)
@@ -22,9 +23,8 @@ def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
 
     Examples
     --------
-    >>> points = y
-    >>> model = cf.conformalize(cf.Circle(24), points[1:], points[:-1], shape="ball")
-    >>> ax = cf.plots.plot_ring(model.predict_set(points[:1]))
+    >>> model = cf.conformalize(cf.Circle(24), y[1:], y[:-1], shape="ball")
+    >>> ax = cf.plots.plot_ring(model.predict_set(y[:1]))
     """
     scene = Scene(sets, observed, "ring", "a Circle", **options)
     (angle,), (name,) = scene.manifold.coordinates, scene.names([""])
@@ -32,10 +32,8 @@ def plot_ring(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     for layer in scene.layers:
         dial.fill([], [], color=layer.tint, label=layer.label)
         for arc in ranges.arcs(layer.particles, angle)[0]:
-            turn, edge = (
-                radians * (arc.start + np.linspace(0, arc.width, 181)),
-                float(arc.width < angle.period),
-            )
+            turn = radians * (arc.start + np.linspace(0, arc.width, 181))
+            edge = float(arc.width < angle.period)
             dial.fill_between(turn, *_RING, facecolor=layer.tint, edgecolor=scene.color, linewidth=edge)
     dial.fill_between(np.linspace(0, tau, 181), 0, _RING[0], facecolor="white", linewidth=0, zorder=1.6)
     dial.plot(np.linspace(0, tau, 181), np.full(181, _RING[0]), color="0.5", linewidth=0.8)

@@ -10,7 +10,8 @@ from matplotlib.path import Path
 
 from coverfold.compute.arrays import Array
 from coverfold.plots import style
-from coverfold.plots.scene import Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Options, Scene, Sets
 
 
 @documented

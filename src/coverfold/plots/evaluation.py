@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from coverfold.evaluation import Evaluation, wording
 from coverfold.plots import style
+from coverfold.plots.docstrings import documented
 
 _MOST_GROUPS = 30
 _LEVEL: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1}
@@ -33,10 +34,7 @@ def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> Fig
     >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
     >>> figure = cf.plots.plot_evaluation(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
     """
-    if figure is None:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=(11, 8), layout="constrained")
+    figure = style.own_figure(figure, (11, 8))
     axes = figure.subplot_mosaic("gc;gd" if len(result.by_group) > 10 else "gc;dd")
     plot_groups(result, axes["g"]).set_title("Coverage by group", loc="left")
     plot_calibration(result, axes["c"]).set_title("Calibration", loc="left")
@@ -46,19 +44,9 @@ def plot_evaluation(result: Evaluation, figure: FigureBase | None = None) -> Fig
     return figure
 
 
+@documented
 def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Coverage with its interval: overall, in the worst slice and in each group, or the 30 worst of many.
-
-    Parameters
-    ----------
-    result : Evaluation
-        What `evaluate` returned.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Without it, pyplot makes a figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -86,19 +74,9 @@ def plot_groups(result: Evaluation, ax: Axes | None = None) -> Axes:
     return _finish(ax)
 
 
+@documented
 def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Coverage at every level. Honest sets keep the diagonal inside the band.
-
-    Parameters
-    ----------
-    result : Evaluation
-        What `evaluate` returned.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Without it, pyplot makes a figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -114,23 +92,13 @@ def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="confidence level", ylabel="coverage")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="upper left", frameon=False, fontsize="small")
+    ax.legend(loc="upper left", **style.LEGEND)
     return _finish(ax)
 
 
+@documented
 def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Coverage and the mean p-value along the rows, with the rows that changed if a drift was detected.
-
-    Parameters
-    ----------
-    result : Evaluation
-        What `evaluate` returned.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Without it, pyplot makes a figure.
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -151,7 +119,7 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.legend(loc="lower left", ncols=3, frameon=False, fontsize="small", columnspacing=1)
+    ax.legend(loc="lower left", ncols=3, columnspacing=1, **style.LEGEND)
     return _finish(ax)
 
 

@@ -11,9 +11,11 @@ from matplotlib.patches import Polygon
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.coordinates import entries
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Options, Scene, Sets
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, sqrt(3) / 2]])
+_OFFSET: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
 
 
 @documented
@@ -22,9 +24,8 @@ def plot_plane(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
 
     Examples
     --------
-    >>> points = X
-    >>> model = cf.conformalize(cf.Euclidean(2), points[1:], points[:-1], shape="ball")
-    >>> ax = cf.plots.plot_plane(model.predict_set(points[:1]))
+    >>> model = cf.conformalize(cf.Euclidean(2), X[1:], X[:-1], shape="ball")
+    >>> ax = cf.plots.plot_plane(model.predict_set(X[:1]))
     """
     return _plane(Scene(sets, observed, "plane", "two numbers or angles", **options), ax)
 
@@ -35,9 +36,8 @@ def plot_torus(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
 
     Examples
     --------
-    >>> points = 90 * X
-    >>> model = cf.conformalize(cf.Torus(2, 360), points[1:], points[:-1], shape="ball")
-    >>> ax = cf.plots.plot_torus(model.predict_set(points[:1]))
+    >>> model = cf.conformalize(cf.Torus(2, 4), X[1:], X[:-1], shape="ball")
+    >>> ax = cf.plots.plot_torus(model.predict_set(X[:1]))
     """
     scene = Scene(sets, observed, "plane", "a Torus of two angles", **options)
     if not all(coordinate.period for coordinate in scene.manifold.coordinates):
@@ -66,18 +66,8 @@ def plot_ternary(
             ends = share * corner + (1 - share) * np.array([after, before])
             ax.plot(*ends.T, **style.GRID)
             # Each label continues its own grid line, on the side that rises to the part's corner.
-            beyond = (before - after) * (17, 11)
-            ax.annotate(
-                f"{share:.0%}",
-                ends[1],
-                beyond,
-                textcoords="offset points",
-                ha="center",
-                va="center",
-                **style.NOTE,
-            )
-        lift = 11 if part == 2 else -24
-        ax.annotate(name, corner, (0, lift), textcoords="offset points", ha="center", va="center")
+            ax.annotate(f"{share:.0%}", ends[1], (before - after) * (17, 11), **_OFFSET, **style.NOTE)
+        ax.annotate(name, corner, (0, 11 if part == 2 else -24), **_OFFSET)
     # Angles of the square roots resolve the slivers along the sides, where a share is nearly 0.
     chart = tracing.Chart(
         _shares, _root_angles, [(0, pi / 2)] * 2, lambda u, v: tuple((_shares(u, v) @ _CORNERS).T)

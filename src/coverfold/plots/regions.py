@@ -13,11 +13,13 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
 from coverfold.manifolds import Euclidean
 from coverfold.plots import style
+from coverfold.plots.docstrings import documented
 from coverfold.regions.region import GaussianRegion
 
 _FARTHEST = 1e6  # Standard errors, past which an ellipse counts as unbounded.
 
 
+@documented
 def plot_band(
     region: GaussianRegion,
     x: Any,
@@ -36,16 +38,8 @@ def plot_band(
     region : GaussianRegion
     x : array-like of shape (points,)
         The covariate to draw along.
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Without it, pyplot makes a figure.
     coordinate : int, default 0
         Which of several outputs or angles to draw.
-    color : Matplotlib colour, optional
-    legend : bool, default True
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------
@@ -64,14 +58,10 @@ def plot_band(
     x, estimate = x.ravel()[order], chosen.read(region.estimate)[order]
     if chosen.period:
         estimate = np.unwrap(estimate, period=chosen.period)
-    limits = np.reshape([region.band(), region.intervals()], (2, len(x), manifold.dim, 2))[
-        :, order, coordinate
-    ]
+    limits = np.reshape([region.band(), region.intervals()], (2, -1, manifold.dim, 2))[:, order, coordinate]
     if not manifold.is_euclidean:
-        limits = np.maximum(
-            estimate[:, None] + limits * (chosen.period / tau or 1),
-            -np.inf if chosen.period else chosen.limits[0],
-        )
+        least = -np.inf if chosen.period else chosen.limits[0]
+        limits = np.maximum(estimate[:, None] + limits * (chosen.period / tau or 1), least)
     ax, level = style.own_axes(ax, size=(6.4, 4.2)), style.percent(region.confidence_level)
     labels = (f"{level} band, all points at once", f"{level} interval, each point alone")
     for (low, high), tint, label in zip(limits.mT, style.tints(color, 2), labels, strict=True):
@@ -82,10 +72,11 @@ def plot_band(
     ax.plot(x, estimate, color=color, label="estimated mean")
     ax.grid(True, **style.GRID)
     if legend:
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(**style.LEGEND)
     return ax
 
 
+@documented
 def plot_joint(
     regions: GaussianRegion | Sequence[GaussianRegion],
     ax: Axes | None = None,
@@ -102,18 +93,10 @@ def plot_joint(
     Parameters
     ----------
     regions : GaussianRegion or list of GaussianRegion
-    ax : matplotlib.axes.Axes, optional
-        Where to draw. Without it, pyplot makes a figure.
     pair : tuple of int, default (0, 1)
         The two means, counted as the rows of `region.covariance` are, point by point.
     names : list of str, optional
         The labels of the two axes.
-    color : Matplotlib colour, optional
-    legend : bool, default True
-
-    Returns
-    -------
-    matplotlib.axes.Axes
 
     Examples
     --------

@@ -49,9 +49,8 @@ def report_page(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {
-        f.__name__: f for f in (wording.percent, wording.span, wording.number, wording.shorten)
-    }
+    for spell in (wording.percent, wording.span, wording.number, wording.shorten):
+        environment.filters[spell.__name__] = spell
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     names = [names] if isinstance(names, str) else names
     lowest = min([result.confidence_level, *result.by_group["low"]])
@@ -83,28 +82,20 @@ def _gallery(examples: Examples | None, names: Sequence[str] | None) -> list[tup
     """Each example's row, p-value and picture."""
     if examples is None:
         return []
-    manifold = examples.sets.manifold
-    axes = manifold.coordinates
+    coordinates, axes = examples.sets.manifold.coordinates, subplot_kw(examples.sets.manifold)
     labels = None
-    if names is not None and len(names) == len(axes) and all(axis.has_range for axis in axes):
+    if names is not None and len(names) == len(coordinates) and all(each.has_range for each in coordinates):
         labels = [wording.shorten(name, 24) for name in names]
-    return [
-        (
-            row,
-            p,
-            _picture(partial(plot_set, one, observed=point, names=labels), (3.3, 3.8), subplot_kw(manifold)),
-        )
-        for row, p, one, point in zip(
-            examples.rows.tolist(), examples.p_values.tolist(), examples.sets, examples.observed, strict=True
-        )
+    pictures = [
+        _picture(partial(plot_set, one, observed=point, names=labels), (3.3, 3.8), **axes)
+        for one, point in zip(examples.sets, examples.observed, strict=True)
     ]
+    return list(zip(examples.rows.tolist(), examples.p_values.tolist(), pictures, strict=True))
 
 
-def _picture(
-    draw: Callable[[Axes], Any], size: tuple[float, float], axes: dict[str, Any] | None = None
-) -> str:
+def _picture(draw: Callable[[Axes], Any], size: tuple[float, float], **axes: Any) -> str:
     """A data address of an SVG image. As an image, it can run nothing and fetch nothing."""
     figure, file = Figure(figsize=size, layout="constrained"), io.BytesIO()
-    draw(figure.add_subplot(**(axes or {})))
+    draw(figure.add_subplot(**axes))
     figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from inspect import cleandoc
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,19 +17,8 @@ from coverfold.sets.steps import holds, step
 
 Sets = PredictionSet | PredictionSets | Sequence[PredictionSet | PredictionSets]
 Place = Callable[[Array], Sequence[Array]]  # From points to their x and y on the axes.
-Picture = TypeVar("Picture", bound=Callable[..., Axes])
 
 _SPECK = 0.02  # Of the axes' width.
-_SHARED_PARAMETERS = """sets : PredictionSet or list of PredictionSet
-    One set, such as `sets[0]`, or a list of one row's sets at several levels.
-ax : matplotlib.axes.Axes, optional
-    Where to draw. Without it, pyplot makes a figure.
-observed : array-like, optional
-    A point to mark, or several.
-**options
-    `names` are the coordinates' names, shown as plain text. `background` holds points to show faintly.
-    `color` is the sets' colour; higher levels are paler. `legend=False` leaves the legend to the caller.
-"""
 
 
 class Options(TypedDict, total=False):
@@ -40,18 +28,6 @@ class Options(TypedDict, total=False):
     background: Any
     color: ColorType
     legend: bool
-
-
-def documented(draw: Picture) -> Picture:
-    """Complete a docstring with the parameters and the result that all pictures of sets share."""
-    text, _, example = cleandoc(draw.__doc__ or "").partition("\n\nExamples\n")
-    summary, _, own = text.partition("\n\nParameters\n----------\n")
-    parameters = _SHARED_PARAMETERS.replace("**options", f"{own}\n**options".lstrip())
-    draw.__doc__ = (
-        f"{summary}\n\nParameters\n----------\n{parameters}\n"
-        f"Returns\n-------\nmatplotlib.axes.Axes\n    The axes drawn on.\n\nExamples\n{example}"
-    )
-    return draw
 
 
 def read_sets(sets: Sets) -> list[PredictionSet]:
@@ -136,10 +112,8 @@ class Scene:
                 f"this picture shows {needs}, not {self.manifold!r}; plot_set picks one that fits"
             )
         self.layers = [Layer(*pair) for pair in zip(regions, style.tints(color, len(regions)), strict=True)]
-        self.observed, self.background = (
-            self._read("observed", observed),
-            self._read("background", background),
-        )
+        self.observed = self._read("observed", observed)
+        self.background = self._read("background", background)
         self.color, self._names, self._legend = color, [names] if isinstance(names, str) else names, legend
 
     @property
@@ -178,12 +152,9 @@ class Scene:
         return ax
 
     def _read(self, name: str, points: Any) -> Array:
-        shape = self.manifold.shape
+        if points is None:
+            return np.empty((0, *self.manifold.shape))
         try:
-            return (
-                np.empty((0, *shape))
-                if points is None
-                else self.manifold.validate(points).reshape(-1, *shape)
-            )
+            return self.manifold.validate(points).reshape(-1, *self.manifold.shape)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None

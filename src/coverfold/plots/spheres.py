@@ -13,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Sphere
 from coverfold.plots import style, tracing
-from coverfold.plots.scene import Options, Scene, Sets, documented
+from coverfold.plots.docstrings import documented
+from coverfold.plots.scene import Options, Scene, Sets
 
 _SPHERE = Sphere(2)
 _STEPS = [1, 2, 3, 5, 10]

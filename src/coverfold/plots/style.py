@@ -8,6 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 from matplotlib.typing import ColorType
 
@@ -16,6 +17,7 @@ from coverfold.compute.arrays import Array
 BLUE, ORANGE, VERMILION = "#0072B2", "#E69F00", "#D55E00"
 GRID: dict[str, Any] = {"color": "black", "alpha": 0.14, "linewidth": 0.6}
 NOTE: dict[str, Any] = {"color": "0.35", "fontsize": "small"}
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 PREDICTED: dict[str, Any] = {"marker": "+", "color": "black", "markersize": 8, "linestyle": "", "zorder": 4}
 
 
@@ -28,15 +30,8 @@ def background(count: int) -> dict[str, Any]:
 def observed(count: int) -> dict[str, Any]:
     """How to mark this many observed points."""
     size = 7 if count < 10 else 4
-    return {
-        "marker": "o",
-        "color": VERMILION,
-        "ms": size,
-        "mec": "white",
-        "mew": size / 8,
-        "ls": "",
-        "zorder": 5,
-    }
+    outline = {"mec": "white", "mew": size / 8}
+    return {"marker": "o", "color": VERMILION, "ms": size, "ls": "", "zorder": 5, **outline}
 
 
 def literal(text: object) -> str:
@@ -55,12 +50,19 @@ def tints(color: ColorType, count: int) -> list[ColorType]:
     return [tuple(1 - strength * (1 - np.array(to_rgb(color)))) for strength in strengths]
 
 
+def own_figure(figure: FigureBase | None, size: tuple[float, float]) -> FigureBase:
+    """The caller's figure, or a new one of this size. Only then is pyplot imported."""
+    if figure is not None:
+        return figure
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=size, layout="constrained")
+
+
 def own_axes(ax: Axes | None, *, polar: bool = False, size: tuple[float, float] = (5.2, 6)) -> Axes:
     """The caller's axes, or those of a new pyplot figure. Plain axes get polar ones laid over them."""
     if ax is None:
-        import matplotlib.pyplot as plt
-
-        return plt.figure(figsize=size, layout="constrained").add_subplot(polar=polar)
+        return own_figure(None, size).add_subplot(polar=polar)
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}")
     if polar and ax.name == "rectilinear":
@@ -80,14 +82,8 @@ def flood(ax: Axes, **style: Any) -> None:
 def legend_below(ax: Axes) -> None:
     """A legend under the axes and their labels, where it hides nothing."""
     ticks = ax.axison and (ax.name == "polar" or len(ax.get_xticks()) > 0)
-    ax.legend(
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        borderaxespad=0.6 + 2.2 * ticks + 1.6 * bool(ax.get_xlabel()),
-        ncols=2,
-        frameon=False,
-        fontsize="small",
-    )
+    gap = 0.6 + 2.2 * ticks + 1.6 * bool(ax.get_xlabel())
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=gap, ncols=2, **LEGEND)
 
 
 def angle_ticks(period: float, low: float = 0.0) -> tuple[Array, list[str]]:

@@ -67,10 +67,8 @@ def _trace(layer: Layer, chart: Chart) -> tuple[Path, Path]:
     tracer = contourpy.contour_generator(u, v, heights, fill_type="OuterCode", line_type="SeparateCode")
 
     def joined(outlines: Any) -> Path:
-        paths = (
-            Path(np.column_stack(chart.position(*xy.T)), codes) for xy, codes in zip(*outlines, strict=True)
-        )
-        return Path.make_compound_path(*paths)
+        placed = [np.column_stack(chart.position(*xy.T)) for xy in outlines[0]]
+        return Path.make_compound_path(*map(Path, placed, outlines[1]))
 
     # A filled contour leaves out its lower level, and a set is closed.
     return joined(tracer.filled(-1e-300, np.inf)), joined(tracer.lines(-1e-300))
@@ -94,10 +92,7 @@ def _lines(taken: Array, low: float, high: float, padding: float) -> Array:
     start = low if np.isfinite(low) else taken[0] - padding * extent
     stop = high if np.isfinite(high) else taken[-1] + padding * extent
     shares = np.linspace(-0.15, 1.15, max(_FINE // len(clusters), 40))
-    fine = [
-        cluster[0] + (cluster[-1] - cluster[0]) * shares if len(cluster) > 1 else cluster
-        for cluster in clusters
-    ]
+    fine = [part[0] + (part[-1] - part[0]) * shares if len(part) > 1 else part for part in clusters]
     coarse = np.linspace(start, stop, _COARSE)
     for lines in fine:
         if len(lines) > 1 and lines[1] - lines[0] < (stop - start) / _COARSE:

@@ -17,12 +17,11 @@ def distances(manifold: Manifold, a: Array, b: Array) -> Array:
 
 def magnitudes(manifold: Manifold, points: Array) -> Array:
     """`(m, factors)`: how far each Euclidean factor is from zero, and 1 for a factor without a unit."""
-    return np.column_stack(
-        [
-            np.linalg.norm(own.embed(part), axis=1) if own.is_euclidean else np.ones(len(part))
-            for own, part, *_ in manifold.split_by_unit(points)
-        ]
-    )
+    sizes = [
+        np.linalg.norm(own.embed(part), axis=1) if own.is_euclidean else np.ones(len(part))
+        for own, part, *_ in manifold.split_by_unit(points)
+    ]
+    return np.column_stack(sizes)
 
 
 def free_coordinates(manifold: Manifold, centres: Array) -> Array:

@@ -1,6 +1,7 @@
 """Sets as rows of a table, and as a line of text."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import volume_from_log
 
 _MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.
+_SUMMARIES = ("volume", "share", "radius", "radius_degrees")
 
 
 def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
@@ -30,7 +32,7 @@ def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     for stem, coordinate in zip(stems, every, strict=True):
         if _is_ranged(manifold, coordinate):
             columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
-    return columns + atom_columns(manifold) + [name for name, has in _summaries(manifold).items() if has]
+    return columns + atom_columns(manifold) + list(compress(_SUMMARIES, _has_summaries(manifold)))
 
 
 def atom_columns(manifold: Manifold) -> list[str]:
@@ -42,20 +44,12 @@ def rows(shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
     manifold, every, particles = shapes.manifold, shapes.manifold.coordinates, particles_of(shapes)
     columns = [coordinate.read(shapes.centre) for coordinate in every]
-    columns += [
-        ranges.span(particles, coordinate, precision)
-        for coordinate in every
-        if _is_ranged(manifold, coordinate)
-    ]
-    volume, radius = (
-        volume_from_log(manifold, particles.log_volume),
-        ranges.radius(particles, precision)[:, 0],
-    )
+    columns += [ranges.span(particles, each, precision) for each in every if _is_ranged(manifold, each)]
     columns += list(holds_atoms(shapes).T)
+    volume = volume_from_log(manifold, particles.log_volume)
+    radius = ranges.radius(particles, precision)[:, 0]
     summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
-    columns += [
-        column for column, present in zip(summaries, _summaries(manifold).values(), strict=True) if present
-    ]
+    columns += compress(summaries, _has_summaries(manifold))
     return np.column_stack(columns)
 
 
@@ -90,20 +84,14 @@ def describe(shapes: Shapes) -> str:
     else:
         words.append(f"radius {spell(row['radius'], 4, up=True)}")
     words += [f"holds the {name}" for name in manifold.atoms if row[f"holds_{name}"]]
-    words.append(
-        f"volume {row['volume']:.3g}" + (f" ({100 * row['share']:.3g}% of all)" if "share" in row else "")
-    )
-    return ", ".join(words)
+    share = f" ({100 * row['share']:.3g}% of all)" if "share" in row else ""
+    return ", ".join([*words, f"volume {row['volume']:.3g}{share}"])
 
 
 def _is_ranged(manifold: Manifold, coordinate: Coordinate) -> bool:
     return coordinate.has_range and manifold.dim <= _MOST_RANGED
 
 
-def _summaries(manifold: Manifold) -> dict[str, bool]:
-    return {
-        "volume": True,
-        "share": manifold.volume < np.inf,
-        "radius": True,
-        "radius_degrees": manifold.radius_in_degrees,
-    }
+def _has_summaries(manifold: Manifold) -> tuple[bool, ...]:
+    """Which of `_SUMMARIES` mean something on the manifold."""
+    return True, manifold.volume < np.inf, True, manifold.radius_in_degrees

@@ -9,9 +9,13 @@ from typing import Any
 from coverfold.compute.arrays import require
 from coverfold.io.model.records import Node, record
 
+_UNCHANGED = "Circle Cylinder Euclidean Grassmann Product SPD Simplex Sphere Stiefel Torus"
+_TABLE_KEYS = "response columns covariates gapped labels predicted strata groups fingerprint"
+
 # Each class's kind; its renamed attributes, as `field=attribute`; and the fields that it lacked.
 # Any other attribute is the field of the same name, less a final underscore.
 _CLASSES: dict[str, tuple[str, str, Node]] = {
+    **{name: (f"{name.lower()}/1", "", {}) for name in _UNCHANGED.split()},
     "ConformalBound": (
         "conformal_bound/1",
         "calibration=ranking_ deviations=strays_",
@@ -53,17 +57,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
         "fitted_manifold=manifold_ fitted_k=k_ embedded_responses=embedded_",
         {"response_names": None, "training_hashes": None, "small_sample_allowances": [30, 1.5, 0.5]},
     ),
-    "Circle": ("circle/1", "", {}),
-    "Cylinder": ("cylinder/1", "", {}),
-    "Euclidean": ("euclidean/1", "", {}),
-    "Grassmann": ("grassmann/1", "", {}),
-    "Product": ("product/1", "", {}),
     "Rotations": ("rotations/1", "", {"side": "right"}),
-    "SPD": ("spd/1", "", {}),
-    "Simplex": ("simplex/1", "", {}),
-    "Sphere": ("sphere/1", "", {}),
-    "Stiefel": ("stiefel/1", "", {}),
-    "Torus": ("torus/1", "", {}),
     "Axes": ("series_axes/1", "max_degree=degree", {}),
     "Ball": ("ball_score/1", "ring_ends=ends ring_gaps=links", {"speed_share": 0.5}),
     "Boxes": ("box_partition/1", "feature=columns threshold=cuts left_child=lefts", {}),
@@ -150,23 +144,12 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     ),
     "Terms": ("series_basis/1", "scale=spread", {"stretch": 1.335176877775662}),
 }
-_TABLE_KEYS = {
-    "response",
-    "columns",
-    "covariates",
-    "gapped",
-    "labels",
-    "predicted",
-    "strata",
-    "groups",
-    "fingerprint",
-}
 
 
 def translate(document: Node) -> Any:
     """The record of a document's model. Every array keeps its number and its meaning."""
     model, description = _translated(document["model"]), document["description"]
-    if isinstance(description, dict) and description.keys() == _TABLE_KEYS:
+    if isinstance(description, dict) and description.keys() == set(_TABLE_KEYS.split()):
         return _table_model(model, **description)
     return model
 
