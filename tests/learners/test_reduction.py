@@ -4,33 +4,36 @@ import numpy as np
 import pytest
 
 import coverfold as cf
-from coverfold.learners.wide_ridge import WideRidge
+from coverfold.learners.ridge import Ridge
 
 
 @pytest.mark.parametrize("width", [3, 60])
-def test_left_out_fits_equal_refits_without_the_unit(width):
+def test_left_out_fits_equal_refits_without_the_cluster(width):
     rng, clusters = np.random.default_rng(0), np.arange(50) // 5
     X = rng.normal(size=(50, width)) * np.geomspace(1, 0.01, width)
     X -= X.mean(axis=0)
     y = 3 * X[:, 0] + rng.normal(size=50)
     y -= y.mean()
-    ridge = WideRidge.of(X)
-    penalty = ridge.squares[0] / ridge._likeliest(y)[0][0]
+    ridge = Ridge(X)
+    fit = ridge.fit(y[:, None])
+    penalty = ridge.squares[0] * (1 / fit.shrinkage[0] - 1)
 
     def slopes(rows):
         return np.linalg.solve(X[rows].T @ X[rows] + penalty * np.eye(width), X[rows].T @ y[rows])
 
-    expected = np.concatenate([X[clusters == unit] @ slopes(clusters != unit) for unit in range(10)])
-    found, fitted = ridge.fit(y[:, None], clusters, rng)
-    assert fitted[:, 0] == pytest.approx(expected / expected.std())
-    assert found[0] == pytest.approx(slopes(clusters >= 0) / expected.std(), abs=1e-6)
+    expected = np.concatenate([X[clusters == cluster] @ slopes(clusters != cluster) for cluster in range(10)])
+    assert y - ridge.held_out_residuals(fit, clusters)[:, 0] == pytest.approx(expected)
+    assert fit.slopes[:, 0] == pytest.approx(slopes(clusters >= 0), abs=1e-6)
+    assert y @ ridge.influence(fit) == pytest.approx(slopes(clusters >= 0), abs=1e-6)
+    hat = X @ np.linalg.solve(X.T @ X + penalty * np.eye(width), X.T)
+    assert ridge.leverages(fit) == pytest.approx(hat.diagonal())
 
 
 def test_the_size_of_a_spread_out_effect_is_found_and_none_in_noise():
     rng = np.random.default_rng(0)
     X, noise = rng.normal(size=(600, 300)), rng.normal(size=600)
     effect = X @ rng.normal(size=300) / 300**0.5
-    sizes = WideRidge.of(X - X.mean(axis=0)).effect_sizes(np.c_[effect + noise, noise])
+    sizes = Ridge(X - X.mean(axis=0)).effect_sizes(np.c_[effect + noise, noise])
     assert sizes == pytest.approx([effect.std(), 0], rel=0.2)
 
 

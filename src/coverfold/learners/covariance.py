@@ -9,8 +9,8 @@ from coverfold.compute.blas import serial_blas
 from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
-from coverfold.learners.scaling import Scaling
-from coverfold.learners.trees.forest import Forest
+from coverfold.learners.scaling import Scaling, winsorise
+from coverfold.learners.trees.forest import Forest, enough_clusters
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.trees.outliers import find_outliers
 
@@ -79,14 +79,14 @@ def learn_covariance(
     return ErrorCovariance(root, None, np.empty((0, 1 + len(root))), 0.0, 0.0)
 
 
-def pooled_root(errors: Array, least: Array) -> Array:
+def pooled_root(errors: Array, least: Array, *, diagonal: bool = False) -> Array:
     """A root of the second moments about zero, with Ledoit and Wolf's shrinkage of the correlations."""
     from sklearn.covariance import ledoit_wolf_shrinkage
 
-    count, dim = errors.shape
-    edge = 2 * np.quantile(abs(errors), 0.98, axis=0, method="lower")
-    errors = np.where(edge > 0, errors.clip(-edge, edge), errors)
+    (count, dim), errors = errors.shape, winsorise(errors)
     spreads = np.maximum(root_mean_square(errors), least)
+    if diagonal:
+        return np.diag(spreads)
     standard = errors / spreads
     correlations = standard.T @ standard / count
     np.fill_diagonal(correlations, 1)
@@ -113,12 +113,11 @@ def _learn_local(
         np.c_[logs, directions[:, first] * directions[:, second]] if dim <= MOST_FULL_DIMS else logs,
         rng,
         leaf_size=round(max(8, count**0.35)),
-        bag_share=0.5 * min(1, 40_000 / count) ** 0.5,
-        groups=clusters if clusters.max() >= 9 else None,
+        groups=enough_clusters(clusters),
         n_jobs=n_jobs,
     )
     leaves = forest.leaves(features, np.arange(count), n_jobs)
-    capped = np.minimum(lengths, 2 * np.quantile(lengths, 0.98))[:, None]
+    capped = winsorise(lengths)[:, None]
     sizes = map_blocks(lambda block: forest.average(leaves[block], capped), count, 4096, n_jobs)
     sizes = np.where(sizes > 0, sizes, capped.mean())
     relative = directions * np.minimum(lengths[:, None] / sizes, 3)

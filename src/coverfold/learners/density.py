@@ -12,11 +12,11 @@ from coverfold.learners.kernels.fitting import place_kernels, tune_kernels
 from coverfold.learners.kernels.neighbours import Kernels, Near
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
 from coverfold.learners.networks.fitting import fit_networks, folds
+from coverfold.learners.ridge import principal_axes
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.trees.outliers import GROSS, find_outliers
 from coverfold.learners.trees.pilot import PilotForest, PilotPrediction
 from coverfold.learners.trees.tails import tamed
-from coverfold.learners.wide_ridge import principal_axes
 from coverfold.manifolds import Manifold
 
 _MOST_KERNEL_DIMS = 10

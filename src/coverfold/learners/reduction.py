@@ -6,9 +6,10 @@ import numpy as np
 from scipy import special
 
 from coverfold.compute.arrays import Array, times_rows
-from coverfold.learners.trees.forest import Forest
+from coverfold.learners.ridge import Ridge, principal_axes
+from coverfold.learners.scaling import winsorise
+from coverfold.learners.trees.forest import Forest, enough_clusters
 from coverfold.learners.trees.growing import rank
-from coverfold.learners.wide_ridge import WideRidge, principal_axes
 
 FEW_COLUMNS = 32  # So many need no reduction.
 _MOST_ROWS = 12_000
@@ -16,6 +17,7 @@ _ALL_KEPT, _MOST_KEPT = 48, 256
 _MOST_OUTPUTS = 8
 _COMPONENTS = 16
 _BINS = 4
+_FOLDS = 20
 
 
 class Reduction(NamedTuple):
@@ -43,7 +45,7 @@ def reduce_columns(
     """
     sample = np.sort(rng.permutation(len(scaled))[:_MOST_ROWS])
     inputs, errors = scaled[sample] - scaled[sample].mean(axis=0), targets[sample]
-    ridge, (count, width) = WideRidge.of(inputs), inputs.shape
+    ridge, (count, width) = Ridge(inputs), inputs.shape
     # Independent columns give components up to half this size, which are no better than the columns.
     strong = np.flatnonzero(ridge.squares[:_COMPONENTS] > 2 * (count**0.5 + width**0.5) ** 2)
     components = ridge.axes[strong] * (count / ridge.squares[strong, None]) ** 0.5
@@ -54,28 +56,37 @@ def reduce_columns(
     chance = max((_ALL_KEPT / width) ** 3, len(scaled) / 200 / width)
     most = min(_ALL_KEPT + len(scaled) // 50, _MOST_KEPT)
 
+    clusters = enough_clusters(clusters[sample])
+    folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
+
     def chosen(p_values: Array) -> Array:
         best = np.argsort(p_values, kind="stable")[:most]
         return best[np.minimum(3 * p_values[best], 1) <= chance]  # About three tests are made of each.
 
-    def mixed(values: Array, p_values: Array) -> tuple[Array, Array]:
-        slopes, fitted = ridge.fit(values, clusters[sample], rng)
+    def combined(values: Array, p_values: Array) -> tuple[Array, Array]:
+        """The slopes and the held-out fits, scaled to unit variance, of the ridge regressions that help."""
+        values = values - values.mean(axis=0)
+        slopes, fitted = np.zeros((values.shape[1], width)), np.zeros(values.shape)
+        for k, target in enumerate(values.T):
+            if (fit := ridge.fit(target[:, None])).is_significant:
+                held_out = target - ridge.held_out_residuals(fit, folds)[:, 0]
+                slopes[k], fitted[:, k] = fit.slopes[:, 0] / held_out.std(), held_out / held_out.std()
         plain = np.argsort(p_values, kind="stable")[:_COMPONENTS]
-        adds = _is_useful(fitted, candidates[:, plain[p_values[plain] < 0.1 / width]], values)
-        return slopes[adds], fitted[:, adds]
+        useful = _is_useful(fitted, candidates[:, plain[p_values[plain] < 0.1 / width]], values)
+        return slopes[useful], fitted[:, useful]
 
     fits, tests = [], []
     if not centred:
         targets = _leading(errors)
         tests.append(_p_values(bins, targets))
-        fits.append(mixed(targets, tests[0]))
+        fits.append(combined(targets, tests[0]))
         known = np.c_[candidates[:, chosen(tests[0])], fits[0][1]]
-        errors = _errors(known, errors - errors.mean(axis=0), clusters[sample], rng, n_jobs)
+        errors = _errors(known, errors - errors.mean(axis=0), clusters, rng, n_jobs)
         tests.append(_p_values(bins, _leading(errors)))
     sizes = np.linalg.norm(errors, axis=1, keepdims=True)
     sizes = np.log(sizes + (np.median(sizes) or sizes.mean() or 1))
     tests.append(_p_values(bins, sizes))
-    fits.append(mixed(sizes, tests[-1]))
+    fits.append(combined(sizes, tests[-1]))
     if 1 < errors.shape[1] <= _MOST_OUTPUTS:  # One output's errors may grow as another's shrink.
         tests.append(_p_values(bins, abs(errors)))
     p_values, (slopes, fitted) = np.min(tests, axis=0), zip(*fits, strict=True)
@@ -99,9 +110,7 @@ def _leading(values: Array) -> Array:
 
 def _p_values(bins: Array, targets: Array) -> Array:
     """For each row of `bins`: an analysis of variance of the target that it predicts best."""
-    targets = targets - targets.mean(axis=0)
-    edge = np.quantile(abs(targets), 0.99, axis=0)
-    targets = np.where(edge > 0, targets.clip(-edge, edge), targets)
+    targets = winsorise(targets - targets.mean(axis=0))
     targets = (targets - targets.mean(axis=0)) / (targets.std(axis=0) + 1e-300)
     squares, used = np.zeros((len(bins), targets.shape[1])), np.zeros(len(bins))
     for members in (bins == k for k in range(_BINS)):
@@ -127,7 +136,6 @@ def _errors(
     if not known.size:
         return targets
     errors = targets - known @ np.linalg.lstsq(known, targets)[0]
-    groups = clusters if clusters.max() >= 9 else None
-    forest = Forest.grow(rank(known, n_jobs), _leading(errors), rng, trees=32, groups=groups, n_jobs=n_jobs)
+    forest = Forest.grow(rank(known, n_jobs), _leading(errors), rng, trees=32, groups=clusters, n_jobs=n_jobs)
     rest = forest.average(forest.leaves(known, np.arange(len(known)), n_jobs), errors)
     return errors - rest * np.clip((errors * rest).sum() / ((rest**2).sum() or 1), 0, 1.5)

@@ -72,3 +72,9 @@ class Scaling:
                 features[:, feature], self.quantiles[k], self.scores[k]
             )
         return scaled
+
+
+def winsorise(values: Array) -> Array:
+    """Columns about zero, each clipped at twice the size of all but 2% of its values, unless that is 0."""
+    edge = 2 * np.quantile(abs(values), 0.98, axis=0, method="lower")
+    return np.where(edge > 0, values.clip(-edge, edge), values)

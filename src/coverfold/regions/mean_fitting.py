@@ -4,13 +4,13 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
+from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.series.link import Link
 from coverfold.learners.series.search import fit_series
 from coverfold.learners.series.smoother import Series
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
-from coverfold.learners.wide_ridge import WideRidge
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.mean_model import MeanModel, forest_inputs
 
@@ -63,7 +63,7 @@ def _omitted_effects(series: Series, features: Array, residuals: Array) -> Array
     if not unused.any():
         return None
     scaled = Scaling.learn(features[:, unused]).apply(features[:, unused])
-    return WideRidge.of(scaled - scaled.mean(axis=0)).effect_sizes(residuals)
+    return Ridge(scaled - scaled.mean(axis=0)).effect_sizes(residuals)
 
 
 def _kept_shares(series: Series, coordinates: Array) -> Array | float:

@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_workers
-from coverfold.learners.covariance import MOST_FULL_DIMS
+from coverfold.learners.covariance import MOST_FULL_DIMS, pooled_root
 from coverfold.learners.networks import network
 from coverfold.learners.networks.ensemble import NetworkInput, NetworkMixture, output_count, with_bias
 from coverfold.learners.networks.training import Member, train
+from coverfold.learners.trees.forest import enough_clusters
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
@@ -27,8 +27,7 @@ def folds(clusters: Array, rng: np.random.Generator) -> list[Array]:
     count = len(clusters)
     if count < 5:
         return [np.arange(0)]
-    if clusters.max() < 9:
-        clusters = np.arange(count)
+    clusters = enough_clusters(clusters)
     parts = min(5 if count < 500 else max(10, count // _HELD_OUT), clusters.max() + 1)
     part = rng.permutation(clusters.max() + 1)[clusters] % parts
     chosen = [np.flatnonzero(part == k) for k in range(4 if count < _FEW_ROWS else 2)]
@@ -64,12 +63,12 @@ def fit_networks(
         floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
         log_jacobians[:, chart] = np.log(np.maximum(jacobians, floors[chart]))
         if roots is None:
-            bases[chart] = _basis(v[usual], least, diagonal=bool(wraps.any()))
+            bases[chart] = pooled_root(v[usual], least, diagonal=bool(wraps.any()))
             periods[chart, wraps] = (manifold.tangent_periods / np.diag(bases[chart]))[wraps]
         else:
             v = np.linalg.solve(roots, v[..., None])[..., 0]
             log_jacobians[:, chart] += _log_diagonal(roots)
-            bases[chart] = _basis(v[usual], np.full(dim, 1e-9), diagonal=False)
+            bases[chart] = pooled_root(v[usual], np.full(dim, 1e-9))
         coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
     log_jacobians += _log_diagonal(bases)
     correlated = dim <= MOST_FULL_DIMS
@@ -112,17 +111,3 @@ def _gains(inputs: Array, errors: Array) -> Array:
 
 def _log_diagonal(roots: Array) -> Array:
     return np.log(np.einsum("...ii->...i", roots)).sum(axis=-1)
-
-
-def _basis(v: Array, least: Array, *, diagonal: bool) -> Array:
-    """A Cholesky root of the second moments, with correlations shrunk by as much as they are noise."""
-    edge = np.quantile(abs(v), 0.98, axis=0)
-    v = v.clip(-edge, edge) if len(v) > 50 and edge.all() else v
-    spreads = np.maximum(root_mean_square(v), least)
-    if diagonal:
-        return np.diag(spreads)
-    correlations = (v / spreads).T @ (v / spreads) / len(v)
-    np.fill_diagonal(correlations, 0)
-    noise = v.shape[1] * (v.shape[1] - 1) / len(v)
-    trust = np.clip(1 - noise / max((correlations**2).sum(), 1e-300), 0, 1 - 1e-6)
-    return spreads[:, None] * np.linalg.cholesky(np.eye(v.shape[1]) + trust * correlations)

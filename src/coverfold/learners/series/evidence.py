@@ -1,4 +1,4 @@
-"""Ridge regression whose penalties maximise the marginal likelihood."""
+"""Bayesian regression from a Gram matrix, with a prior variance for each term by marginal likelihood."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -35,7 +35,7 @@ class Moments(NamedTuple):
         return float(self.gram[0, 0])
 
 
-class Ridge(NamedTuple):
+class Posterior(NamedTuple):
     """A fit in which each coefficient has a prior variance of the noise's over its penalty."""
 
     penalties: Array
@@ -49,7 +49,7 @@ class Ridge(NamedTuple):
         return np.asarray(lapack.dtrtri(self.root, lower=1)[0])
 
 
-def ridge(moments: Moments, log_variances: Array) -> Ridge:
+def ridge(moments: Moments, log_variances: Array) -> Posterior:
     """Fit with these prior variances, in units of the noise's, for all terms but the constant."""
     rows = moments.rows
     penalties = np.append(0, rows * np.exp(np.clip(-log_variances - np.log(rows), -_WIDEST, _WIDEST)))
@@ -60,10 +60,12 @@ def ridge(moments: Moments, log_variances: Array) -> Ridge:
     noise = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
     volume = 2 * np.log(root.diagonal()).sum() - np.log(penalties[1:]).sum()
     evidence = -((rows - 1) * np.log(noise).sum() + _COMPLEXITY_COST * len(noise) * volume) / 2
-    return Ridge(penalties, root, coefficients, noise, float(evidence))
+    return Posterior(penalties, root, coefficients, noise, float(evidence))
 
 
-def tune(moments: Moments, offset: Array, design: Array, effects: Array, steps: int) -> tuple[Array, Ridge]:
+def tune(
+    moments: Moments, offset: Array, design: Array, effects: Array, steps: int
+) -> tuple[Array, Posterior]:
     """Move standard normal `effects` towards their mode, where log variances are `offset + design @ effects`.
 
     The evidence of the returned fit includes the effects' own density.
@@ -71,7 +73,7 @@ def tune(moments: Moments, offset: Array, design: Array, effects: Array, steps: 
     seen = np.flatnonzero(design.any(axis=0))
     design, point = design[:, seen].astype(float), effects[seen]
 
-    def fit_at(point: Array) -> Ridge:
+    def fit_at(point: Array) -> Posterior:
         fit = ridge(moments, offset + design @ point)
         return fit._replace(evidence=fit.evidence - float(point @ point) / 2)
 
@@ -90,7 +92,7 @@ def tune(moments: Moments, offset: Array, design: Array, effects: Array, steps: 
     return effects, fit
 
 
-def _newton_step(fit: Ridge, design: Array, point: Array) -> Array:
+def _newton_step(fit: Posterior, design: Array, point: Array) -> Array:
     """Its curvature is the mean of the expected and the average information, which is never negative."""
     scales, outputs = np.sqrt(fit.penalties[1:]), len(fit.noise)
     white = fit.whitener()[1:, 1:] * scales

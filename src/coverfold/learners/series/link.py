@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, require_constants
-from coverfold.learners.series.evidence import Moments, Ridge, ridge
+from coverfold.learners.series.evidence import Moments, Posterior, ridge
 
 _PIECES = 24
 _LEAST_ROWS = 200
@@ -81,7 +81,7 @@ def link_gain(levels: Array, targets: Array) -> float:
     return max(_best_curve(levels, targets)[-1], 0)
 
 
-def _best_curve(levels: Array, targets: Array) -> tuple[Array, Array, Ridge, float]:
+def _best_curve(levels: Array, targets: Array) -> tuple[Array, Array, Posterior, float]:
     """The knots, the terms at the rows, the fit, and its log evidence over a line, less the price."""
     knots = np.linspace(levels.min(), levels.max(), _PIECES + 1)
     terms = _hinges(knots, levels)

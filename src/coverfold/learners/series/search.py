@@ -8,7 +8,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks, map_threads
 from coverfold.learners.series.axes import PLAIN, Axes, correlations, products
 from coverfold.learners.series.edges import find_edges, oblique_direction
-from coverfold.learners.series.evidence import Moments, Ridge, ridge, tune
+from coverfold.learners.series.evidence import Moments, Posterior, ridge, tune
 from coverfold.learners.series.link import link_gain
 from coverfold.learners.series.smoother import Series
 from coverfold.learners.series.terms import Candidates, Terms, candidates
@@ -42,7 +42,7 @@ class _Trial(NamedTuple):
     terms: Terms
     values: Array
     moments: Moments
-    fit: Ridge
+    fit: Posterior
 
 
 def fit_series(features: Array, targets: Array, relevance: Array, n_jobs: int | None) -> Series:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 
@@ -19,16 +20,22 @@ class Effects(NamedTuple):
 
 
 def measure_effects(
-    inputs: Array, source: Array, width: int, targets: Array, clusters: Array | None, rng: np.random.Generator
+    inputs: Array, source: Array, width: int, targets: Array, clusters: Array, rng: np.random.Generator
 ) -> Effects:
     """For centred `inputs` and `targets`. Each input comes from the covariate that `source` gives.
 
     An effect on the response's spread counts as one on its mean does.
     """
-    rows, ridge = np.arange(len(inputs)), _Ridge(inputs, targets)
-    sizes = np.linalg.norm(ridge.errors, axis=1)
-    left = np.c_[ridge.errors, sizes - sizes.mean()]
-    forest = Forest.grow(rank(inputs), left, rng, trees=_TREES, leaf_size=4, bag_share=0.5, groups=clusters)
+    rows, ridge = np.arange(len(inputs)), Ridge(inputs - inputs.mean(axis=0))
+    line = ridge.fit(targets)
+    residuals = line.residuals / np.maximum(1 - ridge.leverages(line) - 1 / len(rows), 1e-9)[:, None]
+    influence = ridge.influence(line)
+    by_chance = np.sqrt(2 * np.log(line.slopes.size))  # The largest of so many standard normals
+    standard_errors = np.sqrt(influence.T**2 @ residuals**2)
+    has_slope = (abs(line.slopes) > max(_SIGNIFICANT, by_chance + 1) * standard_errors).any(axis=1)
+    sizes = np.linalg.norm(residuals, axis=1)
+    left = np.c_[residuals, sizes - sizes.mean()]
+    forest = Forest.grow(rank(inputs), left, rng, trees=_TREES, leaf_size=4, groups=clusters)
     fitted = forest.average(forest.leaves(inputs, rows), left)
     errors, shuffle = left - fitted, rng.permutation(rows)
 
@@ -37,43 +44,21 @@ def measure_effects(
         permuted = inputs.copy()
         permuted[:, columns] = inputs[:, columns][shuffle]
         change = forest.average(forest.leaves(permuted, rows), left) - fitted
-        change[:, :-1] += ridge.change(columns, (permuted - inputs)[:, columns])
+        moves = (permuted - inputs)[:, columns]
+        own = (moves * influence[:, columns]).sum(axis=1, keepdims=True)  # Taken off, to leave the row out
+        change[:, :-1] += moves @ line.slopes[columns] - own * residuals
         losses = change * (change - 2 * errors)
         shows = any(
             loss.mean() > _SIGNIFICANT * loss.std() / np.sqrt(len(rows))
             for loss in (losses[:, :-1].sum(axis=1), losses[:, -1])
         )
-        shows = shows or (len(covariates) == 1 and ridge.has_slope[columns].any())
+        shows = shows or (len(covariates) == 1 and has_slope[columns].any())
         return float(np.sqrt((change**2).sum(axis=1).mean() / 2 / len(covariates))) * shows
 
-    importance = forest.relevance * left.var(axis=0).sum() + (ridge.slopes**2).sum(axis=1)
+    importance = forest.relevance * left.var(axis=0).sum() + (line.slopes**2).sum(axis=1)
     order = np.argsort(-np.bincount(source, importance, width), kind="stable")
     order, effects = order[np.isin(order, source)], np.zeros(width)
     for covariates in [*order[:_MOST_TRIED, None], order[_MOST_TRIED:]]:
         if len(covariates):
             effects[covariates] = effect(covariates)
     return Effects(effects, errors[:, :-1])
-
-
-class _Ridge:
-    """With the penalty that leaving one row out likes best. What it says of a row leaves that row out."""
-
-    def __init__(self, inputs: Array, targets: Array) -> None:
-        left, singular, right = np.linalg.svd(inputs - inputs.mean(axis=0), full_matrices=False)
-        products, best = left.T @ targets, np.inf
-        for penalty in len(inputs) * np.geomspace(1e-3, 1e3, 7):
-            kept = singular**2 / (singular**2 + penalty)
-            leverages = left**2 @ kept + 1 / len(inputs)
-            errors = (targets - left @ (kept[:, None] * products)) / (1 - leverages)[:, None]
-            if (loss := (errors**2).sum()) < best:
-                best, self.errors, inverse = loss, errors, singular / (singular**2 + penalty)
-        self._pulls = (left * inverse) @ right  # Of each row's error on the slopes
-        self.slopes = self._pulls.T @ targets
-        errors = np.sqrt((self._pulls**2).T @ self.errors**2)
-        by_chance = np.sqrt(2 * np.log(self.slopes.size))  # The largest of so many standard normals
-        self.has_slope = (abs(self.slopes) > max(_SIGNIFICANT, by_chance + 1) * errors).any(axis=1)
-
-    def change(self, columns: Array, moves: Array) -> Array:
-        """In each row's prediction, when these columns move."""
-        own = (moves * self._pulls[:, columns]).sum(axis=1, keepdims=True)
-        return moves @ self.slopes[columns] - own * self.errors

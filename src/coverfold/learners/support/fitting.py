@@ -8,11 +8,12 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.features import YEAR, Features
-from coverfold.learners.scaling import Scaling
+from coverfold.learners.scaling import Scaling, winsorise
 from coverfold.learners.support.drift import displaced, measure_date_error, measure_drift
 from coverfold.learners.support.effects import measure_effects
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.learners.support.nearest import distances, furthest
+from coverfold.learners.trees.forest import enough_clusters
 
 MOST_ROWS, _MOST_CELLS = 1024, 2**21
 _FEWEST_ROWS = 10
@@ -48,7 +49,7 @@ def fit_support(
     ranges, horizons = _ranges(covariates, values)
     is_time, is_season = is_date[source] & features.is_plain, is_date[source] & (features.argument == YEAR)
     is_tried = ~is_time & ~(is_season & ((ranges[1] - ranges[0])[source] < 2 * YEAR))
-    tried, groups = inputs * is_tried, clusters if clusters.max() >= _FEWEST_ROWS else None
+    tried, groups = inputs * is_tried, enough_clusters(clusters)
     effects, residuals = measure_effects(tried, source, len(covariates), _bulk(targets, rng), groups, rng)
     slopes = effects / np.sqrt(np.bincount(source, tried.var(axis=0), len(covariates)) + 1e-300)
     slow, drifts = np.zeros((2, len(covariates)))
@@ -156,9 +157,8 @@ def _ranges(covariates: Covariates, values: Array) -> tuple[Array, Array]:
 
 
 def _bulk(targets: Array, rng: np.random.Generator) -> Array:
-    """Centred targets with the wildest drawn in, in a few random directions if there are many."""
-    low, high = np.quantile(targets, [0.02, 0.98], axis=0)
-    targets = targets.clip(2 * low - high, 2 * high - low)
+    """Centred and winsorised targets, in a few random directions if there are many."""
+    targets = winsorise(targets - np.median(targets, axis=0))
     if targets.shape[1] > _MOST_OUTPUTS:
         targets = targets @ rng.normal(0, _MOST_OUTPUTS**-0.5, (targets.shape[1], _MOST_OUTPUTS))
     return targets - targets.mean(axis=0)

@@ -11,6 +11,7 @@ from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.learners.trees.growing import Ranks, Tree, grow, pad_targets
 
+_FULL_BAG_ROWS = 40_000
 _TREES_PER_TASK = 8
 _ROWS_PER_TASK = 1024
 
@@ -64,11 +65,15 @@ class Forest:
         trees: int = 64,
         leaf_size: int = 5,
         feature_share: float = 0.5,
-        bag_share: float = 0.6,
+        bag_share: float | None = None,
         groups: Array | None = None,
         n_jobs: int | None = None,
     ) -> Self:
-        """Fit `(rows, outputs)` targets. A bag holds whole `groups`, which are codes from 0."""
+        """Fit `(rows, outputs)` targets. A bag holds whole `groups`, which are codes from 0.
+
+        By default a bag holds half of the rows, and a falling share of very many.
+        """
+        bag_share = bag_share or 0.5 * min(1, _FULL_BAG_ROWS / len(targets)) ** 0.5
         tries = int(np.ceil(feature_share * len(ranks.codes)))
         seeds = rng.integers(2**62, size=trees)
         work = partial(_grow_trees, ranks, pad_targets(targets), groups, bag_share, leaf_size, tries)
@@ -133,6 +138,11 @@ class Forest:
         for tree, root in enumerate(self.roots):
             in_bag[self.members[self.start[root] : self.stop[root]], tree] = True
         return in_bag
+
+
+def enough_clusters(clusters: Array) -> Array:
+    """The rows' codes from 0; or a cluster for each row, if there are too few to hold any out."""
+    return clusters if clusters.max() >= 9 else np.arange(len(clusters))
 
 
 def _grow_trees(

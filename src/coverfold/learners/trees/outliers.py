@@ -32,17 +32,9 @@ def find_outliers(features: Array, responses: Array, clusters: Array | None, n_j
         return Outliers(excess, responses)
     near = np.where(far[:, None], 0, responses - middle)
     values = np.c_[far, near / abs(near).max() * 4]
-    rng, share = np.random.default_rng(0), 0.5 * min(1, 40_000 / len(far))
+    ranks, rng = rank(features, n_jobs), np.random.default_rng(0)
     forest = Forest.grow(
-        rank(features, n_jobs),
-        values,
-        rng,
-        trees=32,
-        leaf_size=2,
-        feature_share=1,
-        bag_share=share,
-        groups=clusters,
-        n_jobs=n_jobs,
+        ranks, values, rng, trees=32, leaf_size=2, feature_share=1, groups=clusters, n_jobs=n_jobs
     )
     means = forest.average(forest.leaves(features, np.arange(len(far)), n_jobs), np.c_[far, near])
     expected = middle + means[:, 1:] / np.maximum(1 - means[:, :1], 1e-6)

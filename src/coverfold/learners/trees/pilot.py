@@ -8,6 +8,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require_array, times_rows
 from coverfold.compute.threads import blocks, map_blocks, map_threads
 from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
+from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import Ranks, rank
@@ -16,7 +17,6 @@ _WAVES = 4
 _MOST_OBLIQUE = 16
 _MOST_OUTPUTS = 8
 _SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
-_FULL_BAG_ROWS = 40_000
 
 
 class PilotPrediction(NamedTuple):
@@ -94,23 +94,15 @@ class PilotForest:
             trees=trees,
             leaf_size=2 if trees > 100 else round(3 * max(1, count / 10_000) ** 0.2),
             feature_share=0.3,
-            bag_share=0.5 * min(1, _FULL_BAG_ROWS / count) ** 0.5,
             groups=clusters,
             n_jobs=n_jobs,
         )
         leaves = forest.leaves(np.c_[features[sample], mixes[sample]], sample, n_jobs)
         both = np.c_[inputs, embedded]
         averages = map_blocks(lambda block: forest.average(leaves[block], both), len(sample), 1024, n_jobs)
-        slopes = _ridge(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
-        pilot = cls(
-            scaling,
-            feature_weights,
-            directions,
-            forest,
-            slopes,
-            embedded - times_rows(slopes, inputs),
-            matrix,
-        )
+        slopes = _slopes(*np.hsplit(both[sample] - averages, [inputs.shape[1]]))
+        detrended = embedded - times_rows(slopes, inputs)
+        pilot = cls(scaling, feature_weights, directions, forest, slopes, detrended, matrix)
         rows = np.arange(count)
         parts = map_threads(
             lambda b: pilot._predict(features[b], inputs[b], rows[b]), blocks(count, 2048), n_jobs
@@ -151,7 +143,7 @@ def _directions(
     width = len(relevance)
     if width == 1:
         return np.empty((0, inputs.shape[1]))
-    slopes = _ridge(inputs, embedded)
+    slopes = _slopes(inputs, embedded)
     fitted = inputs @ slopes.T
     strengths, axes = np.linalg.eigh(fitted.T @ fitted)
     linear = axes.T[strengths > 0.01 * strengths[-1]][-3:] @ slopes
@@ -162,11 +154,5 @@ def _directions(
     return np.r_[linear, pairs]
 
 
-def _ridge(inputs: Array, outputs: Array) -> Array:
-    """`(outputs, inputs)` slopes, with the penalty that generalised cross-validation likes best."""
-    squares, axes = np.linalg.eigh(inputs.T @ inputs)
-    products, count = axes.T @ inputs.T @ outputs, len(inputs)
-    shrunk = 1 / (squares + np.geomspace(1e-4, 1e2, 13)[:, None] * count)
-    left = (outputs**2).sum() - (shrunk * (2 - shrunk * squares)) @ (products**2).sum(axis=1)
-    best = np.argmin(left / np.maximum(count - 1.5 * shrunk @ squares, 1e-3) ** 2)
-    return np.ascontiguousarray((axes @ (shrunk[best, :, None] * products)).T)
+def _slopes(inputs: Array, outputs: Array) -> Array:
+    return np.ascontiguousarray(Ridge(inputs).fit(outputs).slopes.T)
