@@ -125,7 +125,7 @@ def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, A
     """Each coordinate's standard error, interval and band, in its own unit."""
     import numpy as np
 
-    from coverfold.regions.linearise import linearise
+    from coverfold.regions.region import linearise
 
     every, names = region.manifold.coordinates, response.layout.coordinate_names()
     flat = linearise(

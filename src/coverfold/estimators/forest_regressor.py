@@ -49,7 +49,13 @@ class ForestRegressor(ManifoldEstimator):
     Attributes
     ----------
     left_out_ : tuple of int
-        The rows whose responses were wild, such as codes for missing. `fit` warns of them.
+        The rows whose responses were gross outliers, such as codes for missing. `fit` warns of them.
+
+    Examples
+    --------
+    >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+    >>> model.confidence_region([[0.5, 0.5]]).contains([5.0])
+    True
     """
 
     values_: Array
@@ -75,7 +81,22 @@ class ForestRegressor(ManifoldEstimator):
     @gathers
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn the mean of `y` from independent rows."""
+        """Learn the mean of `y` from independent rows.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, columns)
+        y : array or frame of n responses
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> cf.ForestRegressor(random_state=0).fit(X, y).n_features_in_
+        2
+        """
         thread_count(self.n_jobs)
         rng = generator(self.random_state)
         self.values_, points = self._read_training(X, y)
@@ -98,16 +119,45 @@ class ForestRegressor(ManifoldEstimator):
 
     @by_partition
     def predict(self, X: Any) -> Array:
-        """The estimated mean at each row of `X`."""
+        """The estimated mean at each row of `X`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+
+        Returns
+        -------
+        array of m points
+
+        Examples
+        --------
+        >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+        >>> model.predict([[0.2, 0.5], [0.8, 0.5]]).round()
+        array([2., 8.])
+        """
         queries = self._read_queries(X)
         return self.manifold_.project(self._embedded_means(self.features_.expand(queries)))
 
     @gathers
     def weights(self, X: Any) -> Any:
-        """A SciPy CSR array, `(points, training rows)`, whose product with `y` is `predict(X)`.
+        """The weights on the training rows, whose product with `y` is `predict(X)`.
 
         Rows sum to 1. The weights are signed, were chosen with `y`, and are hardly ever 0. On a manifold they
         apply in the embedding.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (m, n)
+
+        Examples
+        --------
+        >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+        >>> np.allclose(model.weights(X[:3]) @ y, model.predict(X[:3]))
+        True
         """
         queries = self._read_queries(X)
         with serial_blas():
@@ -119,7 +169,23 @@ class ForestRegressor(ManifoldEstimator):
 
     @gathers
     def confidence_region(self, X: Any, confidence_level: float = 0.95) -> GaussianRegion:
-        """A joint region for the true means at the rows of `X`. A new response varies far more."""
+        """A joint region for the true means at the rows of `X`. A new response varies far more.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+        confidence_level : float
+
+        Returns
+        -------
+        GaussianRegion
+
+        Examples
+        --------
+        >>> model = cf.ForestRegressor(random_state=0).fit(X, y)
+        >>> model.confidence_region(X[:3], confidence_level=0.9).intervals().shape
+        (3, 2)
+        """
         level, queries = check_level(confidence_level), self._read_queries(X)
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
@@ -137,8 +203,8 @@ class ForestRegressor(ManifoldEstimator):
         covariance = tangent_covariance(self.manifold_, means, factor, weights, terms, sizes, dof_per_row)
         outside = partial(outside_data, self.values_, queries, self.covariates_.periods)
         describe = partial(_describe_points, self.model_, features, outside)
-        region = GaussianRegion(self.manifold_, self.manifold_.project(means), covariance, level, describe)
-        return region.named(self.response_names_)
+        estimate = self.manifold_.project(means)
+        return GaussianRegion(self.manifold_, estimate, covariance, level, describe, self.response_names_)
 
     def _check_state(self) -> None:
         super()._check_state()

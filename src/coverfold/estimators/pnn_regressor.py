@@ -49,6 +49,12 @@ class PNNRegressor(ManifoldEstimator):
         Seeds the trees.
     n_jobs : int
         Threads; -1 is every core.
+
+    Examples
+    --------
+    >>> model = cf.PNNRegressor(k=5).fit(X, y)
+    >>> model.expectation_region([[0.5, 0.5]]).contains([5.0])
+    True
     """
 
     k_: int
@@ -79,7 +85,22 @@ class PNNRegressor(ManifoldEstimator):
     @gathers
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        """Index the rows. Warns if there are so many columns that nearly every row votes."""
+        """Index the rows. Warns if there are so many columns that nearly every row votes.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n, columns)
+        y : array or frame of n responses
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> cf.PNNRegressor(k=5).fit(X, y).n_features_in_
+        2
+        """
         k, trees = check_count("k", self.k), check_count("n_estimators", self.n_estimators)
         if not callable(self.weighting) and str(self.weighting) not in ("uniform", "forest"):
             raise ValueError(f'weighting must be "uniform", "forest" or a function; got {self.weighting!r}')
@@ -101,12 +122,42 @@ class PNNRegressor(ManifoldEstimator):
 
     @gathers
     def weights(self, X: Any) -> Any:
-        """A SciPy CSR array, `(points, training rows)`, whose rows sum to 1."""
+        """The weights on the training rows. Those of each point sum to 1.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (m, n)
+
+        Examples
+        --------
+        >>> model = cf.PNNRegressor(k=5).fit(X, y)
+        >>> np.allclose(model.weights(X[:3]) @ y, model.predict(X[:3]))
+        True
+        """
         return self._all_weights(self._read_queries(X))
 
     @by_partition
     def predict(self, X: Any) -> Array:
-        """The voters' weighted mean at each row of `X`."""
+        """The voters' weighted mean at each row of `X`.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+
+        Returns
+        -------
+        array of m points
+
+        Examples
+        --------
+        >>> model = cf.PNNRegressor(k=5).fit(X, y)
+        >>> model.predict([[0.5, 0.5]]).round()
+        array([5.])
+        """
         queries = self._read_queries(X)
 
         def means(block: slice) -> Array:
@@ -119,15 +170,36 @@ class PNNRegressor(ManifoldEstimator):
         """A joint region for what `predict(X)` gives on average over training sets.
 
         That average is not the true mean, and a new response varies far more than either.
+
+        Parameters
+        ----------
+        X : array or frame of shape (m, columns)
+        confidence_level : float
+
+        Returns
+        -------
+        GaussianRegion
+
+        Examples
+        --------
+        >>> model = cf.PNNRegressor(k=5).fit(X, y)
+        >>> model.expectation_region(X[:3], confidence_level=0.9).intervals().shape
+        (3, 2)
         """
         level, queries = check_level(confidence_level), self._read_queries(X)
         if not len(queries):
             raise ValueError("X has no rows, but a region needs at least one point")
         weights, allowances = self._all_weights(queries), Allowances(*self.allowances_)
-        region = weighted_mean_region(
-            self.manifold_, weights, self.embedded_, level, self.index_, queries, allowances
+        return weighted_mean_region(
+            self.manifold_,
+            weights,
+            self.embedded_,
+            level,
+            self.index_,
+            queries,
+            allowances,
+            self.response_names_,
         )
-        return region.named(self.response_names_)
 
     def _check_state(self) -> None:
         super()._check_state()

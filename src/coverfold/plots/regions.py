@@ -14,7 +14,7 @@ from coverfold.inputs.checks import check_lengths
 from coverfold.manifolds import Euclidean
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
-from coverfold.regions.region import GaussianRegion
+from coverfold.regions.region import GaussianRegion, mapped
 
 _FARTHEST = 1e6  # Standard errors, past which an ellipse counts as unbounded.
 
@@ -134,7 +134,7 @@ def plot_joint(
 def _outline(region: GaussianRegion, chosen: list[int]) -> Array | None:
     """The edge of two coordinates' own region about the origin, found by its own test. None if unbounded."""
     picks = sparse.csr_array((np.ones(2), ([0, 1], chosen)), (2, len(region) * region.manifold.dim))
-    both = region.mapped(picks, Euclidean(), np.zeros(2))
+    both = mapped(region, picks, Euclidean(), np.zeros(2))
     if not np.isfinite(errors := both.standard_errors).all():
         return None
     scale = np.where(errors > 0, errors, 1)

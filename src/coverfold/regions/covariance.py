@@ -20,7 +20,24 @@ RowTerms = Callable[[], Iterable[Any]]
 
 
 class HypothesisTest(NamedTuple):
-    """Hotelling's T², its two degrees of freedom (the first is the covariance's rank), and its p-value."""
+    """The result of `GaussianRegion.test`.
+
+    Attributes
+    ----------
+    statistic : float
+        Hotelling's T².
+    degrees_of_freedom : int
+        The rank of the covariance.
+    residual_degrees_of_freedom : float
+        Those with which the covariance is estimated.
+    p_value : float
+
+    Examples
+    --------
+    >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+    >>> region.test([-1, 1]).degrees_of_freedom
+    1
+    """
 
     statistic: float
     degrees_of_freedom: int

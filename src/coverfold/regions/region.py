@@ -29,11 +29,16 @@ class GaussianRegion:
     Attributes
     ----------
     estimate : array of m points
+        The estimated means.
     manifold : Manifold
     confidence_level : float
-    """
 
-    _names: Names = None
+    Examples
+    --------
+    >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+    >>> region.estimate.round()
+    array([2., 8.])
+    """
 
     def __init__(
         self,
@@ -42,10 +47,11 @@ class GaussianRegion:
         covariance: Covariance,
         confidence_level: float,
         describe_points: Callable[[], dict[str, Array]] = dict,
+        names: Names = None,
     ) -> None:
         self.manifold, self.estimate = manifold, estimate
         self.confidence_level = check_level(confidence_level)
-        self._covariance, self._describe_points = covariance, describe_points
+        self._covariance, self._describe_points, self._names = covariance, describe_points, names
 
     def __len__(self) -> int:
         return len(self.estimate)
@@ -60,7 +66,7 @@ class GaussianRegion:
 
     @property
     def standard_errors(self) -> Array:
-        """`(m,)` for numbers, else `(m, dim)`. Infinite where a lone voter leaves the noise unmeasured."""
+        """`(m,)` for numbers, else `(m, dim)`. Infinite where a single row has all the weight."""
         return self._by_point(np.where(self._covariance.dof > 0, self._covariance.standard_errors, np.inf))
 
     @property
@@ -69,19 +75,73 @@ class GaussianRegion:
         return self._covariance.rank
 
     def intervals(self) -> Array:
-        """`(m, 2)` for numbers, else `(m, dim, 2)`: limits that each hold their own mean."""
+        """Limits that each hold their own mean.
+
+        Returns
+        -------
+        array of shape (m, 2) for numbers, else (m, dim, 2)
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> region.intervals().shape
+        (2, 2)
+        """
         return self._limits(1 - self.confidence_level)
 
     def band(self) -> Array:
-        """Limits, shaped like `intervals()`, that hold all the means at once."""
+        """Limits that hold all the means at once.
+
+        Returns
+        -------
+        array of shape (m, 2) for numbers, else (m, dim, 2)
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> (np.diff(region.band()) > np.diff(region.intervals())).ravel()
+        array([ True,  True])
+        """
         return self._limits(self._covariance.pointwise_alpha(1 - self.confidence_level))
 
     def contains(self, values: Any) -> bool:
-        """Whether these m points, taken together, lie in the joint ellipsoid."""
+        """Whether these m points, taken together, lie in the joint ellipsoid.
+
+        Parameters
+        ----------
+        values : array of m points
+
+        Returns
+        -------
+        bool
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> region.contains([2, 8]), region.contains([5, 5])
+        (True, False)
+        """
         return self.test(value=values).p_value > 1 - self.confidence_level
 
     def test(self, c: Any = None, value: Any = None) -> HypothesisTest:
-        """Test that `c @ means` equals `value`, or zero. Without `c`, test the means themselves."""
+        """Test that `c @ means` equals `value`, or zero. Without `c`, test the means themselves.
+
+        Parameters
+        ----------
+        c : array, optional
+            As for `contrast`.
+        value : number or array, optional
+
+        Returns
+        -------
+        HypothesisTest
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> region.test([-1, 1]).p_value < 0.001
+        True
+        """
         if c is not None:
             return self.contrast(c).test(value=value)
         if self._is_flat and np.ndim(value) == 0:
@@ -98,11 +158,25 @@ class GaussianRegion:
         return self._covariance.test(self.manifold.log(self.estimate, points).ravel())
 
     def contrast(self, c: Any) -> "GaussianRegion":
-        """The region for `c @ means`, where `c` is `(m,)` or `(r, m)`, dense or sparse.
+        """The region for `c @ means`, where `c` is dense or sparse.
 
         Several outputs are each combined alike, or mixed by a `c` of shape `(r, m, outputs)`. On a curved
         manifold each row of `c` must sum to zero. It then combines the means' tangent coordinates at the
         estimate with the most negative coefficient, so `[-1, 1]` is the step from the first to the second.
+
+        Parameters
+        ----------
+        c : array of shape (m,), (r, m) or (r, m, outputs)
+
+        Returns
+        -------
+        GaussianRegion
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> region.contrast([-1, 1]).contains([6])
+        True
         """
         flat: Manifold
         dim = self.manifold.dim
@@ -117,24 +191,27 @@ class GaussianRegion:
             rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
             errors = self._by_point(self._covariance.standard_errors)
             estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
-        return self.mapped(matrix, flat, estimate).named(self._names if flat is self.manifold else None)
-
-    def named(self, names: Names) -> "GaussianRegion":
-        """The same region, which now matches a frame's columns to these names of the response's."""
-        self._names = names
-        return self
-
-    def mapped(self, jacobian: Any, manifold: Manifold, estimate: Array) -> "GaussianRegion":
-        """The region about `estimate` whose errors are a sparse `jacobian` times these `m·dim` errors."""
-        return GaussianRegion(manifold, estimate, self._covariance.combine(jacobian), self.confidence_level)
+        covariance, names = self._covariance.combine(matrix), self._names if flat is self.manifold else None
+        return GaussianRegion(flat, estimate, covariance, self.confidence_level, names=names)
 
     def diagnostics(self) -> "pd.DataFrame":
-        """Has the Gaussian set in? One row a point, for the worst of its coordinates.
+        """Checks of the Gaussian approximation, for the worst coordinate of each point.
 
-        `effective_voters` is the number of equal voters that would give the same variance. `largest_share`
-        is the most of the variance that one row supplies. `berry_esseen` estimates the bound on how far any
-        probability is from the Gaussian's. `outside_data` flags a point beyond the rows or in a gap between
-        them. A contrast has no voters or place of its own, so only `largest_share` and `berry_esseen`.
+        `effective_voters` is the number of equally weighted rows that would give the same variance.
+        `largest_share` is the most of the variance that one row supplies. `berry_esseen` estimates the bound
+        on how far any probability is from the Gaussian's. `outside_data` flags a point beyond the rows or in
+        a gap between them. A contrast has only `largest_share` and `berry_esseen`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a point.
+
+        Examples
+        --------
+        >>> region = cf.ForestRegressor(random_state=0).fit(X, y).confidence_region([[0.2, 0.5], [0.8, 0.5]])
+        >>> region.diagnostics().outside_data.tolist()
+        [False, False]
         """
         import pandas as pd
 
@@ -155,6 +232,31 @@ class GaussianRegion:
         centre = self.estimate if self._is_flat else 0
         half_widths = self._by_point(self._covariance.half_widths(alpha))
         return np.stack([centre - half_widths, centre + half_widths], axis=-1)
+
+
+def mapped(region: GaussianRegion, jacobian: Any, manifold: Manifold, estimate: Array) -> GaussianRegion:
+    """The region about `estimate` whose errors are a sparse `jacobian` times this one's `m·dim` errors."""
+    return GaussianRegion(manifold, estimate, region._covariance.combine(jacobian), region.confidence_level)
+
+
+def linearise(region: GaussianRegion, read: Callable[[Array], Array], periods: Array) -> GaussianRegion:
+    """The region, to first order, for `read(means)`: `(..., k)` numbers such as latitudes or shares.
+
+    `periods`, `(k,)`, is 0 for a number that does not wrap.
+    """
+    manifold, count, dim = region.manifold, len(region), region.manifold.dim
+    errors = region.standard_errors.reshape(count, dim)
+    steps = np.where((errors > 0) & np.isfinite(errors), 1e-3 * errors, 1e-6)[..., None]
+    ahead, behind = (
+        read(manifold.exp(region.estimate[:, None], way * steps * np.eye(dim))) for way in (1, -1)
+    )
+    change = ahead - behind
+    change -= np.round(change / np.where(periods > 0, periods, np.inf)) * periods
+    jacobians = sparse.bsr_array(
+        ((change / (2 * steps)).mT, np.arange(count), np.arange(count + 1)),
+        (count * len(periods), count * dim),
+    ).tocsr()
+    return mapped(region, jacobians, Euclidean(len(periods)), read(region.estimate))
 
 
 def _read_contrasts(c: Any, count: int) -> Any:

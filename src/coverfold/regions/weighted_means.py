@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
+from coverfold.inputs.responses import Names
 from coverfold.learners.neighbours.index import NeighbourIndex
 from coverfold.manifolds import Manifold
 from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
@@ -38,6 +39,7 @@ def weighted_mean_region(
     index: NeighbourIndex,
     queries: Array,
     allowances: Allowances,
+    names: Names = None,
 ) -> GaussianRegion:
     """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed."""
     means = embedded_means(weights, embedded)
@@ -53,7 +55,7 @@ def weighted_mean_region(
     )
     describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
     covariance = _separate_equal_weights(covariance, weights, queries, allowances.swapped)
-    return GaussianRegion(manifold, manifold.project(means), covariance, level, describe)
+    return GaussianRegion(manifold, manifold.project(means), covariance, level, describe, names)
 
 
 def tangent_covariance(
