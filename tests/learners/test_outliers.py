@@ -98,3 +98,12 @@ def test_a_rare_far_mode_stays_in_the_density():
     y[::20] += 100
     model = cf.ConformalForest(random_state=0).fit(X, y)
     assert model.probability(X[::100], lambda points: points > 70).mean() == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_few_codes_for_missing_do_not_widen_the_sets():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (1500, 3))
+    y = X[:, 0] + rng.normal(0, 0.1, 1500)
+    y[::250] = 99999
+    sets = cf.ConformalForest(random_state=0).fit(X, y).predict_set(X[:40])
+    assert sets.volume().mean() == pytest.approx(2 * 1.645 * 0.1, rel=0.15)

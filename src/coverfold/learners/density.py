@@ -16,7 +16,6 @@ from coverfold.learners.ridge import principal_axes
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.trees.outliers import GROSS, find_outliers
 from coverfold.learners.trees.pilot import PilotForest, PilotPrediction
-from coverfold.learners.trees.tails import tamed
 from coverfold.manifolds import Manifold
 
 _MOST_KERNEL_DIMS = 10
@@ -37,7 +36,7 @@ class ConditionalDensity:
     usual_height: float  # The median, over rows, of the mean log-density at the components' peaks
     mean_input_scale: float = 2.0  # In spreads: it divides the pilot's mean for the networks
     mean_axes: Array | None = None  # In a large embedding, they see that mean only along these
-    outlier_radius: float = np.inf  # No component further than this from the pilot's mean pulls harder
+    outlier_radius: float = np.inf  # The mean clips components at this distance from the pilot's
 
     def __post_init__(self) -> None:
         require_constants(self, "mean_input_scale")
@@ -45,7 +44,7 @@ class ConditionalDensity:
         require_array("middle", self.middle, np.float64, len(self.scale))
         require(self.networks.manifold == self.manifold, "networks on the density's manifold")
         require(len(self.scale) == self.manifold._embedding_size, "a scale for each axis of the embedding")
-        require(self.outlier_radius >= 0, "a reach from 0")
+        require(self.outlier_radius >= 0, "a radius from 0")
         if self.mean_axes is not None:
             require_array("axes of the mean", self.mean_axes, np.float64, None, len(self.scale))
         means = len(self.scale if self.mean_axes is None else self.mean_axes)
@@ -76,7 +75,7 @@ class ConditionalDensity:
         with serial_blas():
             # Dithered only once, rounded points have a stepped density, and sets would have jagged edges.
             steps = resolution(manifold, points)
-            rounded, points = points, dither(manifold, dither(manifold, points, steps, rng), steps, rng)
+            raw, points = points, dither(manifold, dither(manifold, points, steps, rng), steps, rng)
             scale = manifold.embedding_scale(points)
             predicted = np.zeros(1) if centres is None else scaled_embedding(manifold, centres, scale)
             embedded = scaled_embedding(manifold, points, scale)
@@ -84,13 +83,9 @@ class ConditionalDensity:
             if not (kept := excess < GROSS).all():  # No network could reach them.
                 centres, roots = (None if part is None else part[kept] for part in (centres, roots))
                 clusters = np.unique(clusters[kept], return_inverse=True)[1]
-                return cls.learn(
-                    manifold, features[kept], rounded[kept], clusters, rng, n_jobs, centres, roots
-                )
+                return cls.learn(manifold, features[kept], raw[kept], clusters, rng, n_jobs, centres, roots)
             is_outlier = excess > 0
-            embedded = tamed(
-                features, np.where(is_outlier[:, None], errors + predicted, embedded), clusters, rng, n_jobs
-            )
+            embedded = np.where(is_outlier[:, None], errors + predicted, embedded)
             middle = embedded.mean(axis=0)
             embedded -= middle
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
@@ -98,36 +93,24 @@ class ConditionalDensity:
                 features, embedded, None if centres is None else errors, clusters, rng, n_jobs
             )
             axes = principal_axes(prediction.mean)[1][:_MEAN_INPUTS] if len(scale) > _MEAN_INPUTS else None
-            outlier_radius = (
-                np.linalg.norm(embedded - prediction.mean, axis=1).max() if is_outlier.any() else np.inf
-            )
-            given = _network_input(
-                manifold, scale, middle, cls.mean_input_scale * spread, axes, prediction, centres, roots
-            )
+            residuals, unit = embedded - prediction.mean, cls.mean_input_scale * spread
+            radius = float(np.linalg.norm(residuals, axis=1).max()) if is_outlier.any() else np.inf
+            given = _network_input(manifold, scale, middle, unit, axes, prediction, centres, roots)
             held_out = folds(clusters, rng)
             networks = fit_networks(manifold, given, points, is_outlier, held_out, rng, n_jobs)
             kernels = None
             if manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
-                network_logs = networks.held_out_log_density(given, points, held_out)
-                rows = np.concatenate(held_out)
-                rows, network_logs = (part[~manifold.is_atom(points[rows])] for part in (rows, network_logs))
-                placed = place_kernels(
-                    manifold, scale, points, embedded - prediction.mean, prediction, pilot.forest
-                )
-                held_out_prediction = PilotPrediction(*(part[rows] for part in prediction))
+                rows, logs = np.concatenate(held_out), networks.held_out_log_density(given, points, held_out)
+                rows, logs = (part[~manifold.is_atom(points[rows])] for part in (rows, logs))
+                kernels = place_kernels(manifold, scale, points, residuals, prediction, pilot.forest)
+                queries = PilotPrediction(*(part[rows] for part in prediction))
                 kernels = tune_kernels(
-                    placed,
-                    pilot.forest,
-                    held_out_prediction,
-                    manifold.embed(points[rows]) / scale,
-                    network_logs,
+                    kernels, pilot.forest, queries, manifold.embed(points[rows]) / scale, logs
                 )
             sample = slice(None, None, 1 + len(points) // 500)
             heights = networks.at(given.take(sample)).height
             parts = pilot, networks, kernels, float(np.median(heights))
-            return cls(
-                manifold, scale, middle, spread, *parts, mean_axes=axes, outlier_radius=float(outlier_radius)
-            )
+            return cls(manifold, scale, middle, spread, *parts, mean_axes=axes, outlier_radius=radius)
 
     def evaluate(
         self, features: Array, centres: Array | None, roots: Array | None

@@ -77,12 +77,12 @@ def reduce_columns(
 
     fits, tests = [], []
     if not centred:
-        targets = _leading(errors)
+        targets = leading_components(errors)
         tests.append(_p_values(bins, targets))
         fits.append(combined(targets, tests[0]))
         known = np.c_[candidates[:, chosen(tests[0])], fits[0][1]]
         errors = _errors(known, errors - errors.mean(axis=0), clusters, rng, n_jobs)
-        tests.append(_p_values(bins, _leading(errors)))
+        tests.append(_p_values(bins, leading_components(errors)))
     sizes = np.linalg.norm(errors, axis=1, keepdims=True)
     sizes = np.log(sizes + (np.median(sizes) or sizes.mean() or 1))
     tests.append(_p_values(bins, sizes))
@@ -98,14 +98,13 @@ def reduce_columns(
     return Reduction(matrix, columns)
 
 
-def _leading(values: Array) -> Array:
+def leading_components(values: Array) -> Array:
     """The columns, centred; or if they are many, their first principal components."""
     values = values - values.mean(axis=0)
-    return (
-        values
-        if values.shape[1] <= _MOST_OUTPUTS or not values.any()
-        else values @ principal_axes(values)[1][:_MOST_OUTPUTS].T
-    )
+    sample = values[:: 1 + len(values) // _MOST_ROWS]
+    if values.shape[1] <= _MOST_OUTPUTS or not sample.any():
+        return values
+    return values @ principal_axes(sample)[1][:_MOST_OUTPUTS].T
 
 
 def _p_values(bins: Array, targets: Array) -> Array:
@@ -136,6 +135,8 @@ def _errors(
     if not known.size:
         return targets
     errors = targets - known @ np.linalg.lstsq(known, targets)[0]
-    forest = Forest.grow(rank(known, n_jobs), _leading(errors), rng, trees=32, groups=clusters, n_jobs=n_jobs)
+    forest = Forest.grow(
+        rank(known, n_jobs), leading_components(errors), rng, trees=32, groups=clusters, n_jobs=n_jobs
+    )
     rest = forest.average(forest.leaves(known, np.arange(len(known)), n_jobs), errors)
     return errors - rest * np.clip((errors * rest).sum() / ((rest**2).sum() or 1), 0, 1.5)

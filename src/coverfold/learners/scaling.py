@@ -10,6 +10,7 @@ from coverfold.compute.arrays import Array, require_array, require_constants, re
 from coverfold.compute.magnitudes import root_mean_square
 
 _NORMAL_SCORES = np.linspace(-3, 3, 25)
+_MOST_MOMENTS = 0.7, 4.0  # A larger skewness or kurtosis gives a feature normal scores too.
 _MOST_ROWS = 20_000
 
 
@@ -51,7 +52,8 @@ class Scaling:
         spread[spread == 0] = np.inf  # A constant column says nothing, whatever a query holds there.
         standard = (inliers - middle) / spread
         squares = standard * standard
-        is_skewed = (abs((squares * standard).mean(axis=0)) > 0.7) | ((squares * squares).mean(axis=0) > 4)
+        skewness, kurtosis = (squares * standard).mean(axis=0), (squares * squares).mean(axis=0)
+        is_skewed = (abs(skewness) > _MOST_MOMENTS[0]) | (kurtosis > _MOST_MOMENTS[1])
         skewed = np.flatnonzero(is_skewed & ((np.diff(ordered, axis=0) > 0).sum(axis=0) >= 8))
         quantiles, scores = np.empty((2, len(skewed), len(_NORMAL_SCORES)))
         positions = np.searchsorted(ndtri((np.arange(len(ordered) - 1) + 1) / len(ordered)), _NORMAL_SCORES)

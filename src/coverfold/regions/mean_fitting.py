@@ -51,10 +51,10 @@ def fit_mean(features: Array, targets: Array, rng: np.random.Generator, n_jobs: 
 
 def _relevance(features: Array, targets: Array, rng: np.random.Generator, n_jobs: int | None) -> Array:
     leaf_size, trees = int(np.clip(len(features) // 100, 3, 50)), min(features.shape[1], 8)
-    forest = Forest.grow(
-        rank(features), targets, rng, trees=trees, leaf_size=leaf_size, feature_share=0.7, n_jobs=n_jobs
-    )
-    return forest.relevance
+    ranks = rank(features)
+    return Forest.grow(
+        ranks, targets, rng, trees=trees, leaf_size=leaf_size, feature_share=0.7, bag_share=0.6, n_jobs=n_jobs
+    ).relevance
 
 
 def _omitted_effects(series: Series, features: Array, residuals: Array) -> Array | None:

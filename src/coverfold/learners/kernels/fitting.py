@@ -13,6 +13,7 @@ from coverfold.learners.trees.pilot import PilotPrediction
 from coverfold.manifolds import Manifold
 
 _SHRINKAGE = 0.12
+_WIDTH_POWERS = 0.2, 0.15  # Of the neighbours' squared error, and of the row's own
 # The mean of a Gaussian prior on the coefficients, which counts as much as a few rows.
 _PRIOR = np.array([-1.0, 0, 0, -0.7, 0, 0, 0])
 _PRIOR_ROWS = 2.0
@@ -34,9 +35,8 @@ def place_kernels(
     squares = (errors**2).sum(axis=1, keepdims=True)
     overall = max(squares.mean(), 1e-18)
     nearby = forest.average(prediction.leaves, squares / overall)
-    widths = (
-        np.sqrt(overall / manifold.dim) * (0.1 + 0.9 * nearby) ** 0.2 * (0.5 + squares / overall / 2) ** 0.15
-    )
+    local, own = (0.1 + 0.9 * nearby) ** _WIDTH_POWERS[0], (0.5 + squares / overall / 2) ** _WIDTH_POWERS[1]
+    widths = np.sqrt(overall / manifold.dim) * local * own
     centres = manifold.project(manifold.embed(points) - _SHRINKAGE * errors * scale)
 
     def volume_ratio(block: slice) -> Array:
@@ -91,9 +91,6 @@ def tune_kernels(
 
     bounds = [(-6, 3), (-2, 2), (-3, 1), (-4, 0.3), (-1, 1), (-1, 1), (0, 1)]
     best = minimize(loss, _PRIOR, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 15})
-    # Kernels that are no use gain about this much by chance.
-    return (
-        replace(kernels, predictor_means=usual, coefficients=best.x)
-        if -best.fun > 0.002 + 2 / len(rows)
-        else None
-    )
+    if -best.fun <= len(_PRIOR) / len(rows):  # Akaike's criterion. Needless kernels make the centre noisy.
+        return None
+    return replace(kernels, predictor_means=usual, coefficients=best.x)

@@ -94,19 +94,19 @@ def fit_networks(
 
 
 def _gains(inputs: Array, errors: Array) -> Array:
-    """Factors that bring an input up to unit size if it clearly tells of the errors' side or size.
+    """Factors that bring an input up to unit size if it clearly correlates with the errors or their size.
 
-    Inputs come scaled by their bearing on the mean, which says nothing of the spread.
+    Inputs come scaled by their effect on the mean, which says nothing of the spread.
     """
 
     def standard(columns: Array) -> Array:
         return (columns - columns.mean(axis=0)) / (columns.std(axis=0) + 1e-9)
 
-    errors, signs = errors.clip(-3, 3), standard(inputs)
-    traits = standard(np.c_[errors, abs(errors), abs(errors).mean(axis=1)])
-    chi_squares = [(part.T @ traits) ** 2 / len(errors) for part in (signs, standard(abs(signs)))]
-    trust = (np.max(chi_squares, axis=(0, 2)) / 15 - 1).clip(0, 1)
-    return np.clip(trust / (inputs.std(axis=0) + 1e-9), 1, 50)
+    errors, columns = errors.clip(-3, 3), standard(inputs)
+    targets = standard(np.c_[errors, abs(errors), abs(errors).mean(axis=1)])
+    chi_squares = [(part.T @ targets) ** 2 / len(errors) for part in (columns, standard(abs(columns)))]
+    significance = (np.max(chi_squares, axis=(0, 2)) / 15 - 1).clip(0, 1)
+    return np.clip(significance / (inputs.std(axis=0) + 1e-9), 1, 50)
 
 
 def _log_diagonal(roots: Array) -> Array:

@@ -7,15 +7,15 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, times_rows
 from coverfold.compute.threads import blocks, map_blocks, map_threads
-from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
+from coverfold.learners.reduction import FEW_COLUMNS, leading_components, reduce_columns
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import Ranks, rank
 
-_WAVES = 4
+_WEIGHT_POWER = 0.25  # Of a feature's relevance, in its weight
+_WAVE_VARIANCE = 0.65  # Of all the random Fourier features together, where the responses have 1
 _MOST_OBLIQUE = 16
-_MOST_OUTPUTS = 8
 _SAMPLE_ROWS = 5000  # Enough for a relevance or a slope
 
 
@@ -77,11 +77,11 @@ class PilotForest:
             )
             scaled, source = features, np.arange(len(matrix))
         sample = np.sort(rng.permutation(count)[:_SAMPLE_ROWS])
-        targets, ranks = _split_targets(embedded, sample, rng), rank(features, n_jobs)
+        targets, ranks = _split_targets(embedded, rng), rank(features, n_jobs)
         screen_share = 0.5 * min(1, 4 * _SAMPLE_ROWS / count)
         screen = Forest.grow(ranks, targets, rng, trees=8, leaf_size=10, bag_share=screen_share)
         relevance = screen.relevance + 1e-6
-        feature_weights = (relevance / relevance.max())[source] ** 0.25
+        feature_weights = (relevance / relevance.max())[source] ** _WEIGHT_POWER
         inputs = scaled * feature_weights
         directions = _directions(inputs[sample], embedded[sample], relevance, feature_weights, rng)
         mixes = times_rows(directions, inputs)
@@ -124,16 +124,14 @@ class PilotForest:
         )
 
 
-def _split_targets(embedded: Array, sample: Array, rng: np.random.Generator) -> Array:
-    """The responses and a few random waves of them, so that splits see modes and spread as well as means."""
-    standard = embedded / (np.sqrt((embedded[sample] ** 2).sum(axis=1).mean()) or 1)
-    if standard.shape[1] > _MOST_OUTPUTS:
-        standard = standard @ np.linalg.eigh(standard[sample].T @ standard[sample])[1][:, -_MOST_OUTPUTS:]
-    # The waves fill the outputs to a multiple of four, which a tree adds up at no extra cost.
-    width = standard.shape[1]
-    waves = -(-(width + _WAVES) // 4) * 4 - width
-    phases = standard @ rng.normal(0, 2, (width, waves)) + rng.uniform(0, 2 * np.pi, waves)
-    return np.c_[standard, np.sqrt(1.3 / waves) * np.cos(phases)]
+def _split_targets(embedded: Array, rng: np.random.Generator) -> Array:
+    """The responses and a few random Fourier features of them, so that splits also see modes and spread."""
+    standard = leading_components(embedded)
+    standard /= np.sqrt((standard**2).sum(axis=1).mean()) or 1
+    # They fill the outputs to a multiple of four, which a tree adds up at no extra cost.
+    waves = 4 + -standard.shape[1] % 4
+    phases = standard @ rng.normal(0, 2, (standard.shape[1], waves)) + rng.uniform(0, 2 * np.pi, waves)
+    return np.c_[standard, np.sqrt(2 * _WAVE_VARIANCE / waves) * np.cos(phases)]
 
 
 def _directions(
