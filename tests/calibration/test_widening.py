@@ -9,6 +9,7 @@ from scipy import signal, stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import coverfold as cf
+from coverfold.calibration.ranks import significance
 from coverfold.learners.support.nearest import distances, furthest
 from tests.cases import MANIFOLDS, regression
 
@@ -179,6 +180,19 @@ def test_bounds_widen_too(kind, side):
     assert np.mean(sign * (bound.predict_bound(X * [np.nan, 1]) - y) >= 0) > 0.85
     X, y = rows(500, 1, "line", *sorted([5 + 6 * sign, 5 + 20 * sign]))
     assert np.mean(sign * (bound.predict_bound(X) - y) >= 0) > 0.9
+
+
+def test_a_bound_is_widened_from_where_calibration_put_it_and_agrees_with_its_p_values():
+    X, y = rows(600, 2)
+    plain, shifted = (
+        cf.ConformalBound(fitted("forest"), lambda y: y).conformalize(X, y + shift) for shift in (0, 6)
+    )
+    X = rows(50, 1, "line", 9, 11)[0]
+    assert shifted.predict_bound(X) - plain.predict_bound(X) == pytest.approx(6, abs=2)
+    for level in (0.3, 0.9, 0.98):
+        bounds = shifted.predict_bound(X, level)
+        assert (shifted.p_value(X, bounds - 1e-6) > significance(level)).all()
+        assert (shifted.p_value(X, bounds + 1e-6) <= significance(level)).all()
 
 
 @pytest.mark.parametrize(("old", "new"), [(200, 60), (370, 300), (1100, 40)])

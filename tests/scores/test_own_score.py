@@ -1,5 +1,7 @@
 """A user's score gets calibration, every reading and the pictures."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -23,7 +25,7 @@ class Mirror(cf.Score):
         return np.c_[rows.predicted, -rows.predicted]
 
     def conformity(self, rows, points):
-        return -abs(abs(points) - rows.predicted[:, None]) / rows.features[:, -1:]
+        return -abs(abs(points) - rows.predicted[:, None]) / rows.features
 
 
 def mirrored(count, rng):
@@ -93,3 +95,73 @@ def test_mistakes_are_named():
         cf.conformalize(None, np.zeros(30), np.arange(30.0), shape=Flat())
     with pytest.raises(ValueError, match=r"an instance of a coverfold\.Score"):
         cf.conformalize(None, np.zeros(30), np.arange(30.0), shape=Distance)
+
+
+class Bell(cf.Score):
+    def conformity(self, rows, points):
+        return np.exp(-((points - rows.predicted[:, None]) ** 2) / 2)
+
+
+class Cosine(cf.Score):
+    def conformity(self, rows, points):
+        return np.einsum("md,mkd->mk", rows.predicted, points)
+
+
+def test_a_score_that_is_nearly_zero_keeps_its_order():
+    errors = np.linspace(0, 20, 199)
+    model = cf.conformalize(None, np.zeros(199), errors, shape=Bell())
+    assert model.predict_set([0.0]).volume() == pytest.approx(2 * errors[179], rel=0.02)
+    online = cf.OnlineConformal(model)
+    assert online.predict_set([0.0]).volume() == pytest.approx(2 * errors[179], rel=0.02)
+    assert model.p_value([0.0], [30.0]) == online.p_value([0.0], [30.0]) == 1 / 200
+
+
+def test_a_score_that_is_nearly_one_keeps_its_order():
+    angles, pole = np.linspace(1e-5, 3e-5, 99), np.tile([0.0, 0, 1], (99, 1))
+    points = np.c_[np.sin(angles), 0 * angles, np.cos(angles)]
+    model = cf.conformalize(cf.Sphere(2), pole, points, shape=Cosine())
+    assert model.p_value(pole, points) == pytest.approx(np.arange(100, 1, -1) / 100)
+
+
+def test_its_features_are_the_covariates_alone():
+    class Recorder(Distance):
+        def fit(self, rows, points):
+            self.rows = rows
+
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    model = cf.ConformalRegressor(lambda X: X @ [1, 2], shape=Recorder()).conformalize(X, X[:, 0])
+    assert model.score_.rows.features @ [1, 2] == pytest.approx(model.score_.rows.predicted)
+
+
+class Line(cf.Manifold):
+    """It does not define equality."""
+
+    dim, shape, volume = 1, (1,), np.inf
+
+    def embed(self, points):
+        return points
+
+    def project(self, embedded):
+        return embedded
+
+    def exp(self, base, vectors):
+        return base + vectors
+
+    def log(self, base, points):
+        return points - base
+
+    def volume_density(self, base, vectors):
+        return np.ones(np.broadcast_shapes(np.shape(base), vectors.shape)[:-1])
+
+
+@pytest.mark.filterwarnings("ignore:.*is not inside")
+def test_a_copy_of_it_goes_back_into_its_file_on_its_own_manifold_only(tmp_path):
+    path, points = tmp_path / "model.coverfold", np.arange(30.0)[:, None]
+    model = cf.conformalize(Line(), points, 2 * points, shape=Distance())
+    cf.save(model, path)
+    loaded = cf.load(path, manifold=Line(), score=deepcopy(model.score_))
+    assert np.array_equal(loaded.p_value(points, -points / 2), model.p_value(points, -points / 2))
+    days, weeks = (cf.conformalize(cf.Circle(n), [0] * 9, [1] * 9, shape=Distance()) for n in (24, 7))
+    cf.save(days, path)
+    with pytest.raises(ValueError, match="a score on the model's manifold"):
+        cf.load(path, score=weeks.score_)

@@ -1,7 +1,7 @@
 """Split calibration, with strata, groups and likelihood ratios: the one way from scores to thresholds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from coverfold.calibration.ranks import Calibration, warn_too_few
 from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array, require
 from coverfold.scores.ball import RescaledScore
-from coverfold.scores.base import Rows, Score, Scorer
+from coverfold.scores.base import PreparedScore, Rows, Score, Scorer
 
 
 class Part(NamedTuple):
@@ -50,6 +50,10 @@ class Ranking:
             calibrations.append(Calibration.of(scores[rows], weights))
         return cls(info.labels, tuple(calibrations), info.ratios is not None)
 
+    def exact(self) -> Self:
+        """The same, where only equal scores tie."""
+        return replace(self, calibrations=tuple(replace(one, tolerance=0.0) for one in self.calibrations))
+
     def read(self, count: int, strata: Any = None, likelihood_ratio: Any = None) -> RowInfo:
         """Check what was said of `count` new rows."""
         if (likelihood_ratio is not None) != self.has_ratios:
@@ -74,7 +78,9 @@ class Calibrated:
         score, scores = scorer.score, scorer.scores(points)
         if isinstance(score, RescaledScore):
             score = score.reordered(np.lexsort((scores, info.strata)))  # As the ranking's weights are
-        return cls(score, Ranking.of(scores, info))
+        ranking = Ranking.of(scores, info)
+        # A user's score may be a density or a cosine, whose smallest differences still matter.
+        return cls(score, ranking if isinstance(score, PreparedScore) else ranking.exact())
 
     def p_values(self, rows: Rows, scores: Array, info: RowInfo) -> tuple[Array, Array]:
         """The p-values of new rows' scores, and which of these are below every ranked row's."""

@@ -18,9 +18,6 @@ from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_lengths
 
-# A distance or a log-density is a difference, so its rounding follows its operands and not itself.
-_SPLIT_TIE = 1e-9
-
 
 def significance(level: float) -> float:
     """α, from the level as it was typed: 0.1 for 0.9, where subtraction gives 0.09999999999999998."""
@@ -71,11 +68,15 @@ class Calibration:
 
     scores: Array
     weights: Array | None = None
+    # Scores this close, beside their own and the typical size, tie. A distance or a log-density is a
+    # difference, so its rounding follows its operands and not itself.
+    tolerance: float = 1e-9
 
     def __post_init__(self) -> None:
         require_array("calibration scores", self.scores, np.float64, None)
         require(not np.isnan(self.scores).any(), "calibration scores that are numbers")
         require((self.scores[:-1] <= self.scores[1:]).all(), "sorted calibration scores")
+        require(0 <= self.tolerance < 1e-3, "a small tolerance")
         if self.weights is not None:
             require_array("calibration weights", self.weights, np.float64, len(self))
             require(((self.weights >= 0) & (self.weights < np.inf)).all(), "finite weights, none negative")
@@ -148,7 +149,7 @@ class Calibration:
         sizes = abs(self.scores[np.isfinite(self.scores)])
         typical = np.median(sizes) if len(sizes) else 0.0  # It follows the unit, as a constant would not.
         scores = np.minimum(self.scores, np.finfo(float).max)
-        floors = scores * (1 - _SPLIT_TIE * np.sign(scores)) - _SPLIT_TIE * typical
+        floors = scores * (1 - self.tolerance * np.sign(scores)) - self.tolerance * typical
         return np.r_[-np.inf, floors, np.inf]
 
 

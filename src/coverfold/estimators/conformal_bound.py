@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.bounds import BoundQuery
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
@@ -134,7 +134,7 @@ class ConformalBound(BaseEstimator):
         self.ranking_ = Ranking.of(scores, info[ranked])
         return self
 
-    def ask(self, X: Any, **per_row: Any) -> SplitQuery:
+    def ask(self, X: Any, **per_row: Any) -> BoundQuery:
         """Read new rows once. `evaluate` uses it, as with any model.
 
         Parameters
@@ -157,7 +157,7 @@ class ConformalBound(BaseEstimator):
         if not hasattr(self, "ranking_"):
             raise NotFittedError("call conformalize(X, y) first, on rows that the model has not learnt from")
         widening = self.widening_
-        return SplitQuery(
+        return BoundQuery(
             manifold=OneSided.manifold,
             names=None,
             n_jobs=self.n_jobs,
@@ -190,15 +190,7 @@ class ConformalBound(BaseEstimator):
         >>> bound.conformalize(X[100:], y[100:]).predict_bound([[0.5, 0.5]], 0.9) > 5
         array([ True])
         """
-        level, query = check_level(confidence_level), self.ask(X, **per_row)
-        bounds = OneSided.limits(query.rows, query.calibrated.thresholds(query.rows, level, query.info)[0])
-        for widening, values in query.widenings:
-            rows = widening.outside(values, self.n_jobs, "its bound is infinite")
-            centres = query.centres(rows)
-            bounds[rows] = np.maximum(
-                bounds[rows], centres + widening.radii(values[rows], centres, level) * widening.scale
-            )
-        return self._sign * bounds
+        return self._sign * self.ask(X, **per_row).bounds(check_level(confidence_level))
 
     @by_partition
     def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:

@@ -1,6 +1,7 @@
 """The calibration of predictions that were made elsewhere."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -288,9 +289,11 @@ class ConformalPredictions(BaseEstimator):
         roots = None if covariance is None else read_roots(covariance, len(centres), self.manifold_.dim)
         if not has_features:
             return Rows(centres, roots)
-        features = [self.manifold_.embed(centres)]
-        if roots is not None:
-            features.append(np.log(np.einsum("mii->mi", roots)))
+        features = [np.empty((len(centres), 0))]
+        if isinstance(self.shape, str):  # The library's scores learn from all that is known, in one matrix.
+            features.append(self.manifold_.embed(centres))
+            if roots is not None:
+                features.append(np.log(np.einsum("mii->mi", roots)))
         if self.feature_map_:
             features.append(self.feature_map_.features.expand(read_table(self.feature_map_.covariates, X)))
             check_lengths(predicted=len(centres), X=len(features[-1]))
@@ -299,10 +302,15 @@ class ConformalPredictions(BaseEstimator):
     def _check_state(self) -> None:
         thread_count(self.n_jobs)
         for calibrated in (self.plain_, self.learnt_ or self.plain_):
-            require(calibrated.score.manifold == self.manifold_, "shapes on the model's manifold")
+            require(_may_equal(calibrated.score.manifold, self.manifold_), "a score on the model's manifold")
             require(calibrated.ranking.labels == self.plain_.ranking.labels, "the same strata for each shape")
         for widening in filter(None, (self.widening_, self.prediction_widening_)):
             require(widening.manifold == self.manifold_, "a widening on the model's manifold")
+
+
+def _may_equal(one: Manifold, other: Manifold) -> bool:
+    """A user's manifold need not define equality, and then does not equal even its own copy."""
+    return one == other or (type(one) is type(other) and deepcopy(one) != one)
 
 
 def conformalize(

@@ -101,6 +101,11 @@ class ConformalRegressor(SetEstimator):
     fit = conformalize  # The name that scikit-learn's tools call
 
     @property
+    def score_(self) -> Score:
+        """The fitted score."""
+        return self._calibration().score_
+
+    @property
     def ranking_(self) -> Ranking:
         """The ranked rows' scores. Its length is their number."""
         return self._calibration().ranking_

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -184,7 +185,7 @@ class OnlineConformal(BaseEstimator):
         array([ True])
         """
         scores = self._scores(X, y, None, per_row)[0]
-        return Calibration.of(self.recent_).p_value(scores) if self._window else scores
+        return self._recent().p_value(scores) if self._window else scores
 
     def update(self, X: Any, y: Any, /, *, ids: Any = None, **per_row: Any) -> Self:
         """Learn from responses, in any order and after any delay.
@@ -263,11 +264,18 @@ class OnlineConformal(BaseEstimator):
             scores = (np.arange(self._window) + 1) / (self._window + 1)
         return scores[np.argsort(np.arange(len(scores)) * (math.sqrt(5) - 1) / 2 % 1)]
 
+    def _recent(self) -> Calibration:
+        """The window, in which scores tie as they do in the model."""
+        recent = Calibration.of(self.recent_)
+        if self._has_scores:
+            return replace(recent, tolerance=self.model.ranking_.calibrations[0].tolerance)
+        return recent
+
     def _threshold(self) -> float:
         """The least score inside a set, or the greatest p-value outside."""
         if self._has_scores:
-            return float(Calibration.of(self.recent_).threshold(self.level_))
-        least = Calibration.of(self.recent_).threshold(self.level_) if self._window else 1 - self.level_
+            return float(self._recent().threshold(self.level_))
+        least = self._recent().threshold(self.level_) if self._window else 1 - self.level_
         # Rounded as the model will read it back from a level.
         return significance(1 - float(least)) if 0 < least < 1 else math.copysign(math.inf, least - 0.5)
 
@@ -280,9 +288,8 @@ class OnlineConformal(BaseEstimator):
         """The model's `Query`, and the rows' keys. Here a stream's own misses widen sets outside the data."""
         query: Query = self.model.ask(X, **per_row).unwidened()
         if self._has_scores:
-            self.model.ranking_.read(
-                0, per_row.get("strata"), per_row.get("likelihood_ratio")
-            )  # It refuses them.
+            # This refuses strata and ratios, which the model was not calibrated with.
+            self.model.ranking_.read(0, per_row.get("strata"), per_row.get("likelihood_ratio"))
         if ids is None:
             return query, row_keys(query.numbers)
         labels, codes = learn_labels(ids, len(query), "ids")

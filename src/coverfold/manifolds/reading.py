@@ -53,8 +53,8 @@ def refuse_far(gaps: Array, what: str) -> None:
     """Refuse points that are further from the manifold than rounding explains."""
     if (is_far := np.logical_not(gaps <= ROUNDING)).any():
         row = _first(is_far)
-        excess = f"it is off by {gaps[row]:.3g}, and rounding explains {ROUNDING}"
-        raise PointError(row, f"the point is not {what}: {excess}")
+        excess = f": it is off by {gaps[row]:.3g}, and rounding explains {ROUNDING}"
+        raise PointError(row, f"the point is not {what}{excess if np.isfinite(gaps[row]) else ''}")
 
 
 def refuse_non_finite(values: Array, rank: int) -> None:

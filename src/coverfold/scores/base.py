@@ -27,8 +27,8 @@ class Rows:
     roots : `(m, dim, dim)` array, or None
         The Cholesky roots of `covariance`, if one was given.
     features : `(m, p)` array
-        Finite numbers: the embedded prediction, then the logarithms of the roots' diagonals if there are any,
-        then the columns of `X` as `ConformalForest` would encode them.
+        The columns of `X` in order, as finite numbers. An angle gives its cosine and sine, and a label an
+        indicator for each level. A gap holds the median, after a column that marks the gaps.
 
     Examples
     --------
@@ -64,6 +64,8 @@ class Score(ABC):
     ----------
     manifold : Manifold
         Where the points lie. The library sets it on a copy of the score, before anything else is called.
+    tie : float, default 0
+        Scores that differ by less than this count as equal. Set it if rounding can part equal scores.
 
     Examples
     --------
@@ -75,7 +77,7 @@ class Score(ABC):
     """
 
     manifold: Manifold
-    tie = 0.0  # Scores that differ by less may differ only by the processor's rounding.
+    tie = 0.0
 
     @abstractmethod
     def conformity(self, rows: Rows, points: Array) -> Array:

@@ -61,7 +61,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "Axes": ("series_axes/1", "max_degree=degree", {}),
     "Ball": ("ball_score/1", "ring_ends=ends ring_gaps=links", {"speed_share": 0.5}),
     "Boxes": ("box_partition/1", "feature=columns threshold=cuts left_child=lefts", {}),
-    "Calibration": ("calibration_scores/1", "", {}),
+    "Calibration": ("calibration_scores/1", "", {"tolerance": 1e-9}),
     "CellDensities": ("cell_densities/1", "kernel_sums=sums", {"is_outlier": None}),
     "Clues": ("side_covariates/1", "", {}),
     "Covariates": ("covariates/1", "", {"time_zones": []}),

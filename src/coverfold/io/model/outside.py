@@ -43,7 +43,7 @@ def take_back(argument: str, label: str, given: Any) -> Any:
             return offered.get(label, AbsentModel(label))
         if label in offered:
             if argument == "score" and not hasattr(offered[label], "manifold"):
-                raise Refusal(f"needs the {label} that was fitted, which is the calibration's score_")
+                raise Refusal(f"needs the {label} that was fitted, which is the model's score_")
             return offered[label]
     elif given is not None:
         if argument == "estimator" and label_of(given) != label:

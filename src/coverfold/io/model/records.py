@@ -159,7 +159,7 @@ RECORDS = ESTIMATORS | {
         "tail_share=tail",
     ),
     # Calibration
-    "calibration_scores/1": ("calibration.ranks:Calibration", "scores weights"),
+    "calibration_scores/1": ("calibration.ranks:Calibration", "scores weights tolerance"),
     "split_calibration/1": (
         "calibration.ranking:Ranking",
         "strata=labels scores=calibrations has_likelihood_ratios=has_ratios",
