@@ -27,7 +27,7 @@ def table(name, rng):
         X, y = (hours[[f"{at}_dir_deg", f"{at}_speed_kt"]].to_numpy(float) for at in ("lga", "jfk"))
         return cf.Cylinder(period=360), X, y
     x, wide = rng.random((2 * ROWS, 20)), rng.normal(size=(2 * ROWS, 200))
-    (a, b, c), noise, angles = x.T[:3], rng.normal(size=2 * ROWS), rng.uniform(0, 2 * np.pi, 2 * ROWS)
+    (a, b, c), noise = x.T[:3], rng.normal(size=2 * ROWS)
     return None, *{
         "oblique": (x[:, :4], 3 * np.sin(9 * (a + b)) + 0.3 * noise),
         "linear": (x, x @ np.linspace(0, 3, 20) + 0.1 * noise),
@@ -36,7 +36,7 @@ def table(name, rng):
         "skewed columns": (np.exp(12 * x[:, :4]), np.sin(6 * a) + 2 * b + 0.3 * noise),
         "varying noise": (x, 10 * a + np.exp(3 * b - 3) * noise),
         "two modes": (x[:, :10], 2 * a + np.sign(wide[:, 0]) * (0.3 + 2 * b) + 0.15 * noise),
-        "ring": (x[:, :2], np.c_[np.cos(angles), np.sin(angles)] * (1 + a + 0.03 * noise)[:, None]),
+        "many modes": (x[:, :2], rng.normal(size=(40, 2))[(40 * c).astype(int)] + 0.03 * wide[:, :2]),
         "missing codes": (x[:, :2], np.where(c < 0.01, 9999, a + 0.1 * noise)),
     }[name]
 
@@ -47,7 +47,7 @@ MEANS = {
     "crease": lambda x: 6 * abs(x[:, 0] + x[:, 2] - 1),
     "disc": lambda x: 3.0 * (((x[:, :2] - 0.5) ** 2).sum(axis=1) < 0.07),
     "fast waves": lambda x: 2 * np.sin(25 * x[:, 0]) * np.cos(14 * x[:, 1]),
-    "spike": lambda x: 4 * np.exp(-60 * ((x[:, :2] - 0.45) ** 2).sum(axis=1)),
+    "largest of three": lambda x: 40 * x.max(axis=1),
 }
 
 
@@ -73,7 +73,6 @@ def without_factors(*names):
 
 # Each stage, its table, and the stand-in that turns it off. Names are within `coverfold`.
 DENSITY_STAGES = [
-    ("Dithering", "wind", "learners.density.dither", lambda _, points, *__: points),
     (
         "Outliers",
         "missing codes",
@@ -89,9 +88,9 @@ DENSITY_STAGES = [
     ("Input gains", "varying noise", "learners.networks.fitting._gains", lambda x, _: np.ones(x.shape[1])),
     ("Input noise", "wind", "learners.networks.training._NOISE", 0),
     ("Several networks", "oblique", "learners.density.folds", lambda *arguments: folds(*arguments)[:1]),
-    ("Kernels", "ring", "learners.density.tune_kernels", lambda *_: None),
-    ("Shrinkage of kernels", "wind", "learners.kernels.fitting._SHRINKAGE", 0),
-    ("Local bandwidths", "wind", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
+    ("Kernels", "many modes", "learners.density.tune_kernels", lambda *_: None),
+    ("Shrinkage of kernels", "many modes", "learners.kernels.fitting._SHRINKAGE", 0),
+    ("Local bandwidths", "many modes", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
 ]
 MEAN_STAGES = [
     ("Jumps", "jump", "learners.series.search.find_edges", lambda *_: []),
@@ -101,11 +100,16 @@ MEAN_STAGES = [
     ("Link", "disc", "learners.series.link._LEAST_ROWS", np.inf),
     (
         "Bias from shrinkage",
-        "spike",
+        "largest of three",
         "regions.local_bias.LocalBias.fit",
         without_factors("shrinkage_factor", "excess_shrinkage_factor"),
     ),
-    ("Bias from residuals", "disc", "regions.local_bias.LocalBias.fit", without_factors("variance_factor")),
+    (
+        "Bias from residuals",
+        "largest of three",
+        "regions.local_bias.LocalBias.fit",
+        without_factors("variance_factor"),
+    ),
 ]
 
 
