@@ -1,5 +1,7 @@
 """The manual's settings. It builds offline: `make docs`."""
 
+import re
+
 import coverfold
 
 project = "coverfold"
@@ -27,6 +29,7 @@ add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # Most are `Any`, since arrays, lists and frames are all accepted.
 napoleon_google_docstring = False
+napoleon_use_param = napoleon_use_rtype = False  # Types are prose, so no word of them is a link.
 napoleon_custom_sections = [("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
@@ -52,6 +55,12 @@ def keep_colons(app, kind, name, member, options, lines):
         lines[0] = f": {lines[0]}"
 
 
+def quote_shapes(app, kind, name, member, options, lines):
+    """A shape such as (..., *shape) is code, where its star would start an emphasis."""
+    lines[:] = [re.sub(r"(?<=of shape )\([^()]*\)", r"`\g<0>`", line) for line in lines]
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", quote_shapes, priority=0)
     app.connect("autodoc-process-docstring", keep_colons, priority=0)
     app.connect("autodoc-skip-member", skip_routing)
