@@ -76,7 +76,7 @@ class Calibrated:
     def of(cls, scorer: Scorer, points: Array, info: RowInfo) -> Self:
         """Rank the scorer's rows."""
         score, scores = scorer.score, scorer.scores(points)
-        if isinstance(score, RescaledScore):
+        if isinstance(score, RescaledScore) and score.ranked_rows:
             score = score.reordered(np.lexsort((scores, info.strata)))  # As the ranking's weights are
         ranking = Ranking.of(scores, info)
         # A user's score may be a density or a cosine, whose smallest differences still matter.

@@ -46,7 +46,7 @@ class RowInfo:
     ) -> Self:
         """For `count` new rows of a model whose strata have these `labels`."""
         codes = read_strata(strata, labels, count)
-        if len(unseen := np.flatnonzero(codes < 0)):
+        if labels is not None and len(unseen := np.flatnonzero(codes < 0)):
             cause = "calibration did not see the label, so its set is the whole manifold"
             warn(InputWarning(cause, unseen[0], "strata"))
         return cls(labels, codes, None, _read_ratios(likelihood_ratio, count))

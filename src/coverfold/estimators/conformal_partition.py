@@ -273,4 +273,4 @@ class ConformalPartition(SetEstimator):
 
 def _codes(info: RowInfo) -> Array:
     """The partition counts strata from 1, and keeps 0 for all rows together. A new label stays −1."""
-    return info.strata + ((info.strata >= 0) & (info.labels is not None))
+    return info.strata if info.labels is None else info.strata + (info.strata >= 0)

@@ -34,7 +34,8 @@ def originals(values: Array, embedded: Array, strata: Array, is_label: Array | b
     A column that gives each row its own whole number, time or label does not make a copy another row.
     """
     rows, responses = np.arange(len(values)), row_hashes(embedded)
-    if len(np.unique(responses)) >= (1 - _TOLERATED) * len(rows):
+    ordered = np.sort(responses)  # Many times as fast as `unique`, which hashes them again
+    if (ordered[1:] == ordered[:-1]).sum() <= _TOLERATED * len(rows):
         return rows
     is_serial = np.zeros(values.shape[1], bool)
     for j in np.flatnonzero(is_label | (values % 1 == 0).all(axis=0)):

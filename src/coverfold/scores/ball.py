@@ -88,7 +88,7 @@ class Ball(RescaledScore):
         return len(self.errors)
 
     def reordered(self, order: Array) -> Self:
-        return replace(self, errors=self.errors[order]) if self.ranked_rows else self
+        return replace(self, errors=self.errors[order])
 
     def rescored(self, rows: Rows, ranked: slice) -> Iterator[tuple[Array, Array]]:
         units = self.units(rows.predicted)
