@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import coverfold as cf
 from coverfold.learners.ridge import Ridge
@@ -63,6 +64,18 @@ def test_sets_on_an_embedding_follow_the_noise(shape, kind, tmp_path):
     # One width for all would hold 62% of the hardest fifth, and be 1.17 times the truth's 3.29 deviations.
     assert sets.contains(y[new])[noise[new] > np.exp(0.7 * 0.84)].mean() > 0.72
     assert sets[:200].volume().mean() < 1.15 * 3.29 * noise[new][:200].mean()
+
+
+def test_sets_of_many_outputs_are_nearly_as_small_as_the_truths():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (2200, 5))
+    noise = 1 + X[:, 0] / 3
+    y = np.sin(2 * X) @ rng.normal(size=(5, 50)) + noise[:, None] * rng.normal(size=(2200, 50))
+    model = cf.ConformalForest(calibration_size=500, random_state=0).fit(X[:2000], y[:2000])
+    rows = 2000 + np.argsort(X[2000:, 0])[12::25]
+    truths = cf.Euclidean(50).log_ball_volume(y[rows], noise[rows, None] * stats.chi(50).ppf(0.9))
+    ratio = np.exp((model.predict_set(X[rows]).log_volume() - truths).mean() / 50)  # Of the radii
+    assert 1 < ratio < 1.12
 
 
 def test_a_region_allows_for_columns_that_the_series_has_no_room_for():

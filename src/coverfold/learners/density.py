@@ -12,7 +12,6 @@ from coverfold.learners.kernels.fitting import place_kernels, tune_kernels
 from coverfold.learners.kernels.neighbours import Kernels, Near
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
 from coverfold.learners.networks.fitting import fit_networks, folds
-from coverfold.learners.ridge import principal_axes
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.trees.outliers import GROSS, find_outliers
 from coverfold.learners.trees.pilot import PilotForest, PilotPrediction
@@ -92,7 +91,7 @@ class ConditionalDensity:
             pilot, prediction = PilotForest.fit(
                 features, embedded, None if centres is None else errors, clusters, rng, n_jobs
             )
-            axes = principal_axes(prediction.mean)[1][:_MEAN_INPUTS] if len(scale) > _MEAN_INPUTS else None
+            axes = _random_axes(len(scale), rng) if len(scale) > _MEAN_INPUTS else None
             residuals, unit = embedded - prediction.mean, cls.mean_input_scale * spread
             radius = float(np.linalg.norm(residuals, axis=1).max()) if is_outlier.any() else np.inf
             given = _network_input(manifold, scale, middle, unit, axes, prediction, centres, roots)
@@ -143,6 +142,11 @@ class ConditionalDensity:
             distances = np.linalg.norm(places - mean, axis=2, keepdims=True)
             places = mean + (places - mean) * np.minimum(self.outlier_radius / (distances + 1e-300), 1)
         return (weights[:, None] @ places)[:, 0]
+
+
+def _random_axes(width: int, rng: np.random.Generator) -> Array:
+    """Not principal ones: the lesser of those hold only the pilot's noise, which the networks would learn."""
+    return rng.normal(0, width**-0.5, (_MEAN_INPUTS, width))
 
 
 def _network_input(
