@@ -39,3 +39,9 @@ def require_constants(state: object, *names: str) -> None:
 def times_rows(matrix: Array, rows: Array) -> Array:
     """`rows @ matrix.T`, a row at a time: one product for a batch would round by the batch's size."""
     return (matrix @ np.ascontiguousarray(rows)[..., None])[..., 0]
+
+
+def safe_root(covariance: Array) -> Array:
+    """The Cholesky factors of covariances that may be singular, whatever their coordinates' units."""
+    variances = np.einsum("...ii->...i", covariance)[..., None]
+    return np.linalg.cholesky(covariance + (1e-10 * variances + 1e-300) * np.eye(covariance.shape[-1]))

@@ -21,8 +21,7 @@ from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
-from coverfold.sets import estimates
-from coverfold.sets.sampling import seeds_of
+from coverfold.scores.drawing import seeds_of
 
 _AT_ONCE = 32
 
@@ -216,9 +215,7 @@ class ConformalForest(SetEstimator):
         """
         query = self.ask(X)
         points = query.read(y)
-        return query.scorer.map(
-            lambda local, block: estimates.log_density(local, points[block]), most=_AT_ONCE
-        )
+        return query.scorer.map(lambda local, block: local.log_likelihood(points[block]), most=_AT_ONCE)
 
     @gathers
     def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
@@ -246,7 +243,7 @@ class ConformalForest(SetEstimator):
         seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
         seeds, shape = seeds_of(values, seed), (n, *self.manifold_.shape)
         return self._scorer(values).map(
-            lambda local, block: estimates.sample(local, n, seeds[block]), *shape, most=_AT_ONCE
+            lambda local, block: local.sample(n, seeds[block]), *shape, most=_AT_ONCE
         )
 
     @by_partition
@@ -269,7 +266,7 @@ class ConformalForest(SetEstimator):
         >>> cf.ConformalForest().fit(X, y).probability([[0.9, 0.5]], lambda points: points > 5).round()
         array([1.])
         """
-        return self.ask(X).scorer.map(lambda local, _: estimates.probability(local, event), most=_AT_ONCE)
+        return self.ask(X).scorer.map(lambda local, _: local.probability(event), most=_AT_ONCE)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ranking_")

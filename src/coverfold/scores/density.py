@@ -14,8 +14,9 @@ from coverfold.learners.kernels.neighbours import Near
 from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.networks.ensemble import Chart
 from coverfold.manifolds import Manifold
-from coverfold.scores.base import LocalScore, PreparedScore, Rows
+from coverfold.scores.base import PreparedScore, Rows
 from coverfold.scores.kernel_modes import with_kernel_modes
+from coverfold.scores.mixture_distribution import MixtureDistribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class ErrorDensity(PreparedScore):
 
 
 @dataclass(frozen=True, eq=False)
-class LocalDensity(LocalScore):
+class LocalDensity(MixtureDistribution):
     """The densities of a block of rows.
 
     One threshold on the log-density would give the least mean volume, by covering hard rows less often.

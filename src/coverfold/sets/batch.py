@@ -14,6 +14,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_threads, thread_count
 from coverfold.inputs.responses import Names
 from coverfold.manifolds import Manifold
+from coverfold.scores.drawing import seeds_of
 from coverfold.sets import sampling
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.union import Union
@@ -95,7 +96,7 @@ class Batch:
     def sample(self, n: int, seed: int) -> Array:
         """`(rows, n, *shape)` uniform points. Rows that share a set are dealt its draws in turn."""
         keys, firsts, counts = np.unique(self.keys, return_index=True, return_counts=True)
-        seeds = sampling.seeds_of(self.take(firsts).centres(), seed)
+        seeds = seeds_of(self.take(firsts).centres(), seed)
 
         def draw(block: slice) -> Array:
             return np.concatenate(sampling.sample(self.shapes(keys[block]), n * counts[block], seeds[block]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
+from coverfold.scores.drawing import atom_points
 from coverfold.sets.seeds import seed_points
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import final_log_volumes, measure, pilot_size, round_size
@@ -73,11 +74,6 @@ def _moments(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, 
     means = weights @ embedded
     spreads = np.sqrt(weights @ (embedded - means) ** 2)
     return means, np.where(spreads > 1e-12 * spreads.max(axis=2, keepdims=True), spreads, np.inf)
-
-
-def atom_points(manifold: Manifold) -> Array:
-    """`(atoms, *shape)`: the outcomes that have a probability but no volume."""
-    return np.array(list(manifold.atoms.values()), float).reshape(-1, *manifold.shape)
 
 
 def holds_atoms(shapes: Shapes) -> Array:

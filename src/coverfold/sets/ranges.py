@@ -9,7 +9,8 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate, Manifold
-from coverfold.sets.particles import Particles, atom_points, holds_atoms
+from coverfold.scores.drawing import atom_points
+from coverfold.sets.particles import Particles, holds_atoms
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.search import EXACT, highest, maximise, range_of
 from coverfold.sets.volumes.proposal import total

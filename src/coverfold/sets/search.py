@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, safe_root
 from coverfold.sets.particles import Particles
 from coverfold.sets.steps import holds, step
 from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.integrals import RowFunction, pilot_size
-from coverfold.sets.volumes.proposal import safe_root
 
 EXACT = 1e-5
 """The allowance, as a share of the function's range over the set."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
+from coverfold.scores.drawing import reset_overflows, wrap
 from coverfold.sets.shapes import Shapes
 
 
@@ -22,20 +23,6 @@ def step(manifold: Manifold, base: Array, v: Array) -> tuple[Array, Array]:
             points[beyond] = manifold.project(np.nan_to_num(manifold.embed(points[beyond])))
     reset_overflows(points, base, valid)
     return points, valid & ~beyond & ~manifold.is_atom(points)
-
-
-def wrap(manifold: Manifold, v: Array) -> None:
-    """Bring the periodic coordinates within half a period of zero, in place."""
-    for a, period in enumerate(manifold.tangent_periods):
-        if period < np.inf:
-            v[..., a] -= period * np.rint(v[..., a] / period)
-
-
-def reset_overflows(points: Array, bases: Array, valid: Array) -> None:
-    """Mark the points that are not finite as not `valid`, and put their bases in their place."""
-    if not np.isfinite(points).all():
-        valid &= np.isfinite(points).reshape(*valid.shape, -1).all(axis=-1)
-        points[~valid] = np.broadcast_to(bases, points.shape)[~valid]
 
 
 def holds(shapes: Shapes, points: Array, valid: Array) -> Array:

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, safe_root
 from coverfold.compute.threads import blocks
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes import qmc
-from coverfold.sets.volumes.proposal import Draw, Proposal, safe_root
+from coverfold.sets.volumes.proposal import Draw, Proposal
 from coverfold.sets.volumes.rays import log_volume_by_rays
 
 RowFunction = Callable[[Array, Array], Array]

@@ -6,14 +6,14 @@ It starts from the mixtures that `Shapes.cover` gives, each of which lies in a t
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, safe_root
 from coverfold.learners.mixture import TangentMixture, standard_draws
 from coverfold.manifolds.base import Manifold
-from coverfold.sets.steps import reset_overflows, wrap
+from coverfold.scores.drawing import place
 from coverfold.sets.volumes import qmc
 
 _FIRST_DOF = 2.0  # Until the spread is known, the tails are very heavy.
@@ -189,23 +189,6 @@ class Proposal:
         return v, np.where((density > 0) & (density < np.inf), -np.log(density), -np.inf)
 
 
-def place(
-    manifold: Manifold, bases: Array, mixture: TangentMixture, components: Array, standard: Array, radii: Any
-) -> tuple[Array, Array, Array]:
-    """Standard draws, moved into `components`: the points, their coordinates at `bases`, and which are valid.
-
-    A component ends half a period from its mean, as it does in `TangentMixture.log_density`.
-    """
-    v, valid = mixture.place(components, standard, radii), np.ones(components.shape, bool)
-    for a in np.flatnonzero(manifold.tangent_periods < np.inf):
-        means = np.take_along_axis(mixture.means[..., a], components, axis=1)
-        valid &= abs(v[..., a] - means) < manifold.tangent_periods[a] / 2
-    wrap(manifold, v)
-    points = manifold.exp(bases, v)
-    reset_overflows(points, bases, valid)
-    return points, v, valid
-
-
 def total(values: Array) -> Array:
     """The sum over components, in order, so that padding cannot change its rounding."""
     return np.cumsum(values, axis=1)[:, -1]
@@ -254,12 +237,6 @@ def _with_defensive(chart: TangentMixture) -> TangentMixture:
     shares = np.c_[(1 - _DEFENSIVE) * chart.shares, _DEFENSIVE * total(chart.shares)]
     means, roots = np.concatenate([means, middle[:, None]], axis=1), np.concatenate([roots, root], axis=1)
     return TangentMixture(chart.base, shares, means, roots, _FIRST_DOF)
-
-
-def safe_root(covariance: Array) -> Array:
-    """The Cholesky factors of covariances that may be singular, whatever their coordinates' units."""
-    variances = np.einsum("...ii->...i", covariance)[..., None]
-    return np.linalg.cholesky(covariance + (1e-10 * variances + 1e-300) * np.eye(covariance.shape[-1]))
 
 
 def _shrunk_fit(count: Array, mass: Array, first: Array, second: Array) -> tuple[Array, Array]:

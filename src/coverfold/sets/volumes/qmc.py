@@ -12,16 +12,10 @@ from scipy import special
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
+from coverfold.scores.drawing import sobol
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 _QUANTILES = 2**13
-
-
-def sobol(dim: int, n: int, seed: int) -> Array:
-    """`(n, dim)` scrambled Sobol points, strictly inside the unit cube."""
-    from scipy.stats.qmc import Sobol
-
-    return Sobol(dim, rng=seed).random(n) + 2.0**-31
 
 
 def directions(dim: int, n: int, seed: int) -> Array:

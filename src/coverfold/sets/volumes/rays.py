@@ -14,12 +14,12 @@ from typing import Self
 import numpy as np
 from scipy.special import softmax
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, safe_root
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds.balls import log_area
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes import qmc
-from coverfold.sets.volumes.proposal import Proposal, moments_of, safe_root
+from coverfold.sets.volumes.proposal import Proposal, moments_of
 
 _PILOT_RAYS = 64
 _MOST_REFITTED_DIMS = 10

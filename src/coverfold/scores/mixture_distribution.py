@@ -5,68 +5,71 @@ is weighted against that part alone. No part is then too narrow to be found, and
 evaluated, which makes this several times faster than the importance sampling that measures sets.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, safe_root
 from coverfold.compute.threads import blocks
+from coverfold.learners.density import ConditionalDensity
+from coverfold.learners.kernels.neighbours import Near
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
 from coverfold.manifolds import Manifold
-from coverfold.scores.density import LocalDensity
-from coverfold.sets.particles import atom_points
-from coverfold.sets.sampling import reject
-from coverfold.sets.volumes import qmc
-from coverfold.sets.volumes.proposal import place, safe_root
+from coverfold.scores.distribution import LocalDistribution
+from coverfold.scores.drawing import atom_points, place, reject, sobol
 
 _DOF = 4.0  # Points come from a Student t, whose tails reach rare events.
-_FIRST_ROUND, _MASS_POINTS, _PROBABILITY_POINTS = 2**10, 2**11, 2**13
+_FIRST_ROUND, _MASS_POINTS = 2**10, 2**11
 _ENTRIES_AT_ONCE = 2**16  # A block of rows has so many entries in one component's matrices.
 
 
-def log_density(local: LocalDensity, points: Array) -> Array:
-    """Each row's normalised log-density at its point; at an atom, the logarithm of its probability."""
-    manifold = local.model.manifold
-    draws = _quasi_draws(_MASS_POINTS, manifold.dim)
-    masses = np.array([np.logaddexp.reduce(parts.weigh(*draws)[1]) for parts in _parts_of(local)])
-    with np.errstate(divide="ignore"):
-        spread = local.log_density(points[:, None])[:, 0] - masses + np.log(_MASS_POINTS * (1 - local.atom))
-        return np.where(manifold.is_atom(points), np.log(local.atom), spread)
+class MixtureDistribution(LocalDistribution):
+    """For each row, Student t's in tangent charts, kernels on its neighbours' responses, and an atom."""
 
+    model: ConditionalDensity
+    near: Near | None
+    atom: Array  # Its probability
 
-def sample(local: LocalDensity, n: int, seeds: Sequence[int]) -> Array:
-    """`(m, n, *shape)` independent draws, from one seed a row."""
-    manifold = local.model.manifold
-    draws = np.empty((len(seeds), n, *manifold.shape))
-    for row, parts in enumerate(_parts_of(local)):
-        rng = np.random.default_rng(seeds[row])
-        draws[row] = reject(manifold, parts.propose, n, _FIRST_ROUND, rng)
-        if local.atom[row]:
-            draws[row, rng.random(n) < local.atom[row]] = atom_points(manifold)
-    return draws
+    @property
+    @abstractmethod
+    def charts(self) -> tuple[TangentMixture, ...]:
+        """The t's, with a matrix for each."""
 
+    @abstractmethod
+    def log_density(self, points: Array) -> Array:
+        """`(m, k)`, given that the response is not the atom. It need not be normalised."""
 
-def probability(local: LocalDensity, event: Callable[[Array], Array]) -> Array:
-    """Each row's probability of the points at which `event` is true."""
-    manifold, chances = local.model.manifold, np.empty(len(local.centre))
-    draws = _quasi_draws(_PROBABILITY_POINTS, manifold.dim)
-    for row, parts in enumerate(_parts_of(local)):
-        points, log_weights = parts.weigh(*draws)
-        weights = special.softmax(log_weights) * (1 - local.atom[row])
-        if local.atom[row]:
-            points, weights = np.r_[points, atom_points(manifold)], np.r_[weights, local.atom[row]]
-        points, weights = points[weights > 0], weights[weights > 0]
-        happens = np.asarray(event(points))
-        if happens.shape != weights.shape or happens.dtype != bool:
-            raise ValueError(
-                f"event must turn {len(points)} points into as many truth values; "
-                f"it returned {happens.dtype} of shape {happens.shape}"
-            )
-        chances[row] = weights[happens].sum() / weights.sum()
-    return chances
+    def log_likelihood(self, points: Array) -> Array:
+        manifold = self.model.manifold
+        draws = _quasi_draws(_MASS_POINTS, manifold.dim)
+        masses = np.array([np.logaddexp.reduce(parts.weigh(*draws)[1]) for parts in _parts_of(self)])
+        with np.errstate(divide="ignore"):
+            spread = self.log_density(points[:, None])[:, 0] - masses + np.log(_MASS_POINTS * (1 - self.atom))
+            return np.where(manifold.is_atom(points), np.log(self.atom), spread)
+
+    def sample(self, n: int, seeds: Sequence[int]) -> Array:
+        manifold = self.model.manifold
+        draws = np.empty((len(seeds), n, *manifold.shape))
+        for row, parts in enumerate(_parts_of(self)):
+            rng = np.random.default_rng(seeds[row])
+            draws[row] = reject(manifold, parts.propose, n, _FIRST_ROUND, rng)
+            if self.atom[row]:
+                draws[row, rng.random(n) < self.atom[row]] = atom_points(manifold)
+        return draws
+
+    def weighted_points(self, count: int) -> Iterator[tuple[Array, Array]]:
+        manifold = self.model.manifold
+        draws = _quasi_draws(count, manifold.dim)
+        for atom, parts in zip(self.atom, _parts_of(self), strict=True):
+            points, log_weights = parts.weigh(*draws)
+            weights = special.softmax(log_weights) * (1 - atom)
+            if atom:
+                points, weights = np.r_[points, atom_points(manifold)], np.r_[weights, atom]
+            yield points[weights > 0], weights[weights > 0]
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class _Parts:
         return points, np.where(valid, logs - log_standard(squares, dim, _DOF), -np.inf)
 
 
-def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
+def _parts_of(local: MixtureDistribution) -> Iterator[_Parts]:
     if len(atoms := local.model.manifold.atoms) > 1:
         raise ValueError(
             f"the density learns only the total probability of the atoms {list(atoms)}; use sets"
@@ -115,7 +118,7 @@ def _parts_of(local: LocalDensity) -> Iterator[_Parts]:
         yield from _parts_of_block(local.take(rows[block]))
 
 
-def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
+def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
     model, manifold, near = local.model, local.model.manifold, local.near
     counts = [chart.shares.shape[1] for chart in local.charts]
     groups = [
@@ -143,6 +146,6 @@ def _parts_of_block(local: LocalDensity) -> Iterator[_Parts]:
 @lru_cache(maxsize=4)
 def _quasi_draws(n: int, dim: int) -> tuple[Array, Array]:
     """Quasi-Monte Carlo arguments for `_Parts.weigh`."""
-    uniform = qmc.sobol(dim + 2, n, 0)
+    uniform = sobol(dim + 2, n, 0)
     radii = np.sqrt(_DOF / special.chdtri(_DOF, uniform[:, 1:2]))
     return uniform[:, 0], special.ndtri(uniform[:, 2:]) * radii
