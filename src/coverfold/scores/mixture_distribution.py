@@ -1,14 +1,14 @@
 """The fitted density as a distribution: normalised, sampled and integrated.
 
-The density is a mixture, so each point is drawn for one of its parts, a network's component or a kernel, and
-is weighted against that part alone. No part is then too narrow to be found, and the whole density is never
-evaluated, which makes this several times faster than the importance sampling that measures sets.
+In a Euclidean space the mixture is normalised as it stands, and is sampled directly. Elsewhere each point is
+drawn for one of its parts, a t or a kernel, and is weighted against that part alone. No part is then too
+narrow to be found, and the whole density is never evaluated.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import special
@@ -16,10 +16,12 @@ from scipy import special
 from coverfold.compute.arrays import Array, safe_root
 from coverfold.compute.threads import blocks
 from coverfold.learners.density import ConditionalDensity
+from coverfold.learners.flat_draws import flat_draws
 from coverfold.learners.kernels.neighbours import Near
+from coverfold.learners.line_mixture import DOF, LineMixture
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
 from coverfold.manifolds import Manifold
-from coverfold.scores.distribution import LocalDistribution
+from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.drawing import atom_points, place, reject, sobol
 
 _DOF = 4.0  # Points come from a Student t, whose tails reach rare events.
@@ -45,6 +47,8 @@ class MixtureDistribution(LocalDistribution):
 
     def log_likelihood(self, points: Array) -> Array:
         manifold = self.model.manifold
+        if self._is_plain:
+            return self.log_density(points[:, None])[:, 0]
         draws = _quasi_draws(_MASS_POINTS, manifold.dim)
         masses = np.array([np.logaddexp.reduce(parts.weigh(*draws)[1]) for parts in _parts_of(self)])
         with np.errstate(divide="ignore"):
@@ -53,6 +57,9 @@ class MixtureDistribution(LocalDistribution):
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         manifold = self.model.manifold
+        if self._is_plain:
+            shares, means, roots, widths = self._components()
+            return manifold.project(flat_draws(shares, means, roots, int(DOF), widths, n, seeds))
         draws = np.empty((len(seeds), n, *manifold.shape))
         for row, parts in enumerate(_parts_of(self)):
             rng = np.random.default_rng(seeds[row])
@@ -70,6 +77,32 @@ class MixtureDistribution(LocalDistribution):
             if atom:
                 points, weights = np.r_[points, atom_points(manifold)], np.r_[weights, atom]
             yield points[weights > 0], weights[weights > 0]
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        if not self._is_plain:
+            return self.numbers_of(np.ravel)
+        shares, means, roots, widths = self._components()
+        return LineMixture(
+            shares, means[..., 0], np.hstack([roots[..., 0, 0], widths[..., 0]]), roots.shape[1]
+        )
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the density is just the sum of its parts, none of which is bent or cut off."""
+        return self.model.manifold.is_euclidean and self.model.networks.degrees == DOF
+
+    def _components(self) -> tuple[Array, Array, Array, Array]:
+        """In a Euclidean space: the shares and means of all parts, the t's roots, and the kernels' widths."""
+        model, charts = self.model, self.charts
+        shares = [chart.shares for chart in charts]
+        means = [model.manifold.embed(chart.base)[:, None] + chart.means for chart in charts]
+        widths = np.empty((len(self.centre), 0, model.manifold.dim))
+        if model.kernels and self.near:
+            shares.append(self.near.weights)
+            means.append(model.kernels.centres_of(self.near) * model.scale)
+            widths = self.near.bandwidths[..., None] * model.scale
+        return np.hstack(shares), np.hstack(means), np.hstack([chart.roots for chart in charts]), widths
 
 
 @dataclass(frozen=True)
