@@ -1,14 +1,19 @@
 """The prediction sets of a partition's cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
+from coverfold.calibration.cell_answers import CellDistributions, cell_intervals, normalised_densities
+from coverfold.calibration.quantiles import Predictive
+from coverfold.calibration.quantity import Quantity
 from coverfold.calibration.query import Query, Sizes
-from coverfold.calibration.ranks import critical_rank, p_from_counts, rows_needed, warn_too_few
+from coverfold.calibration.ranking import Ranking
+from coverfold.calibration.ranks import Calibration, critical_rank, p_from_counts, rows_needed, warn_too_few
+from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
@@ -16,9 +21,9 @@ from coverfold.compute.threads import map_blocks
 from coverfold.learners.kernels.cover import cover_cells
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.scores.cells import TIE, CellDensities
+from coverfold.scores.distribution import Distributions, Residuals
 from coverfold.sets.prediction_sets import PredictionSets
 from coverfold.sets.shapes import Shapes
-from coverfold.sets.volumes.integrals import integrate
 
 _MOST_SITES = 2048
 
@@ -116,7 +121,32 @@ class CellQuery(Query):
         """Equation 4, normalised, at each row's response."""
         points = self.read(y)
         self._warn_of_empty_cells("the density is uniform")
-        return _normalised_densities(self.densities, self.cells, points, self.n_jobs)
+        return normalised_densities(self.densities, self.cells, points, self.n_jobs)
+
+    def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
+        self._warn_of_empty_cells("the density is uniform")
+        known: dict[int, Any] = {}
+        return map_blocks(
+            lambda block: read(CellDistributions(self.densities, self.cells[block], known), block),
+            len(self),
+            most,
+            self.n_jobs,
+        )
+
+    def predictive(self, quantity: Quantity) -> Predictive:
+        """A cell's rows share one distribution, so their values are their positions."""
+        cells = tuple(map(Calibration, self._values(quantity)))
+        info = RowInfo(tuple(map(str, range(len(cells)))), self.cells, None, None)
+        positions = Ranking(info.labels, cells, has_ratios=False)
+        return Predictive(lambda read, _: read(Residuals(0.0, 1.0), slice(None)), positions, info)
+
+    def intervals(self, quantity: Quantity, level: float) -> Array:
+        return cell_intervals(self._values(quantity), level)[self.cells]
+
+    def _values(self, quantity: Quantity) -> list[Array]:
+        """Each cell's, ascending."""
+        values = quantity.at_responses(self.densities.points)
+        return [np.sort(own) for own in np.split(values, self.densities.offsets[1:-1])]
 
     def _p_values(self, points: Array) -> Array:
         self._warn_of_empty_cells("p is 1 on the whole manifold")
@@ -148,20 +178,3 @@ def _cell_of(rows: Array) -> str:
     """The part of a warning's template that names the cell of the first row in a mask."""
     others = f" (one of {rows.sum()} such rows)" if rows.sum() > 1 else ""
     return "the cell of {place}" + others
-
-
-def _normalised_densities(densities: CellDensities, cells: Array, points: Array, n_jobs: int | None) -> Array:
-    manifold, masses, filled = densities.manifold, densities.masses, densities.counts[cells] > 0
-    new = np.unique(cells[filled & np.isnan(masses[cells])])
-
-    def mass(block: slice) -> Array:
-        def log_sums(rows: Array, at: Array) -> Array:
-            own, flat = np.repeat(new[block][rows], at.shape[1]), at.reshape(-1, *manifold.shape)
-            return np.log(densities.sums_at(own, flat, None, tails=False)).reshape(at.shape[:2])
-
-        cover = cover_cells(manifold, densities.scale, map(densities.members, new[block]), whole_kernels=True)
-        return np.exp(integrate(manifold, cover, log_sums, tolerance=0.002).log_value)
-
-    if len(new):
-        masses[new] = map_blocks(mass, len(new), 1, n_jobs)
-    return np.where(filled, densities.sums_at(cells, points, n_jobs) / masses[cells], 1 / manifold.volume)

@@ -1,23 +1,35 @@
 """New rows as a calibrated model sees them. Every conformal estimator answers through one of these."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from coverfold.calibration.ranking import Calibrated
+from coverfold.calibration.quantiles import Predictive
+from coverfold.calibration.quantity import Quantity
+from coverfold.calibration.ranked_rows import RankedRows, map_numbers
+from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array
+from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_lengths, check_level
 from coverfold.inputs.responses import Names, by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
+from coverfold.scores.distribution import Distributions, LocalDistribution
 from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets
+
+_TIE = 1e-5  # In log-odds: more than the error of inverting a cdf, so that a value that recurs stays inside
+_NO_DENSITY = (
+    'this model has no density: calibrate with shape="density", on 40 rows or more. '
+    "Any shape gives predict_set and predict_interval"
+)
+_NOT_KEPT = "the model's file is from a release that kept no ranked rows; fit or conformalize it again"
 
 
 class Sizes(NamedTuple):
@@ -69,6 +81,18 @@ class Query(ABC):
     @abstractmethod
     def _sets(self, level: float) -> PredictionSets: ...
 
+    @abstractmethod
+    def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
+        """What `read` says of the fitted distributions of blocks of at `most` so many rows."""
+
+    @abstractmethod
+    def predictive(self, quantity: Quantity) -> Predictive:
+        """The calibrated distributions of a number."""
+
+    @abstractmethod
+    def intervals(self, quantity: Quantity, level: float) -> Array:
+        """`(rows, 2)`, before any widening. It is NaN for a row whose set must supply the interval."""
+
     def read(self, y: Any) -> Array:
         """The rows' responses, as checked points."""
         points = read_points(self.manifold, by_name(y, self.names))
@@ -113,6 +137,7 @@ class SplitQuery(Query):
     rows: Rows
     calibrated: Calibrated
     fallback: Calibrated | None = None
+    ranked: RankedRows | None = None  # Those of the main score
     per_row: Mapping[str, Any] = field(default_factory=dict)  # `strata` and `likelihood_ratio`, as given
 
     def __len__(self) -> int:
@@ -140,6 +165,46 @@ class SplitQuery(Query):
         sizes = [calibration.sizes(ranking.has_ratios) for calibration in ranking.calibrations]
         codes = np.where(self.info.strata < 0, len(sizes), self.info.strata)
         return Sizes(codes, *np.array([*sizes, (0, 0)]).T)
+
+    def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
+        if not self._has_distribution:
+            raise ValueError(_NO_DENSITY)
+        return self.scorer.map(read, *shape, most=most)
+
+    def predictive(self, quantity: Quantity) -> Predictive:
+        if not (self._has_distribution or (self.ranked and quantity.is_response)):
+            raise ValueError(_NOT_KEPT if quantity.is_response else _NO_DENSITY)
+        if not self.ranked:
+            warn(f"these are the fitted density's own estimates, since {_NOT_KEPT}")
+        positions = self.ranked and self._ranking(self.ranked, quantity, 0)
+        return Predictive(partial(map_numbers, self.scorer, quantity), positions, self.info, self._tie)
+
+    def intervals(self, quantity: Quantity, level: float) -> Array:
+        if not (self.ranked and self._has_distribution):
+            return np.full((len(self), 2), np.nan)
+        rule, calibrated = (
+            self.ranked.rule,
+            Calibrated(self.calibrated.score, self._ranking(self.ranked, quantity, 1)),
+        )
+        thresholds = calibrated.thresholds(self.rows, level, self.info, warns=False)[0] - _TIE
+        ends = map_numbers(
+            self.scorer, quantity, lambda numbers, block: rule.ends(numbers, thresholds[block]), 2
+        )
+        ends[thresholds == -np.inf] = np.nan
+        return ends
+
+    def _ranking(self, ranked: RankedRows, quantity: Quantity, column: int) -> Ranking:
+        return Ranking.of(ranked.scores_of(quantity, self.scorer)[:, column], ranked.info)
+
+    @property
+    def _tie(self) -> float:
+        return self.calibrated.score.tie + _TIE if self._has_distribution else 0.0
+
+    @cached_property
+    def _has_distribution(self) -> bool:
+        if not len(self) or (self.ranked and self.ranked.scores is not None):
+            return True
+        return isinstance(self.scorer.at(slice(1)), LocalDistribution)
 
     def _p_values(self, points: Array) -> Array:
         p, is_last = self.calibrated.p_values(self.rows, self.scorer.scores(points), self.info)

@@ -10,7 +10,7 @@ from coverfold.calibration.ranks import Calibration, warn_too_few
 from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array, require
 from coverfold.scores.ball import RescaledScore
-from coverfold.scores.base import PreparedScore, Rows, Score, Scorer
+from coverfold.scores.base import PreparedScore, Rows, Score
 
 
 class Part(NamedTuple):
@@ -73,9 +73,8 @@ class Calibrated:
             require(self.score.ranked_rows in (0, len(self.ranking)), "an error for each score")
 
     @classmethod
-    def of(cls, scorer: Scorer, points: Array, info: RowInfo) -> Self:
-        """Rank the scorer's rows."""
-        score, scores = scorer.score, scorer.scores(points)
+    def of(cls, score: Score, scores: Array, info: RowInfo) -> Self:
+        """Rank the rows that have these scores."""
         if isinstance(score, RescaledScore) and score.ranked_rows:
             score = score.reordered(np.lexsort((scores, info.strata)))  # As the ranking's weights are
         ranking = Ranking.of(scores, info)

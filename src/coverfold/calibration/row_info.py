@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, require_array
 from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_lengths
@@ -20,6 +20,12 @@ class RowInfo:
     strata: Array  # Positions among the labels: 0 if there are none, and −1 for a label that is new
     groups: Array | None  # Codes from 0
     ratios: Array | None
+
+    def __post_init__(self) -> None:
+        require_array("strata", self.strata, np.int64, None)
+        for part, dtype in (self.groups, np.int64), (self.ratios, np.float64):
+            if part is not None:
+                require_array("groups and ratios", part, dtype, len(self))
 
     def __len__(self) -> int:
         return len(self.strata)

@@ -1,11 +1,12 @@
 """The default estimator: level sets of a learnt conditional density, calibrated on held-out rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import count_blocks, split_rows
@@ -15,15 +16,12 @@ from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.set_estimator import SetEstimator
-from coverfold.inputs.checks import check_count, generator
+from coverfold.inputs.checks import generator
 from coverfold.inputs.copies import originals, refuse_learnt, row_hashes
 from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
-from coverfold.scores.drawing import seeds_of
-
-_AT_ONCE = 32
 
 
 class ConformalForest(SetEstimator):
@@ -57,6 +55,7 @@ class ConformalForest(SetEstimator):
     features_: Features
     density_: LearntDensity
     ranking_: Ranking
+    ranked_: RankedRows | None = None
     widening_: Widening | None = None
     fit_widening_: Widening | None = None  # As it was before `conformalize`
 
@@ -121,7 +120,7 @@ class ConformalForest(SetEstimator):
         self.density_ = LearntDensity.learn(
             self.manifold_, features, points[learning], clusters, rng, self.n_jobs
         )
-        self.ranking_ = Ranking.of(self._scorer(values[ranked]).scores(points[ranked]), info[ranked])
+        self._rank(values[ranked], points[ranked], info[ranked])
         if self.widening_:
             self.widening_ = self.widening_.with_date_errors(
                 values[ranked], points[ranked], lambda moved: self._scorer(moved).centres()
@@ -160,7 +159,7 @@ class ConformalForest(SetEstimator):
         self.fit_widening_ = self.fit_widening_ or self.widening_
         if self.fit_widening_ and len(kept):
             self.widening_ = self.fit_widening_.including(values[kept])
-        self.ranking_ = Ranking.of(self._scorer(values[kept]).scores(points[kept]), info[kept])
+        self._rank(values[kept], points[kept], info[kept])
         return self
 
     def ask(self, X: Any, **per_row: Any) -> SplitQuery:
@@ -172,6 +171,7 @@ class ConformalForest(SetEstimator):
             widenings=((self.widening_, values),) if self.widening_ else (),
             rows=self._scorer(values).rows,
             calibrated=Calibrated(self.density_, self.ranking_),
+            ranked=self.ranked_,
             per_row=per_row,
         )
 
@@ -195,79 +195,6 @@ class ConformalForest(SetEstimator):
         """
         return self.ask(X).scorer.centres()
 
-    @by_partition
-    def log_density(self, X: Any, y: Any) -> Array:
-        """The fitted log-density of each response: an estimate, with no guarantee.
-
-        Parameters
-        ----------
-        X, y
-            Covariates and responses, one a row.
-
-        Returns
-        -------
-        One number a row: by volume, or the logarithm of a probability at an atom.
-
-        Examples
-        --------
-        >>> cf.ConformalForest().fit(X, y).log_density([[0.5, 0.5]], [5]) > -2
-        array([ True])
-        """
-        query = self.ask(X)
-        points = query.read(y)
-        return query.scorer.map(lambda local, block: local.log_likelihood(points[block]), most=_AT_ONCE)
-
-    @gathers
-    def sample(self, X: Any, n: int = 1, random_state: Any = None) -> Array:
-        """Independent draws from the fitted density: an estimate, with no guarantee.
-
-        Parameters
-        ----------
-        X
-            Covariates, one row a query.
-        n
-            The number of draws a row.
-        random_state
-            A seed or a generator; by default the estimator's own.
-
-        Returns
-        -------
-        `(rows, n, *shape)` points.
-
-        Examples
-        --------
-        >>> cf.ConformalForest().fit(X, y).sample(X[:3], 100).shape
-        (3, 100)
-        """
-        values, n = self._read_queries(X), check_count("n", n)
-        seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
-        seeds, shape = seeds_of(values, seed), (n, *self.manifold_.shape)
-        return self._scorer(values).map(
-            lambda local, block: local.sample(n, seeds[block]), *shape, most=_AT_ONCE
-        )
-
-    @by_partition
-    def probability(self, X: Any, event: Callable[[Array], Array]) -> Array:
-        """The fitted probability of an event: an estimate, with no guarantee.
-
-        Parameters
-        ----------
-        X
-            Covariates, one row a query.
-        event
-            Turns an array of points into as many truth values.
-
-        Returns
-        -------
-        One probability a row.
-
-        Examples
-        --------
-        >>> cf.ConformalForest().fit(X, y).probability([[0.9, 0.5]], lambda points: points > 5).round()
-        array([1.])
-        """
-        return self.ask(X).scorer.map(lambda local, _: local.probability(event), most=_AT_ONCE)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ranking_")
 
@@ -276,8 +203,14 @@ class ConformalForest(SetEstimator):
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
         require(len(self.features_) == len(self.density_.pilot.scaling.middle), "a scale for each feature")
+        if self.ranked_:
+            self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.fit_widening_)):
             widening.check(self.manifold_, self.covariates_)
+
+    def _rank(self, values: Array, points: Array, info: RowInfo) -> None:
+        scores, self.ranked_ = RankedRows.rank(self._scorer(values), points, info)
+        self.ranking_ = Ranking.of(scores, info)
 
     def _scorer(self, values: Array) -> Scorer:
         values = self.widening_.support.folded(values) if self.widening_ else values

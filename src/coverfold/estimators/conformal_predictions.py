@@ -8,12 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from coverfold.calibration.quantity import is_number
 from coverfold.calibration.query import SplitQuery
+from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
+from coverfold.estimators.answers import Answers, from_predictions
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.calibration_rows import Table, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
@@ -25,6 +28,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Score, Scorer
 from coverfold.scores.choice import choose_score
+from coverfold.scores.distribution import LocalDistribution
 from coverfold.scores.ellipsoid import GivenEllipsoid
 from coverfold.sets.prediction_sets import PredictionSets
 
@@ -63,6 +67,7 @@ class ConformalPredictions(BaseEstimator):
     feature_map_: FeatureMap | None
     plain_: Calibrated  # Every row, in a score that learnt nothing
     learnt_: Calibrated | None  # The rows that a learnt score did not learn from
+    ranked_: RankedRows | None = None
     widening_: Widening | None = None
     prediction_widening_: Widening | None = None
     response_names_: Names = None
@@ -155,14 +160,12 @@ class ConformalPredictions(BaseEstimator):
         rows = self._rows(centres, X, None if self.shape == "ball" else covariance, make_score is not None)
         if make_score:
             score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs)
-            self.learnt_ = Calibrated.of(
-                Scorer(score, rows[ranked], self.n_jobs), points[ranked], info[ranked]
-            )
+            self.learnt_ = self._rank(score, rows[ranked], points[ranked], info[ranked])
         kept = np.sort(np.r_[learning, ranked])
         plain = (
             Ball.of(manifold, centres[kept], points[kept]) if rows.roots is None else GivenEllipsoid(manifold)
         )
-        self.plain_ = Calibrated.of(Scorer(plain, rows[kept], self.n_jobs), points[kept], info[kept])
+        self.plain_ = self._rank(plain, rows[kept], points[kept], info[kept])
         return self
 
     @property
@@ -212,6 +215,7 @@ class ConformalPredictions(BaseEstimator):
             rows=rows,
             calibrated=self.learnt_ or self.plain_,
             fallback=self.plain_ if self.learnt_ else None,
+            ranked=self.ranked_,
             per_row=per_row,
         )
 
@@ -285,6 +289,25 @@ class ConformalPredictions(BaseEstimator):
         """
         return self.ask(predicted, **per_row).sets(confidence_level)
 
+    predict_interval = from_predictions(Answers.predict_interval)
+    predict_quantiles = from_predictions(Answers.predict_quantiles)
+    cdf = from_predictions(Answers.cdf)
+    log_density = from_predictions(Answers.log_density)
+    sample = from_predictions(Answers.sample, gathers)
+    probability = from_predictions(Answers.probability)
+
+    def _query(self, predicted: Any, covariates: Any = None, **per_row: Any) -> SplitQuery:
+        return self.ask(predicted, X=covariates, **per_row)
+
+    def _rank(self, score: Score, rows: Rows, points: Array, info: RowInfo) -> Calibrated:
+        """Rank the rows. Those of the main score are kept, if any answer needs them."""
+        scorer = Scorer(score, rows, self.n_jobs)
+        scores, ranked = RankedRows.rank(scorer, points, info)
+        if not self.learnt_:
+            has_density = isinstance(scorer.at(slice(1)), LocalDistribution) if len(rows) else True
+            self.ranked_ = ranked if has_density or is_number(self.manifold_) else None
+        return Calibrated.of(score, scores, info)
+
     def _rows(self, centres: Array, X: Any, covariance: Any, has_features: bool) -> Rows:
         roots = None if covariance is None else read_roots(covariance, len(centres), self.manifold_.dim)
         if not has_features:
@@ -304,6 +327,8 @@ class ConformalPredictions(BaseEstimator):
         for calibrated in (self.plain_, self.learnt_ or self.plain_):
             require(_may_equal(calibrated.score.manifold, self.manifold_), "a score on the model's manifold")
             require(calibrated.ranking.labels == self.plain_.ranking.labels, "the same strata for each shape")
+        if self.ranked_:
+            self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.prediction_widening_)):
             require(widening.manifold == self.manifold_, "a widening on the model's manifold")
 

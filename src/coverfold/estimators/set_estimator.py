@@ -5,12 +5,13 @@ from typing import Any
 
 from coverfold.calibration.query import Query
 from coverfold.compute.arrays import Array
+from coverfold.estimators.answers import Answers
 from coverfold.estimators.base import ManifoldEstimator
 from coverfold.estimators.lazy import by_partition, sets_by_partition
 from coverfold.sets.prediction_sets import PredictionSets
 
 
-class SetEstimator(ManifoldEstimator):
+class SetEstimator(Answers, ManifoldEstimator):
     """A subclass reads new rows, in `ask`, and the answers follow."""
 
     @abstractmethod
@@ -55,8 +56,7 @@ class SetEstimator(ManifoldEstimator):
         >>> cf.ConformalPartition().fit(X, y).p_value([[0.5, 0.5]], [99]) < 0.05
         array([ True])
         """
-        self._check_current()
-        return self.ask(X, **per_row).p_values(y)
+        return self._query(X, **per_row).p_values(y)
 
     @sets_by_partition
     def predict_set(self, X: Any, confidence_level: float = 0.9, **per_row: Any) -> PredictionSets:
@@ -80,8 +80,11 @@ class SetEstimator(ManifoldEstimator):
         >>> cf.ConformalPartition().fit(X, y).predict_set([[0.5, 0.5]], 0.9).contains([5])
         array([ True])
         """
+        return self._query(X, **per_row).sets(confidence_level)
+
+    def _query(self, X: Any, **per_row: Any) -> Query:
         self._check_current()
-        return self.ask(X, **per_row).sets(confidence_level)
+        return self.ask(X, **per_row)
 
     def _check_current(self) -> None:
         """Refuse to answer if something has voided the calibration since it was made."""

@@ -190,6 +190,11 @@ class LocalScore(ABC):
         """The logarithms of the level sets' volumes, where a formula gives them."""
         return None
 
+    @property
+    def unit(self) -> Array | float:
+        """For a response that is one number: the size of each row's errors, up to a common factor."""
+        return 1.0
+
 
 @dataclass(frozen=True, eq=False)
 class Scorer:

@@ -3,8 +3,9 @@
 A probability p travels as its log-odds, log(p / (1 − p)), which stays precise far into both tails.
 """
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -30,7 +31,7 @@ class Numbers(Protocol):
         """The least y at which P(Y ≤ y) reaches each of `(m, k)` log-odds, which are finite."""
 
 
-class LocalDistribution(LocalScore):
+class Distributions(ABC):
     """The distributions of a block of m rows. What it says of a row must not depend on the others."""
 
     @abstractmethod
@@ -54,10 +55,8 @@ class LocalDistribution(LocalScore):
         return self.numbers_of(np.ravel)
 
     def numbers_of(self, read: Callable[[Array], Array]) -> Numbers:
-        """The distribution of a function, which turns an array of points into as many finite numbers."""
-        return WeightedNumbers(
-            (read(points), weights) for points, weights in self.weighted_points(_NUMBER_POINTS)
-        )
+        """The distribution of a function that turns points into as many numbers, where it is finite."""
+        return WeightedNumbers((read(at), weights) for at, weights in self.weighted_points(_NUMBER_POINTS))
 
     def probability(self, event: Callable[[Array], Array]) -> Array:
         """Each row's probability of the points at which `event` is true."""
@@ -73,13 +72,34 @@ class LocalDistribution(LocalScore):
         return np.array(chances)
 
 
+class LocalDistribution(LocalScore, Distributions):
+    """A score, made ready for a block of rows, that also gives their distributions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """`Numbers` whose log-odds are just scaled errors. Calibration gives them the ranked errors' shape."""
+
+    centres: Array | float
+    units: Array | float
+
+    def log_odds(self, values: Array) -> tuple[Array, Array]:
+        errors = (values - self.centres) / self.units
+        return errors, errors
+
+    def quantiles(self, log_odds: Array) -> Array:
+        return self.centres + self.units * log_odds
+
+
 class WeightedNumbers:
     """`Numbers` from each row's weighted values. Past the last, log-odds grow by 1 for each whole range."""
 
     def __init__(self, rows: Iterable[tuple[Array, Array]]) -> None:
         self._rows = []
         for values, weights in rows:
-            order = np.argsort(values)
+            if not len(order := np.flatnonzero(np.isfinite(values))):
+                raise ValueError("of gives no finite number where some row's response is likely to be")
+            order = order[np.argsort(values[order])]
             values, weights = values[order], weights[order]
             below, above = (np.cumsum(np.r_[_BEYOND, side]) for side in (weights, weights[::-1]))
             self._rows.append((values, np.log(below / above[::-1]), values[-1] - values[0] or 1.0))

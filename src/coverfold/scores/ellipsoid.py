@@ -95,6 +95,10 @@ class LocalEllipsoids(LocalScore):
         roots, whiteners = (part[rows] if part.ndim == 3 else part for part in (self.roots, self.whiteners))
         return type(self)(self.manifold, self.centre[rows], roots, whiteners, self.stretches[rows])
 
+    @property
+    def unit(self) -> Array:
+        return self.roots[..., 0, 0] * self.stretches[:, 0]
+
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         if self.manifold.dim > 1 and not self.manifold.is_euclidean:
             return None

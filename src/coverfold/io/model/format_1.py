@@ -24,7 +24,8 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "ConformalForest": (
         "conformal_forest/1",
         "fitted_manifold=manifold_ calibration=ranking_",
-        {"response_names": None, "training_hashes": None, "widening": None, "training_widening": None},
+        {"response_names": None, "training_hashes": None, "widening": None, "training_widening": None}
+        | {"ranked_rows": None},
     ),
     "ConformalPartition": (
         "conformal_partition/1",
@@ -34,7 +35,8 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "ConformalPredictions": (
         "conformal_predictions/1",
         "fitted_manifold=manifold_ side_covariates=clues_ plain_score=plain_ learnt_score=learnt_",
-        {"response_names": None, "widening": None, "prediction_widening": None, "prediction_names": None},
+        {"response_names": None, "widening": None, "prediction_widening": None, "prediction_names": None}
+        | {"ranked_rows": None},
     ),
     "ConformalRegressor": ("conformal_regressor/1", "fitted_manifold=manifold_", {"response_names": None}),
     "ForestRegressor": (

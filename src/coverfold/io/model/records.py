@@ -30,7 +30,7 @@ ESTIMATORS = {
     "conformal_forest/1": (
         "estimators.conformal_forest:ConformalForest",
         f"{_DATA} {_SPLIT} features=features_ density=density_ calibration=ranking_ widening=widening_ "
-        "training_widening=fit_widening_",
+        "training_widening=fit_widening_ ranked_rows=ranked_",
     ),
     "conformal_partition/1": (
         "estimators.conformal_partition:ConformalPartition",
@@ -40,7 +40,8 @@ ESTIMATORS = {
     "conformal_predictions/1": (
         "estimators.conformal_predictions:ConformalPredictions",
         f"{_RESPONSE} shape {_SPLIT} side_covariates=feature_map_ plain_score=plain_ learnt_score=learnt_ "
-        "widening=widening_ prediction_widening=prediction_widening_ prediction_names=prediction_names_",
+        "widening=widening_ prediction_widening=prediction_widening_ prediction_names=prediction_names_ "
+        "ranked_rows=ranked_",
     ),
     "conformal_regressor/1": (
         "estimators.conformal_regressor:ConformalRegressor",
@@ -165,6 +166,10 @@ RECORDS = ESTIMATORS | {
         "strata=labels scores=calibrations has_likelihood_ratios=has_ratios",
     ),
     "calibrated_score/1": ("calibration.ranking:Calibrated", "score calibration=ranking"),
+    "ranked_rows/1": ("calibration.ranked_rows:RankedRows", "rows responses=points info scores rule"),
+    "rows/1": ("scores.base:Rows", "predicted roots features"),
+    "row_info/1": ("calibration.row_info:RowInfo", "labels strata groups likelihood_ratios=ratios"),
+    "interval_rule/1": ("calibration.intervals:IntervalRule", "miss shares softness atom_slack"),
     "pending_sets/1": ("calibration.pending:Pending", "keys batches thresholds is_repeat=repeats"),
     "widening/1": (
         "calibration.widening:Widening",

@@ -1,0 +1,96 @@
+"""The ranked rows themselves, kept so that any function of the response can be calibrated later."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from coverfold.calibration.intervals import IntervalRule
+from coverfold.calibration.quantity import Quantity, is_number
+from coverfold.calibration.ranking import Ranking
+from coverfold.calibration.row_info import RowInfo
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.manifolds import Manifold
+from coverfold.scores.base import LocalScore, Rows, Scorer
+from coverfold.scores.distribution import LocalDistribution, Numbers, Residuals
+
+_POINTS_ROWS = 64  # The rows whose weighted points are held at once
+
+
+@dataclass(frozen=True, eq=False)
+class RankedRows:
+    """What the score knew of each row, its response, and what went with it."""
+
+    rows: Rows
+    points: Array
+    info: RowInfo
+    scores: Array | None  # The rule's, of a response that is one number
+    rule: IntervalRule = field(default_factory=IntervalRule)
+
+    def __post_init__(self) -> None:
+        require_array("responses", self.points, np.float64, len(self.info), *self.points.shape[1:])
+        for part in vars(self.rows).values():
+            require(part is None or len(part) == len(self.points), "a response for each ranked row")
+        if self.scores is not None:
+            require_array("scores", self.scores, np.float64, len(self.points), 2)
+
+    @classmethod
+    def rank(cls, scorer: Scorer, points: Array, info: RowInfo) -> tuple[Array, Self]:
+        """The rows' own scores, and the rows."""
+        kept, is_plain = cls(scorer.rows, points, info, None), is_number(scorer.score.manifold)
+
+        def score(local: LocalScore, block: slice) -> Array:
+            """The rule's scores too, since making the rows ready is most of the cost."""
+            own, values = local.score(points[block, None]), points[block].ravel()
+            if is_plain and isinstance(local, LocalDistribution):
+                return np.hstack([own, kept.rule.scores(local.numbers, values, kept._uniform[block])])
+            return own
+
+        found = scorer.map(score, 1)
+        return found[:, 0], replace(kept, scores=found[:, 1:].copy()) if found.shape[1] > 1 else kept
+
+    def check(self, manifold: Manifold, ranking: Ranking) -> None:
+        """Require these to be the rows of a model with this manifold and this ranking."""
+        require(self.points.shape == (len(ranking), *manifold.shape), "a response for each score")
+        require(self.info.labels == ranking.labels, "the ranking's strata")
+        require((self.info.ratios is not None) == ranking.has_ratios, "the ranking's likelihood ratios")
+
+    def scores_of(self, quantity: Quantity, scorer: Scorer) -> Array:
+        """`(rows, 2)`: each row's position and its score for intervals, under the `scorer`'s score."""
+        if quantity.is_response and self.scores is not None:
+            return self.scores
+        if quantity.is_named and quantity.coordinate.name in self._remembered:
+            return self._remembered[quantity.coordinate.name]
+        values = quantity.at_responses(self.points)
+        scores = map_numbers(
+            replace(scorer, rows=self.rows),
+            quantity,
+            lambda numbers, block: self.rule.scores(numbers, values[block], self._uniform[block]),
+            2,
+        )
+        if quantity.is_named:
+            self._remembered[quantity.coordinate.name] = scores
+        return scores
+
+    @cached_property
+    def _remembered(self) -> dict[str, Array]:
+        return {}
+
+    @cached_property
+    def _uniform(self) -> Array:
+        return np.random.default_rng(0).random(len(self.points))
+
+
+def map_numbers(
+    scorer: Scorer, quantity: Quantity, read: Callable[[Numbers, slice], Array], width: int
+) -> Array:
+    """What `read` says of the fitted distribution of a quantity, in each block of the scorer's rows."""
+
+    def on_block(local: LocalScore, block: slice) -> Array:
+        if not isinstance(local, LocalDistribution):
+            return read(Residuals(local.centre.reshape(-1, 1), np.reshape(local.unit, (-1, 1))), block)
+        return read(local.numbers if quantity.is_response else local.numbers_of(quantity.read), block)
+
+    return scorer.map(on_block, width, most=2**20 if quantity.is_response else _POINTS_ROWS)
