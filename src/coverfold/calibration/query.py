@@ -176,7 +176,7 @@ class SplitQuery(Query):
             raise ValueError(_NOT_KEPT if quantity.is_response else _NO_DENSITY)
         if not self.ranked:
             warn(f"these are the fitted density's own estimates, since {_NOT_KEPT}")
-        positions = self.ranked and self._ranking(self.ranked, quantity, 0)
+        positions = self._ranking(self.ranked, quantity, 0) if self.ranked else None
         return Predictive(partial(map_numbers, self.scorer, quantity), positions, self.info, self._tie)
 
     def intervals(self, quantity: Quantity, level: float) -> Array:

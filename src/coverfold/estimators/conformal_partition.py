@@ -211,7 +211,7 @@ class ConformalPartition(SetEstimator):
 
         Examples
         --------
-        >>> cf.ConformalPartition(bins=[2, 1]).fit(X, y).density([[0.1, 0.5]], [2.5]).round(1)
+        >>> cf.ConformalPartition(bins=[2, 1], bandwidth=1).fit(X, y).density([[0.1, 0.5]], [2.5]).round(1)
         array([0.2])
         """
         return self.ask(X, strata=strata).density(y)
