@@ -80,7 +80,8 @@ class RankedRows:
 
     @cached_property
     def _uniform(self) -> Array:
-        return np.random.default_rng(0).random(len(self.points))
+        """Its seed is an odd one, since the numbers must not be those that simulated the rows."""
+        return np.random.default_rng(0xA70B5EED).random(len(self.points))
 
 
 def map_numbers(

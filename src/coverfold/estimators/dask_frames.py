@@ -107,7 +107,7 @@ def map_partitions(work: Callable[..., Any], arguments: Arguments, meta: Any = N
     lazy = {name: _in_full(value) for name, value in arguments.items() if is_lazy(value)}
     (first_name, first), *others = lazy.items()
     for name in arguments.keys() - lazy.keys():
-        if name in _BY_ROW and not isinstance(arguments[name], str | None):
+        if name in _BY_ROW and not isinstance(arguments[name], str | float | int | None):
             raise ValueError(f"{first_name} is a Dask frame, so {name} must be columns of the same frame")
     for name, other in others:
         if other.npartitions != first.npartitions:
