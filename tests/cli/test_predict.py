@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from scipy import stats
 from scipy.spatial.transform import Rotation
 
 import coverfold as cf
@@ -182,3 +183,21 @@ def test_the_fits_codes_may_be_repeated(run, refused, wind_model):
     Path("a.csv").write_text("site,hour,temp\nBonn,1,-999\n")
     assert run(f"predict {wind_model} a.csv --missing DIR=999 temp=-999").table["note"][0] == "missing temp"
     assert "no column 'tmp'" in refused(f"predict {wind_model} a.csv --missing tmp=-999")
+
+
+def test_an_interval_quantiles_and_chances_of_a_winds_speed(run, refused, winds, wind_model):
+    rows, model = winds(40, 1), cf.load(wind_model)
+    rows.to_csv("a.csv", index=False)
+    table = run(
+        f"predict {wind_model} a.csv --level 0.8 --interval --quantiles 0.1 0.9 --above -1 10.5"
+    ).table
+    ends = table[["speed_interval_low", "speed_interval_high"]]
+    np.testing.assert_allclose(ends, model.predict_interval(rows, 0.8, of="speed"))
+    quantiles = table[["speed_quantile_0.1", "speed_quantile_0.9"]]
+    np.testing.assert_allclose(quantiles, model.predict_quantiles(rows, [0.1, 0.9], of="speed"))
+    assert abs(table["speed_above_10.5"] - stats.norm.sf(10.5, 8 + rows["temp"] / 5)).mean() < 0.15
+    assert (table["speed_above_-1"] == 1).all()
+
+    assert "--of must be among speed; got 'dir'" in refused(f"predict {wind_model} a.csv --interval --of dir")
+    assert "--of needs" in refused(f"predict {wind_model} a.csv --of speed")
+    assert "between 0 and 1" in refused(f"predict {wind_model} a.csv --quantiles 5 95")

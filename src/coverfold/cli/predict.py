@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from coverfold.cli.numbers import NO_NUMBERS, NumberColumns
 from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Scheduler
 from coverfold.cli.terminal import by_cause, counted, progress, say, say_left_out, show, show_json
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = """
     coverfold predict wind.model tomorrow.csv --level 0.9 --out sets.csv
+    coverfold predict wind.model tomorrow.csv --quantiles 0.1 0.9 --above 25
     coverfold predict track.model fixes.xlsx --out cones.geojson
     coverfold predict wind.model archive/ --out sets.parquet \\
         --scheduler tcp://127.0.0.1:8786
@@ -35,6 +37,7 @@ def predict(
     json: bool = False,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
+    numbers: NumberColumns = NO_NUMBERS,
     reading: Reading = AS_FOUND,
 ) -> None:
     """Add to each row of a table the set in which its response will fall.
@@ -63,6 +66,7 @@ def predict(
     from coverfold.io.table import CHUNK_ROWS, Table
 
     fitted = TableModel.load(model, jobs)
+    numbers.chosen(fitted)  # It refuses a wrong name before any row is read.
     table = Table(file, fitted.columns_named(fitted.inputs), fitted.read_options(reading, fitted.inputs))
     answered, skipped = 0, Counter[str]()
 
@@ -81,7 +85,7 @@ def predict(
         size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
         if hasattr(fitted.estimator, "cells_") and not writer.needs_geometry:
             size = CHUNK_ROWS  # A cell's set is measured once a chunk.
-        work = partial(_read_sets, fitted, level, writer.needs_geometry)
+        work = partial(_read_sets, fitted, level, numbers, writer.needs_geometry)
         for rows, (frame, outlines, is_outside) in map_rows(work, tasks(size), client):
             rows.remark(
                 rows.unremarked(is_outside), "outside the data", "its set is larger, and not guaranteed"
@@ -99,7 +103,9 @@ def predict(
         show(f"Wrote {counted(answered + skipped.total(), 'row')} to {out}.")
 
 
-def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Question") -> tuple[Any, ...]:
+def _read_sets(
+    model: "TableModel", level: float, numbers: NumberColumns, outlined: bool, question: "Question"
+) -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
 
     first, named = question
@@ -111,4 +117,4 @@ def _read_sets(model: "TableModel", level: float, outlined: bool, question: "Que
     for place, (name, column) in enumerate(centres.items()):
         frame.insert(place, name, column)
     outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None
-    return frame, outlines, sets.outside_data
+    return frame.assign(**numbers.read(model, level, question)), outlines, sets.outside_data
