@@ -7,6 +7,7 @@ from .compute.errors import InputWarning as InputWarning
 from .estimators.conformal_bound import ConformalBound as ConformalBound
 from .estimators.conformal_forest import ConformalForest as ConformalForest
 from .estimators.conformal_partition import ConformalPartition as ConformalPartition
+from .estimators.conformal_pipeline import ConformalPipeline as ConformalPipeline
 from .estimators.conformal_predictions import ConformalPredictions as ConformalPredictions
 from .estimators.conformal_predictions import conformalize as conformalize
 from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor

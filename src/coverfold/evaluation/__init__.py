@@ -49,7 +49,7 @@ def evaluate(
     Parameters
     ----------
     model
-        Any of ours that gives prediction sets, or a `ConformalBound`. It is not changed.
+        Any of ours that gives sets, a `Pipeline` that ends in one, or a `ConformalBound`. It is not changed.
     X, y
         The rows. For a model from `conformalize`, `X` holds the predictions.
     confidence_level

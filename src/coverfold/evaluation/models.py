@@ -9,6 +9,7 @@ import numpy as np
 from coverfold.calibration.query import Sizes
 from coverfold.calibration.ranks import significance
 from coverfold.compute.arrays import Array
+from coverfold.estimators.conformal_pipeline import with_answers
 from coverfold.estimators.online_conformal import OnlineConformal
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import by_name, read_points
@@ -27,6 +28,7 @@ class Subject:
     @staticmethod
     def of(model: Any, confidence_level: float | None) -> "Subject":
         """Check that the model gives prediction sets at this level."""
+        model = with_answers(model)
         level = None if confidence_level is None else check_level(confidence_level)
         if hasattr(model, "level_"):
             own = check_level(model.confidence_level)
@@ -36,7 +38,7 @@ class Subject:
         if hasattr(model, "predict_bound"):
             return BoundSubject(model, level or 0.9)
         if not (hasattr(model, "p_value") and hasattr(model, "predict_set")):
-            name = type(model).__name__
+            name = type(getattr(model, "_last", model)).__name__
             raise ValueError(
                 f"{name} gives no prediction sets to evaluate; to make some around a model's predictions, "
                 "call ConformalRegressor(model).conformalize(X, y) on rows that it has not seen"
