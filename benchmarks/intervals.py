@@ -44,7 +44,7 @@ def ours(X, y, new, threads):
 
 
 def mapie(X, y, new, threads, ranked):
-    boosting = LGBMRegressor(objective="quantile", n_jobs=threads, random_state=0, verbose=-1)
+    boosting = LGBMRegressor(objective="quantile", alpha=0.5, n_jobs=threads, random_state=0, verbose=-1)
     model = ConformalizedQuantileRegressor(boosting, confidence_level=LEVEL).fit(X[ranked:], y[ranked:])
     return model.conformalize(X[:ranked], y[:ranked]).predict_interval(new)[1][..., 0]
 
