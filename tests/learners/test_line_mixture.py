@@ -48,8 +48,8 @@ def test_draws_follow_the_mixture_along_any_direction(direction):
     rng = np.random.default_rng(0)
     shares, means = np.array([[0.2, 0, 0.9, 0.4, 0.5]]), rng.normal(size=(1, 5, 3))
     roots, widths = np.tril(rng.normal(size=(1, 3, 3, 3))), rng.random((1, 2, 3))
-    draws = flat_draws(shares, means, roots, 12, widths, 100_000, [2**100 + 7])
+    draws = flat_draws(shares, means, roots, widths, 12, 100_000, [2**100 + 7])
     spreads = np.linalg.norm(np.hstack([np.array(direction) @ roots, widths * direction]), axis=2)
     line = LineMixture(shares, means @ direction, spreads, 3)
     assert stats.kstest(special.expit(naive_log_odds(line, draws @ direction))[0], "uniform").pvalue > 0.001
-    assert np.array_equal(flat_draws(shares, means, roots, 12, widths, 7, [2**100 + 7]), draws[:, :7])
+    assert np.array_equal(flat_draws(shares, means, roots, widths, 12, 7, [2**100 + 7]), draws[:, :7])

@@ -88,7 +88,7 @@ def cell_intervals(values: list[Array], level: float) -> Array:
     ordered, starts, misses = np.concatenate(values), counts.cumsum() - counts, critical_rank(counts, level)
     tried = ordered.take(starts[:, None] + (counts[:, None] * rule.tried).astype(int), mode="clip")
     widths = np.diff(tried.reshape(len(counts), 2, -1), axis=1)[:, 0] * counts[:, None]
-    low = np.rint(misses * rule.best_shares(widths.sum(axis=0) - widths)).astype(int).clip(1, misses - 1)
+    low = np.rint(misses * rule.best_shares(abs(widths.sum(axis=0) - widths))).astype(int).clip(1, misses - 1)
     ends = ordered.take(starts[:, None] + np.c_[low - 1, counts - (misses - low)], mode="clip")
     return np.where(misses[:, None] > 1, ends, np.nan)
 

@@ -138,7 +138,9 @@ class CellQuery(Query):
         cells = tuple(map(Calibration, self._values(quantity)))
         info = RowInfo(tuple(map(str, range(len(cells)))), self.cells, None, None)
         positions = Ranking(info.labels, cells, has_ratios=False)
-        return Predictive(lambda read, _: read(Residuals(0.0, 1.0), slice(None)), positions, info)
+        overall = np.median(np.concatenate([cell.scores for cell in cells]))  # The median in an empty cell
+        numbers = Residuals(np.where(self.densities.counts[self.cells, None], 0.0, overall), 1.0)
+        return Predictive(lambda read, _: read(numbers, slice(None)), positions, info)
 
     def intervals(self, quantity: Quantity, level: float) -> Array:
         return cell_intervals(self._values(quantity), level)[self.cells]

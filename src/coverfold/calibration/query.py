@@ -169,6 +169,8 @@ class SplitQuery(Query):
     def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
         if not self._has_distribution:
             raise ValueError(_NO_DENSITY)
+        if self.per_row:  # They are not needed, but a wrong one should not pass.
+            self.calibrated.ranking.read(len(self), **self.per_row)
         return self.scorer.map(read, *shape, most=most)
 
     def predictive(self, quantity: Quantity) -> Predictive:

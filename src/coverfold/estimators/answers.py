@@ -7,14 +7,14 @@ from functools import wraps
 from typing import Any
 
 from coverfold.calibration import numbers
-from coverfold.calibration.quantity import Of
+from coverfold.calibration.quantity import Of, is_number
 from coverfold.calibration.query import Query
 from coverfold.compute.arrays import Array
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.inputs.checks import check_count, generator
 from coverfold.scores.drawing import seeds_of
 
-_AT_ONCE = 512
+_AT_ONCE, _BY_FORMULA_AT_ONCE = 32, 2048
 
 
 class Answers:
@@ -123,7 +123,9 @@ class Answers:
         """
         query = self._query(X, **per_row)
         points = query.read(y)
-        return query.distributions(lambda local, block: local.log_likelihood(points[block]), most=_AT_ONCE)
+        return query.distributions(
+            lambda local, block: local.log_likelihood(points[block]), most=_block_size(query)
+        )
 
     @gathers
     def sample(self, X: Any, n: int = 1, random_state: Any = None, **per_row: Any) -> Array:
@@ -152,7 +154,9 @@ class Answers:
         query, n = self._query(X, **per_row), check_count("n", n)
         seed = int(generator(self.random_state if random_state is None else random_state).integers(2**62))
         seeds, shape = seeds_of(query.numbers, seed), (n, *query.manifold.shape)
-        return query.distributions(lambda local, block: local.sample(n, seeds[block]), *shape, most=_AT_ONCE)
+        return query.distributions(
+            lambda local, block: local.sample(n, seeds[block]), *shape, most=_block_size(query)
+        )
 
     @by_partition
     def probability(self, X: Any, event: Callable[[Array], Array], **per_row: Any) -> Array:
@@ -179,6 +183,11 @@ class Answers:
         return self._query(X, **per_row).distributions(
             lambda local, _: local.probability(event), most=_AT_ONCE
         )
+
+
+def _block_size(query: Query) -> int:
+    """Where each row costs an integral, small blocks leave work for every thread."""
+    return _BY_FORMULA_AT_ONCE if query.manifold.is_euclidean or is_number(query.manifold) else _AT_ONCE
 
 
 def from_predictions(answer: Any, on_dask: Any = by_partition) -> Callable[..., Array]:

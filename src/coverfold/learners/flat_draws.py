@@ -9,7 +9,7 @@ from coverfold.compute.jit import kernel
 
 
 def flat_draws(
-    shares: Array, means: Array, roots: Array, dof: int, widths: Array, n: int, seeds: Sequence[int]
+    shares: Array, means: Array, roots: Array, widths: Array, dof: int, n: int, seeds: Sequence[int]
 ) -> Array:
     """`(m, n, dim)` draws, of which the first do not depend on n.
 

@@ -58,8 +58,10 @@ class MixtureDistribution(LocalDistribution):
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         manifold = self.model.manifold
         if self._is_plain:
-            shares, means, roots, widths = self._components()
-            return manifold.project(flat_draws(shares, means, roots, int(DOF), widths, n, seeds))
+            parts = [
+                flat_draws(*local._components(), int(DOF), n, seeds[at]) for at, local in _blocks_of(self)
+            ]
+            return manifold.project(np.concatenate(parts))
         draws = np.empty((len(seeds), n, *manifold.shape))
         for row, parts in enumerate(_parts_of(self)):
             rng = np.random.default_rng(seeds[row])
@@ -146,9 +148,14 @@ def _parts_of(local: MixtureDistribution) -> Iterator[_Parts]:
         raise ValueError(
             f"the density learns only the total probability of the atoms {list(atoms)}; use sets"
         )
+    for _, block in _blocks_of(local):
+        yield from _parts_of_block(block)
+
+
+def _blocks_of(local: MixtureDistribution) -> Iterator[tuple[slice, MixtureDistribution]]:
     rows = np.arange(len(local.centre))
     for block in blocks(len(rows), max(1, _ENTRIES_AT_ONCE // local.model.manifold.dim**2)):
-        yield from _parts_of_block(local.take(rows[block]))
+        yield block, local.take(rows[block])
 
 
 def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
