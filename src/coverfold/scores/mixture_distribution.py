@@ -58,10 +58,10 @@ class MixtureDistribution(LocalDistribution):
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         manifold = self.model.manifold
         if self._is_plain:
-            parts = [
+            drawn = [
                 flat_draws(*local._components(), int(DOF), n, seeds[at]) for at, local in _blocks_of(self)
             ]
-            return manifold.project(np.concatenate(parts))
+            return manifold.project(np.concatenate(drawn))
         draws = np.empty((len(seeds), n, *manifold.shape))
         for row, parts in enumerate(_parts_of(self)):
             rng = np.random.default_rng(seeds[row])
