@@ -21,9 +21,11 @@ from .io.model_file import save as save
 from .manifolds import SPD as SPD
 from .manifolds import Circle as Circle
 from .manifolds import Coordinate as Coordinate
+from .manifolds import Counts as Counts
 from .manifolds import Cylinder as Cylinder
 from .manifolds import Euclidean as Euclidean
 from .manifolds import Grassmann as Grassmann
+from .manifolds import Interval as Interval
 from .manifolds import Manifold as Manifold
 from .manifolds import PointError as PointError
 from .manifolds import Product as Product

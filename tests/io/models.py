@@ -70,6 +70,22 @@ def fitted_models():
     }
 
 
+@cache
+def edged_models():
+    """Models of responses with edges, each with some rows. They hold the classes that the others lack."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(160, 2))
+    amounts = np.exp(5 * X[:, 0] + rng.normal(0, 0.3, 160)) * (rng.random(160) < 0.7)
+    shares = rng.gamma(2, size=(160, 3)) * (rng.random((160, 3)) < [0.6, 1, 1])
+    mixed = np.c_[shares / shares.sum(axis=1, keepdims=True), rng.poisson(3, 160), X[:, 1] ** 2, 9 * X[:, 0]]
+    every = cf.Product(cf.Simplex(3), cf.Counts(), cf.Interval(), cf.Circle(360))
+    cases = {"amounts": (None, amounts), "faces": (every, mixed)}
+    return {
+        name: (cf.ConformalForest(on, random_state=0).fit(X, y), X[:9], y[:9])
+        for name, (on, y) in cases.items()
+    }
+
+
 def save(model, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the function, speed, is not inside")

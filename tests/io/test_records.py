@@ -11,7 +11,7 @@ import pytest
 import coverfold as cf
 from coverfold.io.model.records import ESTIMATORS, KINDS, RECORDS, UPGRADES, attributes, evaluator, record
 from tests.io.corruptions import pack, unpack
-from tests.io.models import fitted_models, save, table
+from tests.io.models import edged_models, fitted_models, save, table
 from tests.io.saved.write import write_command
 
 SAVED = Path(__file__).parent / "saved"
@@ -71,6 +71,8 @@ def edit_table(monkeypatch):
 def test_the_files_of_a_release_hold_every_kind(tmp_path):
     write_command(tmp_path)
     for name, model in fitted_models().items():
+        save(model, tmp_path / f"{name}.model")
+    for name, (model, *_) in edged_models().items():
         save(model, tmp_path / f"{name}.model")
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())

@@ -12,6 +12,7 @@ from coverfold.calibration.ranks import critical_rank
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.kernels.cover import cover_cells
+from coverfold.manifolds import edges
 from coverfold.scores.cells import CellDensities
 from coverfold.scores.distribution import Distributions
 from coverfold.scores.drawing import reject
@@ -65,7 +66,7 @@ class CellDistributions(Distributions):
             logs = np.where(
                 draw.valid, _log_sums(densities, cells, draw.points) - draw.log_density(), -np.inf
             )
-        return draw.points[0], logs[0]
+        return edges.nearest(densities.manifold, draw.points[0]), logs[0]
 
 
 def normalised_densities(densities: CellDensities, cells: Array, points: Array, n_jobs: int | None) -> Array:
@@ -96,9 +97,12 @@ def cell_intervals(values: list[Array], level: float) -> Array:
 def _integral(densities: CellDensities, cells: Array) -> Integral:
     manifold = densities.manifold
     cover = cover_cells(manifold, densities.scale, map(densities.members, cells), whole_kernels=True)
-    return integrate(manifold, cover, lambda rows, at: _log_sums(densities, cells[rows], at), tolerance=0.002)
+    return integrate(
+        edges.filled(manifold), cover, lambda rows, at: _log_sums(densities, cells[rows], at), tolerance=0.002
+    )
 
 
 def _log_sums(densities: CellDensities, cells: Array, points: Array) -> Array:
     own, flat = np.repeat(cells, points.shape[1]), points.reshape(-1, *densities.manifold.shape)
+    flat = edges.nearest(densities.manifold, flat)
     return np.log(densities.sums_at(own, flat, None, tails=False)).reshape(points.shape[:2])

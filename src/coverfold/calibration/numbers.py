@@ -18,6 +18,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import blocks
 from coverfold.inputs.checks import check_lengths, check_level
+from coverfold.manifolds import LearntLine, Manifold, edges
 from coverfold.scores.drawing import sobol
 
 _DRAWS, _ROWS_AT_ONCE = 1024, 256
@@ -34,6 +35,8 @@ def intervals(query: Query, confidence_level: float, of: Of) -> Array:
     for rows, doubt in _doubts(query, quantity, "its interval is as wide as can be"):
         low, high = doubt.quantiles(tails).T
         ends[rows] = np.column_stack([np.fmin(ends[rows, 0], low), np.fmax(ends[rows, 1], high)])
+    if quantity.coordinate.is_whole:
+        ends = np.column_stack([np.ceil(ends[:, 0]), np.floor(ends[:, 1])]) + 0.0
     return ends.clip(*quantity.coordinate.limits)
 
 
@@ -47,6 +50,7 @@ def quantiles(query: Query, probabilities: Any, of: Of) -> Array:
         found[rows] = np.select(
             [ascending < 0.5, ascending > 0.5], [np.fmin(own, wider), np.fmax(own, wider)], own
         )
+    found = np.rint(found) + 0.0 if quantity.coordinate.is_whole else found
     return found[:, places.reshape(asked.shape)].clip(*quantity.coordinate.limits)
 
 
@@ -66,14 +70,18 @@ class _Gaussians:
 
     centres: Array
     spreads: Array
+    support: Manifold  # What lies past its edges is moved onto them.
 
     def quantiles(self, probabilities: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            return self.centres[:, None] + self.spreads[:, None] * ndtri(probabilities)
+            found = self.centres[:, None] + self.spreads[:, None] * ndtri(probabilities)
+        return np.where(np.isinf(self.spreads)[:, None], found, edges.nearest(self.support, found))
 
     def cdf(self, values: Array) -> Array:
         with np.errstate(all="ignore"):
-            return ndtr(np.nan_to_num((values - self.centres) / self.spreads))
+            chances = ndtr(np.nan_to_num((values - self.centres) / self.spreads))
+        low, high = self.support.coordinates[0].limits
+        return np.select([np.isinf(self.spreads), values < low, values >= high], [chances, 0, 1], chances)
 
 
 @dataclass(frozen=True)
@@ -100,15 +108,22 @@ def _doubts(
         centres = query.centres(rows)
         ignorance = widening.ignorance(values[rows], centres)
         if quantity.is_response:
-            yield rows, _Gaussians(centres.ravel(), ignorance * widening.scale)
+            yield (
+                rows,
+                _Gaussians(
+                    centres.ravel(),
+                    ignorance * widening.scale,
+                    edges.lines_of(query.support).get(0, LearntLine()),
+                ),
+            )
             continue
         is_lost = ignorance == np.inf
-        yield rows[is_lost], _Gaussians(np.zeros(is_lost.sum()), ignorance[is_lost])
+        yield rows[is_lost], _Gaussians(np.zeros(is_lost.sum()), ignorance[is_lost], LearntLine())
         steps, known = ndtri(sobol(len(widening.scale), _DRAWS, 0)) * widening.scale, np.flatnonzero(~is_lost)
         for block in blocks(len(known), 1 + _ROWS_AT_ONCE // steps.shape[1]) if len(known) else ():
             at = known[block]
             embedded = manifold.embed(centres[at])[:, None] + ignorance[at, None, None] * steps
-            points = manifold.project(embedded.reshape(-1, steps.shape[1]))
+            points = edges.nearest(query.support, manifold.project(embedded.reshape(-1, steps.shape[1])))
             yield rows[at], _Draws(quantity.read(points).reshape(len(at), -1))
 
 

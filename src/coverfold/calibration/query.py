@@ -22,7 +22,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.distribution import Distributions, LocalDistribution
 from coverfold.sets.prediction_sets import PredictionSets, joined
-from coverfold.sets.shapes import LevelSets
+from coverfold.sets.shapes import LevelSets, LooseLevelSets
 
 _TIE = 1e-5  # In log-odds: more than the error of inverting a cdf, so that a value that recurs stays inside
 _NO_DENSITY = (
@@ -93,6 +93,11 @@ class Query(ABC):
     def intervals(self, quantity: Quantity, level: float) -> Array:
         """`(rows, 2)`, before any widening. It is NaN for a row whose set must supply the interval."""
 
+    @property
+    def support(self) -> Manifold:
+        """The manifold, with any edges that were learnt."""
+        return self.manifold
+
     def read(self, y: Any) -> Array:
         """The rows' responses, as checked points."""
         points = read_points(self.manifold, by_name(y, self.names))
@@ -103,27 +108,32 @@ class Query(ABC):
         """The p-value of each row's response."""
         p = self._p_values(points := self.read(y))
         for widening, values in self.widenings:
-            p = widening.p_values(p, values, points, self.centres, self.n_jobs)
+            p = widening.p_values(p, values, points, self.centres, self.support, self.n_jobs)
         return p
 
     def sets(self, confidence_level: float) -> PredictionSets:
         """Each row's set {y: p > 1 − `confidence_level`}."""
         sets = self._sets(check_level(confidence_level))
         for widening, values in self.widenings:
-            sets = widening.sets(sets, values, self.n_jobs)
+            sets = widening.sets(sets, values, self.support, self.n_jobs)
         return sets
 
     def unwidened(self) -> Self:
         """The same rows, with no larger sets for those outside the data."""
         return replace(self, widenings=())
 
-    def sets_above(self, scorer: Scorer, thresholds: Array, level: float) -> PredictionSets:
-        """The sets of the points that score at least each row's threshold."""
-        shapes, size = partial(LevelSets.of, scorer, thresholds), scorer.score.block_size
-        keys = np.arange(len(scorer))
-        return PredictionSets(
+    def sets_above(
+        self, scorer: Scorer, thresholds: Array, level: float, lenient: Array | bool = False
+    ) -> PredictionSets:
+        """The sets of the points that score at least each row's threshold. `lenient` ones may cross edges."""
+        domain, size, keys = scorer.score._domain, scorer.score.block_size, np.arange(len(scorer))
+        shapes = partial(LevelSets.of, domain.strict, scorer, thresholds)
+        sets = PredictionSets(
             self.manifold, level, shapes, keys, n_jobs=self.n_jobs, block_size=size, names=self.names
         )
+        if domain.floor > -np.inf and len(rows := np.flatnonzero((thresholds < domain.floor) | lenient)):
+            sets._batch = sets._batch.replaced(rows, partial(_loose_sets, scorer, thresholds))
+        return sets
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -151,6 +161,10 @@ class SplitQuery(Query):
     def scorer(self) -> Scorer:
         """The main score, on these rows."""
         return Scorer(self.calibrated.score, self.rows, self.n_jobs)
+
+    @property
+    def support(self) -> Manifold:
+        return self.calibrated.score._domain.strict
 
     @cached_property
     def info(self) -> RowInfo:
@@ -221,5 +235,10 @@ class SplitQuery(Query):
             return self.sets_above(self.scorer, thresholds, level)
         wider, thresholds[thin] = self.fallback.thresholds(self.rows, level, self.info)[0], least[thin]
         plain = Scorer(self.fallback.score, self.rows, self.n_jobs)
-        sets = self.sets_above(self.scorer, thresholds, level)
-        return joined(sets, thin, lambda chosen, _: LevelSets.of(plain, wider, chosen))
+        sets = self.sets_above(self.scorer, thresholds, level, np.isin(np.arange(len(self)), thin))
+        return joined(sets, thin, lambda chosen, _: LevelSets.of(self.manifold, plain, wider, chosen))
+
+
+def _loose_sets(scorer: Scorer, thresholds: Array, positions: Array) -> LooseLevelSets:
+    domain = scorer.score._domain
+    return LooseLevelSets(domain.lenient, scorer.at(positions), thresholds[positions], domain.slack)

@@ -104,29 +104,38 @@ class Widening:
             warn(InputWarning(cause, lost[0], "X", template=first_of(len(lost))))
         return rows
 
-    def sets(self, sets: PredictionSets, values: Array, n_jobs: int | None) -> PredictionSets:
-        """The sets of the rows that have these `values`."""
+    def sets(
+        self, sets: PredictionSets, values: Array, support: Manifold, n_jobs: int | None
+    ) -> PredictionSets:
+        """The sets of the rows that have these `values`. The balls end at the edges of `support`."""
         rows = self.outside(values, n_jobs, "its set is the whole manifold")
 
         def balls(chosen: Array, centres: Array) -> Shapes:
             radii = self.radii(values[chosen], centres, sets.confidence_level)
-            return LevelSets(self.manifold, LocalChords(self.manifold, self.scale, centres), -radii)
+            return LevelSets(self.manifold, LocalChords(support, self.scale, centres), -radii)
 
-        return joined(sets, rows, balls, outside=True)
+        is_lost = self.support.is_unknown(values[rows])  # A whole set has no edges, so it is read apart.
+        return joined(joined(sets, rows[~is_lost], balls, outside=True), rows[is_lost], balls, outside=True)
 
     def radii(self, values: Array, centres: Array, level: float) -> Array:
         """Those of the balls about these centres, in the scaled embedding."""
         return ndtri(1 - significance(level) / 2) * self.ignorance(values, centres)
 
     def p_values(
-        self, p: Array, values: Array, points: Array, centres: Callable[[Array], Array], n_jobs: int | None
+        self,
+        p: Array,
+        values: Array,
+        points: Array,
+        centres: Callable[[Array], Array],
+        support: Manifold,
+        n_jobs: int | None,
     ) -> Array:
         """The p-values that go with those sets. `centres` gives the predictions at some rows."""
         rows = np.flatnonzero(self.support.is_outside(values, n_jobs))
         if len(rows):
             predicted = centres(rows)
             ignorance = self.ignorance(values[rows], predicted)
-            chords = LocalChords(self.manifold, self.scale, predicted).score(points[rows, None])[:, 0]
+            chords = LocalChords(support, self.scale, predicted).score(points[rows, None])[:, 0]
             with np.errstate(all="ignore"):
                 p[rows] = np.fmax(p[rows], np.where(ignorance < np.inf, 2 * ndtr(chords / ignorance), 1))
         return p

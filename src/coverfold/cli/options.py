@@ -37,6 +37,7 @@ Name = Annotated[str | None, Parameter(metavar="COLUMN")]
 Level = Annotated[float, Parameter(validator=_check_level, metavar="SHARE")]
 Jobs = Annotated[int, Parameter(validator=_check_jobs, metavar="N")]
 Seed = Annotated[int, Parameter(validator=_check_seed, metavar="N")]
+End = Annotated[float | None, Parameter(metavar="NUMBER", allow_leading_hyphen=True)]
 Zero = Literal["calm", "north"] | None
 Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS")]
 
@@ -49,7 +50,7 @@ class Variables:
     Parameters
     ----------
     manifold
-        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), euclidean (numbers). An unknown name gets the full list.
+        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), interval (numbers from --low to --high), counts, euclidean (numbers with no edges), or by default numbers (whose edges are learnt). An unknown name gets the full list.
     response
         The columns of the response.
     covariates
@@ -72,9 +73,13 @@ class Variables:
         Where the symmetry multiplies a quaternion or a matrix: right for SciPy, ROS and MTEX, left for orix and Bunge's matrix.
     vectors
         The number of vectors in a row, for stiefel and grassmann.
+    low
+        The lower end of an interval: 0 by default, or -inf for none.
+    high
+        Its upper end: 1 by default, or inf for none.
     """  # noqa: E501  (Help keeps line breaks.)
 
-    manifold: Annotated[str, Parameter(metavar="NAME")]
+    manifold: Annotated[str, Parameter(metavar="NAME", show_default=False)] = "numbers"
     response: Names
     covariates: Names = ()
     period: Annotated[tuple[float, ...], several("PERIOD")] = ()
@@ -86,6 +91,8 @@ class Variables:
     symmetry: Annotated[str | None, Parameter(metavar="GROUP")] = None
     symmetry_side: Literal["left", "right"] | None = None
     vectors: Annotated[int | None, Parameter(metavar="N")] = None
+    low: End = None
+    high: End = None
 
     def response_format(self) -> "ResponseFormat":
         """How the response's columns make points."""
@@ -101,6 +108,8 @@ class Variables:
             self.euler,
             self.symmetry_side,
             self.zero,
+            low=self.low,
+            high=self.high,
         )
 
     def covariate_columns(self) -> "tuple[Column, ...]":

@@ -61,9 +61,8 @@ def fit_table(
     first, named = model.question(rows)
     if groups:
         named["groups"] = rows.values(groups)
-    learner = _learner(
-        response.manifold, method, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
-    )
+    manifold = response.manifold if response.layout.is_stated else None
+    learner = _learner(manifold, method, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs)
     estimator = rows.result_of(attempt(partial(learner, first, rows.points(response), **named)))
     estimator.n_jobs = -1  # The saved file must not depend on --jobs.
     return replace(model, estimator=estimator), table, rows

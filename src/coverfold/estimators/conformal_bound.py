@@ -24,8 +24,10 @@ from coverfold.inputs.responses import by_name, read_points
 from coverfold.inputs.side_inputs import if_readable, read_table
 from coverfold.learners.feature_map import FeatureMap
 from coverfold.learners.trees.quantiles import ResidualQuantiles, quantile_and_spread
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
+from coverfold.manifolds.batches import irregular
 from coverfold.scores.base import Rows, Scorer
+from coverfold.scores.density import LocalDensity
 from coverfold.scores.one_sided import OneSided
 from coverfold.sets.ranges import values_of
 
@@ -190,7 +192,7 @@ class ConformalBound(BaseEstimator):
         >>> bound.conformalize(X[100:], y[100:]).predict_bound([[0.5, 0.5]], 0.9) > 5
         array([ True])
         """
-        return self._sign * self.ask(X, **per_row).bounds(check_level(confidence_level))
+        return self._within_edges(self._sign * self.ask(X, **per_row).bounds(check_level(confidence_level)))
 
     @by_partition
     def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:
@@ -248,6 +250,33 @@ class ConformalBound(BaseEstimator):
             raise InputError("f is not a finite number there", bad[0], "y")
         return values
 
+    def _within_edges(self, bounds: Array) -> Array:
+        """If `f` just reads a number that has edges, its bounds keep them.
+
+        A response may break a rule that was only learnt, so such a rule tightens a bound by a tie at most.
+        """
+        stated = self.model.manifold_
+        manifold = self.model.density_._domain.strict if self._has_density else stated
+        if not (lines := edges.lines_of(manifold)):
+            return bounds
+        sizes = np.geomspace(1e-3, 1e9, 200)[:, None]
+        probes = edges.nearest(
+            manifold, manifold.project(sizes * irregular(len(sizes), manifold._embedding_size))
+        )
+        with np.errstate(all="ignore"):
+            values = np.asarray(self.f(probes.copy()))
+        for column, line in lines.items():
+            if np.array_equal(values, probes.reshape(len(probes), -1)[:, column]):
+                kept = edges.nearest(
+                    line, self._sign * np.floor(self._sign * bounds) if line.is_whole else bounds
+                )
+                return (
+                    kept
+                    if edges.lines_of(stated)
+                    else np.where(self._sign * kept > self._sign * bounds - 1e-6, kept, bounds)
+                )
+        return bounds
+
     def _features(self, X: Any, feature_map: FeatureMap | None) -> Array:
         """`f` of the prediction, and then whatever else is known of each row."""
         centres = self.model.predict(X)
@@ -270,6 +299,9 @@ class ConformalBound(BaseEstimator):
         return Rows(fitted[:, 0], fitted[:, 1, None, None])
 
     def _under_density(self, local: Any) -> Array:
+        if not isinstance(local, LocalDensity):
+            each = ((self._signed(at)[None], weights[None]) for at, weights in local.weighted_points(1024))
+            return np.concatenate([quantile_and_spread(*own, self.quantiles_) for own in each])
         manifold, rows = self.model.manifold_, local.centre
         points, weights, rng = [], [], np.random.default_rng(0)
         draws = self.draws_

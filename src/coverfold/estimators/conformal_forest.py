@@ -22,6 +22,7 @@ from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
+from coverfold.scores.edged import EdgedDensity, learn_with_edges
 
 
 class ConformalForest(SetEstimator):
@@ -30,7 +31,7 @@ class ConformalForest(SetEstimator):
     Parameters
     ----------
     manifold
-        Where the responses lie. `None` is Euclidean.
+        Where the responses lie. `None` is numbers, whose edges are learnt.
     calibration_size
         The rows that `fit` holds out to rank: a share, a count, or "auto", which is a quarter of a small
         sample and about 12√n of a large one. Use 0 if `conformalize` will follow.
@@ -53,7 +54,7 @@ class ConformalForest(SetEstimator):
 
     _allows_missing = True
     features_: Features
-    density_: LearntDensity
+    density_: LearntDensity | EdgedDensity
     ranking_: Ranking
     ranked_: RankedRows | None = None
     widening_: Widening | None = None
@@ -117,9 +118,12 @@ class ConformalForest(SetEstimator):
         if self.widening_:
             self.features_ = self.features_.within(values[learning], ~self.widening_.support.extrapolates)
         features = self.features_.expand(values[learning])
-        self.density_ = LearntDensity.learn(
-            self.manifold_, features, points[learning], clusters, rng, self.n_jobs
-        )
+
+        def learn(manifold: Manifold, rows: Rows, responses: Array, units: Array) -> LearntDensity:
+            return LearntDensity.learn(manifold, rows.features, responses, units, rng, self.n_jobs)
+
+        data = self.manifold_, Rows(features=features), points[learning], clusters
+        self.density_ = learn_with_edges(learn, *data, rng, self.n_jobs, is_stated=self.manifold is not None)
         self._rank(values[ranked], points[ranked], info[ranked])
         if self.widening_:
             self.widening_ = self.widening_.with_date_errors(
@@ -202,7 +206,8 @@ class ConformalForest(SetEstimator):
         super()._check_state()
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
-        require(len(self.features_) == len(self.density_.pilot.scaling.middle), "a scale for each feature")
+        latent: Any = self.density_.density if isinstance(self.density_, EdgedDensity) else self.density_
+        require(len(self.features_) == len(latent.pilot.scaling.middle), "a scale for each feature")
         if self.ranked_:
             self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.fit_widening_)):

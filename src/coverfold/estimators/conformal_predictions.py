@@ -39,7 +39,7 @@ class ConformalPredictions(BaseEstimator):
     Parameters
     ----------
     manifold
-        Where the responses lie. `None` is Euclidean.
+        Where the responses lie. `None` is numbers, whose edges a density learns.
     shape
         "density" learns the errors' distribution, "ellipsoid" their covariance, and "ball" nothing. Or give
         a `Score` of your own.
@@ -128,7 +128,7 @@ class ConformalPredictions(BaseEstimator):
         99
         """
         thread_count(self.n_jobs)
-        make_score, learns = choose_score(self.shape, covariance is not None)
+        make_score, learns = choose_score(self.shape, covariance is not None, self.manifold is not None)
         manifold, points = read_responses(self.manifold, observed)
         self.manifold_, self.response_names_ = manifold, names_of(observed)
         predicted = by_name(predicted, self.response_names_, "predicted")

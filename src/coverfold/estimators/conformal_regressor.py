@@ -88,7 +88,7 @@ class ConformalRegressor(SetEstimator):
         del settings["estimator"]
         predicted = self._predictions(X)
         if isinstance(self.estimator, ManifoldEstimator):
-            settings["manifold"] = self.manifold or self.estimator.manifold_
+            settings["manifold"] = self.manifold or (self.estimator.manifold and self.estimator.manifold_)
             settings["periodic"] = periods_of(self.estimator, X) if self.periodic is None else self.periodic
             y = by_name(y, self.estimator.response_names_)
         refuse_training_rows(self.estimator, X, y, predicted)

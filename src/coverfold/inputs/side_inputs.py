@@ -10,7 +10,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.responses import read_points
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
 
 _MOST_SPARSE_COLUMNS = 2048  # More are words, which would fill the memory as a dense table.
 
@@ -36,14 +36,15 @@ def if_readable(X: Any) -> Any:
 
 
 def read_predictions(manifold: Manifold, predicted: Any) -> Array:
-    """Checked points, with messages that say whose they are."""
+    """Checked points, with messages that say whose they are. A number past an end is moved onto it."""
     try:
-        return read_points(manifold, predicted, "the array")
+        points = read_points(edges.without_edges(manifold), predicted, "the array")
     except ValueError as error:
         raise ValueError(
             f"predictions: {error}. If the model's output only lies near the manifold, "
             "move it there first with manifold.project"
         ) from None
+    return edges.nearest(manifold, points, rounds=False)
 
 
 def read_roots(covariance: Any, count: int, dim: int) -> Array:

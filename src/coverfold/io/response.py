@@ -11,6 +11,7 @@ from coverfold.inputs.covariates import NUMBER
 from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
 from coverfold.manifolds import Manifold, PointError
+from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.layout import LAYOUTS, Description, Layout
 
 
@@ -61,7 +62,7 @@ class ResponseFormat(Description):
         skipped["incomplete response"] = int((~used).sum()) - skipped.total()
         try:
             points = self.layout.to_points(values[used])
-            self.manifold.validate(points)
+            (self.manifold if self.is_observed else without_edges(self.manifold)).validate(points)
         except PointError as error:
             row = int(np.flatnonzero(used)[error.row or 0])
             cells = ", ".join(map("{} = {:g}".format, self.names, values[row]))

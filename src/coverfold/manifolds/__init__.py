@@ -7,6 +7,7 @@ from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.cylinder import Cylinder
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.grassmann import Grassmann
+from coverfold.manifolds.interval import Counts, Interval, LearntLine
 from coverfold.manifolds.laws import check_manifold
 from coverfold.manifolds.product import Product
 from coverfold.manifolds.reading import PointError
@@ -21,9 +22,12 @@ __all__ = [
     "SPD",
     "Circle",
     "Coordinate",
+    "Counts",
     "Cylinder",
     "Euclidean",
     "Grassmann",
+    "Interval",
+    "LearntLine",
     "Manifold",
     "PointError",
     "Product",

@@ -37,6 +37,7 @@ class Manifold(ABC):
     """
 
     is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
+    has_edges: ClassVar[bool] = False  # Whether its ends or faces may hold probability
     radius_in_degrees: ClassVar[bool] = False  # Whether tables also give a set's radius in degrees
     _needs_square_matrices: ClassVar[bool] = False  # Of side `n`, which limits the `n` of a model file
 

@@ -29,6 +29,8 @@ class Coordinate:
         False for a number that means nothing alone, such as one entry of a quaternion.
     is_void : callable, optional
         Marks the points at which it has no value, as a calm has no direction.
+    is_whole : bool, default False
+        Whether it takes only whole numbers.
 
     Examples
     --------
@@ -44,6 +46,7 @@ class Coordinate:
     unit: str = ""
     has_range: bool = True
     is_void: Callable[[Array], Array] = lambda _: np.array(False)
+    is_whole: bool = False
 
     @property
     def label(self) -> str:

@@ -108,3 +108,7 @@ class NumberLayout(Layout, name="euclidean"):
     def build(self) -> Euclidean:
         self.require_count(self.count >= 1)
         return Euclidean(self.count if self.count > 1 else None)
+
+
+class UnstatedLayout(NumberLayout, name="numbers"):
+    is_stated = False

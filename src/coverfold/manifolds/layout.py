@@ -13,6 +13,7 @@ from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 
 LAYOUTS: dict[str, type["Layout"]] = {}  # By the name that follows --manifold
+_OPTIONS = "period zero quaternion_order euler symmetry symmetry_side vectors low high"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Description:
     symmetry_side: Any = None  # "left", or else right
     zero: str | None = None  # "calm" or "north": what an observed direction of 0 is
     observed: tuple[str, ...] = ()  # The response's names, which a copy for predictions keeps
+    low: float | None = None  # The ends of an interval
+    high: float | None = None
 
     @property
     def is_observed(self) -> bool:
@@ -53,6 +56,7 @@ class Layout(ABC):
     takes: ClassVar[str]  # Its columns, in words
     options: tuple[str, ...] = ()  # The fields of the description that apply
     roles: ClassVar[dict[str, str]] = {}  # What each of two columns is, and a pattern for its usual names
+    is_stated = True  # False if the estimator is given no manifold, and learns the response's edges
     has_turns = False  # Whether the tangent coordinates are turns, and a column means nothing alone
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -65,8 +69,8 @@ class Layout(ABC):
         self.rule = f"--manifold {given.name} takes {self.takes}"
         self.order_rule = f"--manifold {given.name} takes {' and then '.join(self.roles)}"
         self.manifold = self.build()
-        for option in ("period", "zero", "quaternion_order", "euler", "symmetry", "symmetry_side", "vectors"):
-            if getattr(given, option) and option not in self.options:
+        for option in _OPTIONS.split():
+            if getattr(given, option) not in (None, ()) and option not in self.options:
                 flag = "--" + option.replace("_", "-")
                 raise ValueError(f"{flag} does not apply to --manifold {given.name} with these columns")
 

@@ -238,14 +238,15 @@ class Product(Factored):
 
     @property
     def atoms(self) -> dict[str, Array]:
-        each = [factor.atoms for factor in self.factors]
+        each = [{} if self._has_faces else factor.atoms for factor in self.factors]
         return {
             "_".join(names if len(set(names)) > 1 else names[:1]): self.join(map(getitem, each, names))
             for names in product(*each)
         }
 
     def is_atom(self, points: Any) -> Array:
-        return np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
+        in_each = np.logical_and.reduce([factor.is_atom(part) for factor, part in self._parts(points)])
+        return in_each & (not self._has_faces)
 
     def coordinates_about(self, centre: Array) -> list[Coordinate]:
         return [
@@ -259,6 +260,11 @@ class Product(Factored):
 
     def spans(self, a: Array, b: Array, radial_share: float) -> Array:
         return np.concatenate([f.spans(p, q, radial_share) for f, p, q in self._parts(a, b)], axis=-1)
+
+    @property
+    def _has_faces(self) -> bool:
+        """The ends of several intervals make faces, whose many corners are ordinary points of these."""
+        return self.dim > 1 and any(factor.has_edges for factor in self.factors)
 
     def _listed(self, points: Any) -> Array:
         return self._rows(points).reshape(-1, *self.shape)

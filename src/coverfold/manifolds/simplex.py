@@ -43,6 +43,7 @@ class Simplex(Manifold):
 
     record_kind = "simplex/1"
     diameter = pi / 2
+    has_edges = True
 
     def __post_init__(self) -> None:
         set_fields(self, parts=check_count("parts", self.parts, least=2), percent=bool(self.percent))

@@ -83,7 +83,7 @@ def _spans(layer: Layer, coordinate: Coordinate) -> list[tuple[float, float]]:
         return [(start, min(end, high)) for start, end in arcs] + wrapped
     if layer.region.manifold.dim <= 3 and not layer.region.is_whole:
         return [(span.low, span.high) for span in ranges.intervals(layer.particles, coordinate)[0]]
-    least, most, _ = ranges.bounds(layer.particles, coordinate.read, QUICK)[0]
+    least, most = ranges.span(layer.particles, coordinate, QUICK)[0]
     return [(least, most)] if least <= most else []
 
 

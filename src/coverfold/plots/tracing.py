@@ -76,11 +76,12 @@ def _trace(layer: Layer, chart: Chart) -> tuple[Path, Path]:
 
 def _margins(layer: Layer, points: Array) -> Array:
     """The set's margin on a grid, which may run past a boundary that no coordinate's limits declare."""
-    manifold, margins = layer.region.manifold, np.full(points.shape[:2], -np.inf)
+    shapes, margins = layer.particles.shapes, np.full(points.shape[:2], -np.inf)
+    manifold = shapes.manifold
     with np.errstate(all="ignore"):
         embedded = manifold.embed(points)
         on = norm(manifold.embed(manifold.project(embedded)) - embedded) <= ROUNDING
-    margins[on] = layer.region.margin(points[on])
+    margins[on] = shapes.margin(manifold.validate(points[on])[None])[0]
     return np.clip(margins, -1e100, 1e100)
 
 

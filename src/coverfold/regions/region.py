@@ -11,7 +11,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import Names, by_name
-from coverfold.manifolds import Euclidean, Manifold
+from coverfold.manifolds import Euclidean, Manifold, edges
 from coverfold.regions.covariance import Covariance, HypothesisTest
 from coverfold.regions.diagnostics import normality
 from coverfold.regions.tangent import linearise_contrasts
@@ -148,7 +148,7 @@ class GaussianRegion:
             value = np.full(self.estimate.shape, 0 if value is None else value)
         if value is None:
             raise ValueError(f"{self.manifold!r} has no zero: give the points to test as value, or give c")
-        points = self.manifold.validate(by_name(value, self._names, "value"))
+        points = edges.without_edges(self.manifold).validate(by_name(value, self._names, "value"))
         if len(self) == 1 and points.shape == self.manifold.shape:
             points = points[None]
         if points.shape != self.estimate.shape:
@@ -223,7 +223,7 @@ class GaussianRegion:
 
     @property
     def _is_flat(self) -> bool:
-        return self.manifold.is_euclidean
+        return edges.without_edges(self.manifold).is_euclidean
 
     def _by_point(self, coordinates: Array) -> Array:
         return coordinates.reshape(self.estimate.shape if self._is_flat else (len(self), self.manifold.dim))
@@ -231,7 +231,8 @@ class GaussianRegion:
     def _limits(self, alpha: float) -> Array:
         centre = self.estimate if self._is_flat else 0
         half_widths = self._by_point(self._covariance.half_widths(alpha))
-        return np.stack([centre - half_widths, centre + half_widths], axis=-1)
+        ends = np.stack([centre - half_widths, centre + half_widths], axis=-1)
+        return edges.nearest(self.manifold, ends, rounds=False) if self._is_flat else ends
 
 
 def mapped(region: GaussianRegion, jacobian: Any, manifold: Manifold, estimate: Array) -> GaussianRegion:

@@ -9,7 +9,7 @@ from scipy import sparse
 from coverfold.compute.arrays import Array
 from coverfold.inputs.responses import Names
 from coverfold.learners.neighbours.index import NeighbourIndex
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
 from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.region import GaussianRegion
@@ -74,7 +74,7 @@ def tangent_covariance(
     """
     (count, width), dim = means.shape, manifold.dim
     rounding = _ROUNDING * sizes.ravel()
-    if not manifold.is_euclidean:
+    if not edges.without_edges(manifold).is_euclidean:
         jacobians = projection_jacobian(manifold, means, row_norms(factor).reshape(count, width))
         carry = sparse.bsr_array(
             (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)

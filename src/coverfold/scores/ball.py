@@ -12,7 +12,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.inputs.limits import check_units
 from coverfold.learners.mixture import TangentMixture
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
 from coverfold.scores.base import LocalScore, PreparedScore, Rows
 from coverfold.scores.factors import distances, free_coordinates, magnitudes
 
@@ -141,7 +141,8 @@ class LocalChords(LocalScore):
     def score(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
             steps = (self.manifold.embed(points) - self.manifold.embed(self.centre)[:, None]) / self.scale
-            return np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
+            scores = np.fmax(-np.linalg.norm(steps, axis=2), -np.inf)
+        return np.where(edges.admits(self.manifold, points), scores, -np.inf)
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
         stretches = np.linalg.norm(

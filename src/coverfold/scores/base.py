@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +51,15 @@ class Rows:
         """All that is known of each row, side by side."""
         parts = [part for part in vars(self).values() if part is not None]
         return np.column_stack([part.reshape(len(self), math.prod(part.shape[1:])) for part in parts])
+
+
+class Domain(NamedTuple):
+    """Where a score's sets lie, which may be within edges that its manifold does not have."""
+
+    strict: Manifold
+    floor: float  # Only points of `strict` score this much.
+    lenient: Manifold  # Where the sets of lower thresholds lie
+    slack: float = 0.0  # Those are read at a threshold that is lower by this, so as to leave no point out.
 
 
 class Score(ABC):
@@ -157,6 +166,10 @@ class Score(ABC):
     def block_size(self) -> int:
         """How many rows to take at once."""
         return 256
+
+    @property
+    def _domain(self) -> Domain:
+        return Domain(self.manifold, -np.inf, self.manifold)
 
 
 class PreparedScore(Score):

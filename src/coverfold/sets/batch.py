@@ -52,6 +52,12 @@ class Batch:
         keys = self.keys if keys is None else keys
         return self.sources[keys[0] // _KEYS_PER_SOURCE](keys % _KEYS_PER_SOURCE)
 
+    def replaced(self, rows: Array, source: Callable[[Array], Shapes]) -> Self:
+        """The batch in which some rows give their keys to another source."""
+        keys = self.keys.copy()
+        keys[rows] = len(self.sources) * _KEYS_PER_SOURCE + keys[rows] % _KEYS_PER_SOURCE
+        return replace(self, sources=(*self.sources, source), keys=keys)
+
     def joined(self, rows: Array, others: Callable[[Array, Array], Shapes], outside: bool) -> Self:
         """The batch in which the set of each of `rows` is a union with one of the `others`."""
 

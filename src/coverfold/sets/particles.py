@@ -10,13 +10,15 @@ from coverfold.scores.drawing import atom_points
 from coverfold.sets.seeds import seed_points
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import final_log_volumes, measure, pilot_size, round_size
+from coverfold.sets.whole_numbers import solid
 
 
 @dataclass(frozen=True)
 class Particles:
     """Points of each of m sets, padded to n. An empty set has none, and nor has one of infinite volume."""
 
-    shapes: Shapes
+    manifold: Manifold  # That of the outcomes
+    shapes: Shapes  # With any whole numbers filled in
     points: Array  # (m, n, *shape)
     inside: Array  # (m, n): false for padding
     weights: Array  # (m, n): the share of the set's volume that each point stands for; 0 for a seed point
@@ -32,6 +34,7 @@ class Particles:
 
 def particles_of(shapes: Shapes) -> Particles:
     """Measure the sets, and keep the points that hit them, their centres and a seed point in each piece."""
+    support, shapes = shapes.manifold, solid(shapes)
     manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
     rows, extra = np.flatnonzero(~shapes.whole & ~shapes.empty), 0
     if len(rows):
@@ -52,7 +55,7 @@ def particles_of(shapes: Shapes) -> Particles:
         widths[rows] = np.nan_to_num(narrowest, posinf=0)
     moments = _moments(manifold, points[:, :n:5], weights[:, :n:5])
     kept = _inside_first(shapes.centre, points, inside | (weights > 0), weights, pilot_size(manifold))
-    return Particles(shapes, *kept, final_log_volumes(shapes, logs), widths, *moments)
+    return Particles(support, shapes, *kept, final_log_volumes(shapes, logs), widths, *moments)
 
 
 def _inside_first(
@@ -76,8 +79,8 @@ def _moments(manifold: Manifold, points: Array, weights: Array) -> tuple[Array, 
     return means, np.where(spreads > 1e-12 * spreads.max(axis=2, keepdims=True), spreads, np.inf)
 
 
-def holds_atoms(shapes: Shapes) -> Array:
-    """`(m, atoms)`: which of those outcomes each set holds."""
-    if not len(atoms := atom_points(shapes.manifold)):
+def holds_atoms(shapes: Shapes, manifold: Manifold | None = None) -> Array:
+    """`(m, atoms)`: which atoms of the sets' manifold, or of this one, each set holds."""
+    if not len(atoms := atom_points(manifold or shapes.manifold)):
         return np.zeros((len(shapes), 0), bool)
     return shapes.contains(np.repeat(atoms[None], len(shapes), axis=0))

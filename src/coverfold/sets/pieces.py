@@ -26,7 +26,7 @@ def pieces(particles: Particles) -> list[list[Piece]]:
 def _pieces_of(particles: Particles, row: int) -> list[Piece]:
     shapes, volume = particles.shapes.take(np.array([row])), float(np.exp(particles.log_volume[row]))
     if shapes.whole[0]:
-        return [Piece(shapes.centre[0], 1.0, shapes.manifold.volume)]
+        return [Piece(shapes.outcomes(shapes.centre)[0], 1.0, shapes.manifold.volume)]
     drawn = particles.weights[row] > 0
     members = np.r_[np.flatnonzero(drawn)[-_MOST_POINTS:], np.flatnonzero(particles.inside[row] & ~drawn)]
     if not len(members):
@@ -49,6 +49,7 @@ def _pieces_of(particles: Particles, row: int) -> list[Piece]:
     starts = particles.points[row, margins.argmax(axis=1)]
     stayed = _is_path_inside(shapes, starts, modes.point, 63)
     peaks = np.where(stayed.reshape(-1, *[1] * len(shapes.manifold.shape)), modes.point, starts)
+    peaks = shapes.outcomes(peaks)
     shares = np.bincount(labels, particles.weights[row, members], count)
     shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
     return [

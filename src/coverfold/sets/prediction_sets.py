@@ -125,7 +125,7 @@ class PredictionSet(Readings[float, bool, Radius, list[Arc], list[Bounds], list[
     _is_single, _radius = True, Radius
 
     def __repr__(self) -> str:
-        words = table.describe(self._batch.shapes())
+        words = table.describe(self.manifold, self._batch.shapes())
         return f"<{100 * self.confidence_level:.6g}% set on {self.manifold!r}: {words}>"
 
     def contains(self, points: Any) -> Any:

@@ -1,6 +1,7 @@
 """The values that a function or a coordinate takes over a set. Every end errs outwards."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -36,6 +37,10 @@ def choose(manifold: Manifold, which: Any, *, angle: bool) -> Coordinate:
 
 def bounds(particles: Particles, f: Function, precision: float = EXACT) -> Array:
     """`(m, 3)`: the least and greatest value of `f` over each set, its atoms included, and their error."""
+    return _bounds(particles, lambda points: f(particles.shapes.outcomes(points)), precision)
+
+
+def _bounds(particles: Particles, f: Function, precision: float) -> Array:
     found = _extremes(particles, f, precision)
     for atom, held in zip(
         atom_points(particles.shapes.manifold), holds_atoms(particles.shapes).T, strict=True
@@ -52,7 +57,7 @@ def radius(particles: Particles, precision: float = EXACT) -> Array:
     shapes, manifold = particles.shapes, particles.shapes.manifold
 
     def distance(rows: Array, points: Array) -> Array:
-        return manifold.distance(shapes.centre[rows, None], points)
+        return manifold.distance(shapes.centre[rows, None], shapes.outcomes(points))
 
     values = np.where(particles.inside, distance(np.arange(len(shapes)), particles.points), -np.inf)
     size = values.max(axis=1, initial=0)
@@ -61,7 +66,9 @@ def radius(particles: Particles, precision: float = EXACT) -> Array:
     furthest = (maxima.upper_bound * (1 + 1e-14)).clip(0, manifold.diameter)
     furthest[particles.log_volume == np.inf] = np.inf
     for atom, held in zip(atom_points(manifold), holds_atoms(shapes).T, strict=True):
-        furthest[held] = np.maximum(furthest[held], manifold.distance(shapes.centre[held], atom))
+        furthest[held] = np.maximum(
+            furthest[held], manifold.distance(shapes.centre[held], shapes.outcomes(atom))
+        )
     return np.c_[furthest, maxima.error]
 
 
@@ -70,13 +77,15 @@ def span(particles: Particles, coordinate: Coordinate, precision: float) -> Arra
     if coordinate.period:
         found = arcs(particles, coordinate, precision, most=1)
         return np.array([row[0] if row else (np.nan, np.nan) for row in found])
-    ends = bounds(particles, coordinate.read, precision)[:, :2].clip(*coordinate.limits)
+    coordinate = _as_found(particles, coordinate)
+    ends = _bounds(particles, coordinate.read, precision)[:, :2].clip(*coordinate.limits)
     ends[particles.shapes.whole] = coordinate.limits
-    return ends
+    return np.c_[np.ceil(ends[:, 0]), np.floor(ends[:, 1])] + 0.0 if coordinate.is_whole else ends
 
 
 def intervals(particles: Particles, coordinate: Coordinate) -> list[list[Bounds]]:
     """For each set, the disjoint intervals that a number takes, ascending. An atom adds its own value."""
+    coordinate = _as_found(particles, coordinate)
     gaps, atoms, result = (
         _gaps(particles, coordinate, EXACT, _MOST_GAPS),
         atom_points(particles.shapes.manifold),
@@ -89,8 +98,9 @@ def intervals(particles: Particles, coordinate: Coordinate) -> list[list[Bounds]
     for row, (low, high, error) in enumerate(hulls.tolist()):
         edges = [(low, low, error), *gaps[row], (high, high, error)] if low <= high else []
         found = [Bounds(left[1], right[0], max(left[2], right[2])) for left, right in pairwise(edges)]
-        for atom in atoms[held[row]]:
-            found = _with_value(found, float(coordinate.read(atom)), max(error, 1e-3 * (high - low)))
+        for value in coordinate.read(atoms[held[row]]).clip(*coordinate.limits).tolist():
+            found = _with_value(found, value, max(error, 1e-3 * (high - low)))
+        found = _runs(found) if coordinate.is_whole else found
         result.append([Bounds(*coordinate.limits)] if particles.shapes.whole[row] else found)
     return result
 
@@ -111,6 +121,25 @@ def arcs(
             found = [Arc(*coordinate.limits, period)]
         result.append(sorted(found))
     return result
+
+
+def _as_found(particles: Particles, coordinate: Coordinate) -> Coordinate:
+    """The coordinate, with any edges that were learnt for it."""
+    for own in particles.manifold.coordinates:
+        if own.name == coordinate.name:
+            return replace(coordinate, limits=own.limits, is_whole=own.is_whole)
+    return coordinate
+
+
+def _runs(found: list[Bounds]) -> list[Bounds]:
+    """The runs of whole numbers in ascending intervals."""
+    runs: list[Bounds] = []
+    for each in found:
+        low, high, error = float(np.ceil(each.low)) + 0.0, float(np.floor(each.high)), each.error // 1
+        if runs and low <= runs[-1].high + 1:
+            low = runs.pop().low
+        runs += [Bounds(low, high, error)] * (low <= high)
+    return runs
 
 
 def _with_value(found: list[Bounds], value: float, slack: float) -> list[Bounds]:

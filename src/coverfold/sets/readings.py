@@ -1,6 +1,7 @@
 """What can be read from prediction sets, written once for a batch and for a single set."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -264,7 +265,9 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         import pandas as pd
 
         columns = table.column_names(self.manifold, names)
-        frame = pd.DataFrame(self._batch.array(table.rows, len(columns)), columns=columns)
+        frame = pd.DataFrame(
+            self._batch.array(partial(table.rows, self.manifold), len(columns)), columns=columns
+        )
         return frame.astype(dict.fromkeys(table.atom_columns(self.manifold), bool))
 
     def to_geojson(self) -> dict[str, Any]:
@@ -296,7 +299,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
 
     def _holds(self, names: list[str]) -> Flag:
         wanted = [name in names for name in self.manifold.atoms]
-        return self._flags(lambda shapes: holds_atoms(shapes)[:, wanted].sum(axis=1))
+        return self._flags(lambda shapes: holds_atoms(shapes, self.manifold)[:, wanted].sum(axis=1))
 
     def _flags(self, read: Callable[[Any], Array]) -> Flag:
         return self._numbers(self._batch.array(read, size=self._batch.block_size).astype(bool))

@@ -12,10 +12,12 @@ from coverfold.sets.shapes import Shapes
 from coverfold.sets.steps import holds
 from coverfold.sets.volumes.integrals import measure, round_size
 from coverfold.sets.volumes.proposal import Proposal
+from coverfold.sets.whole_numbers import solid
 
 
 def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
     """So many points of each set: NaN for a set with no volume, or with an infinite one."""
+    shapes = solid(shapes)
     manifold, proposers = shapes.manifold, dict[int, Propose]()
     if manifold.volume < np.inf:
         proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_from_manifold, manifold))
@@ -24,7 +26,9 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
         for one in np.argwhere(integral.log_value > -np.inf):
             proposers[rows[one[0]]] = partial(_from_set, shapes.take(rows[one]), integral.proposal.take(one))
     return [
-        reject(manifold, proposers[row], n, round_size(manifold), np.random.default_rng(seed))
+        shapes.outcomes(
+            reject(manifold, proposers[row], n, round_size(manifold), np.random.default_rng(seed))
+        )
         if row in proposers
         else np.full((n, *manifold.shape), np.nan)
         for row, (n, seed) in enumerate(zip(counts, seeds, strict=True))

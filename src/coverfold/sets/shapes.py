@@ -30,7 +30,7 @@ class Shapes(ABC):
         self.whole, self.empty = np.full(len(centre), whole), np.full(len(centre), empty)
 
     def __len__(self) -> int:
-        return len(self.centre)
+        return len(self.whole)
 
     @abstractmethod
     def margin(self, points: Array) -> Array:
@@ -62,18 +62,37 @@ class Shapes(ABC):
         """`(m,)` logarithms of the volumes, where a formula gives them. Whole and empty rows are ignored."""
         return None
 
+    def outer(self) -> "Shapes":
+        """Sets that hold these, and have no lone points but atoms and counts: as a rule, the same sets."""
+        return self
+
+    def outcomes(self, points: Array) -> Array:
+        """The responses that points of these sets stand for: as a rule, themselves."""
+        return points
+
+    @property
+    def is_countable(self) -> bool:
+        """Whether a volume is a number of outcomes."""
+        return False
+
 
 class LevelSets(Shapes):
     """The points that score at least each row's threshold."""
 
     def __init__(self, manifold: Manifold, local: LocalScore, thresholds: Array) -> None:
-        super().__init__(manifold, local.centre, thresholds == -np.inf, thresholds == np.inf)
-        self.local, self.thresholds = local, thresholds
+        # The base class would want the centres now, which membership does not need.
+        self.manifold, self.local, self.thresholds = manifold, local, thresholds
+        self.whole, self.empty = thresholds == -np.inf, thresholds == np.inf
+
+    @property
+    def centre(self) -> Array:  # type: ignore[override]
+        """The predicted points."""
+        return self.local.centre
 
     @classmethod
-    def of(cls, scorer: Scorer, thresholds: Array, positions: Array) -> Self:
+    def of(cls, manifold: Manifold, scorer: Scorer, thresholds: Array, positions: Array) -> Self:
         """The sets of the scorer's rows at some positions."""
-        return cls(scorer.score.manifold, scorer.at(positions), thresholds[positions])
+        return cls(manifold, scorer.at(positions), thresholds[positions])
 
     def margin(self, points: Array) -> Array:
         return margin_over(self.local.score(points), self.thresholds[:, None])
@@ -86,6 +105,20 @@ class LevelSets(Shapes):
 
     def exact_log_volume(self) -> Array | None:
         return self.local.exact_log_volume(self.thresholds)
+
+
+class LooseLevelSets(LevelSets):
+    """Level sets that are measured and read at a threshold that is lower by some `slack`."""
+
+    def __init__(self, manifold: Manifold, local: LocalScore, thresholds: Array, slack: float = 0.0) -> None:
+        super().__init__(manifold, local, thresholds)
+        self.slack = slack
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.manifold, self.local.take(rows), self.thresholds[rows], self.slack)
+
+    def outer(self) -> Shapes:
+        return LevelSets(self.manifold, self.local, self.thresholds - self.slack)
 
 
 def margin_over(scores: Array, threshold: Any) -> Array:

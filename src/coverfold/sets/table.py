@@ -40,12 +40,12 @@ def atom_columns(manifold: Manifold) -> list[str]:
     return [f"holds_{name}" for name in manifold.atoms]
 
 
-def rows(shapes: Shapes, precision: float = QUICK) -> Array:
+def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
-    manifold, every, particles = shapes.manifold, shapes.manifold.coordinates, particles_of(shapes)
+    every, particles = manifold.coordinates, particles_of(shapes)
     columns = [coordinate.read(shapes.centre) for coordinate in every]
     columns += [ranges.span(particles, each, precision) for each in every if _is_ranged(manifold, each)]
-    columns += list(holds_atoms(shapes).T)
+    columns += list(holds_atoms(shapes, manifold).T)
     volume = volume_from_log(manifold, particles.log_volume)
     radius = ranges.radius(particles, precision)[:, 0]
     summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
@@ -58,12 +58,11 @@ def share_of(manifold: Manifold, volume: Array) -> Array:
     return volume / manifold.volume if manifold.volume < np.inf else (volume == np.inf).astype(float)
 
 
-def describe(shapes: Shapes) -> str:
+def describe(manifold: Manifold, shapes: Shapes) -> str:
     """One set in a few words."""
     if shapes.whole[0] or shapes.empty[0]:
         return "whole" if shapes.whole[0] else "empty"
-    manifold = shapes.manifold
-    row = dict(zip(column_names(manifold, None), rows(shapes, EXACT)[0], strict=True))
+    row = dict(zip(column_names(manifold, None), rows(manifold, shapes, EXACT)[0], strict=True))
     every, words = manifold.coordinates, []
 
     def digits(number: float) -> int:
@@ -83,7 +82,9 @@ def describe(shapes: Shapes) -> str:
         words.append(f"radius {spell(row['radius_degrees'], 4, up=True)}°")
     else:
         words.append(f"radius {spell(row['radius'], 4, up=True)}")
-    words += [f"holds the {name}" for name in manifold.atoms if row[f"holds_{name}"]]
+    words += [
+        f"holds the {name}" + " end" * manifold.has_edges for name in manifold.atoms if row[f"holds_{name}"]
+    ]
     share = f" ({100 * row['share']:.3g}% of all)" if "share" in row else ""
     return ", ".join([*words, f"volume {row['volume']:.3g}{share}"])
 

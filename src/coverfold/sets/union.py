@@ -15,7 +15,8 @@ class Union(Shapes):
     """The points that lie in either of two sets."""
 
     def __init__(self, first: Shapes, second: Shapes) -> None:
-        super().__init__(first.manifold, first.centre, first.whole | second.whole, first.empty & second.empty)
+        manifold = second.manifold if second.whole.all() else first.manifold  # Either may have learnt edges.
+        super().__init__(manifold, first.centre, first.whole | second.whole, first.empty & second.empty)
         self.parts = first, second
 
     def margin(self, points: Array) -> Array:
@@ -23,6 +24,9 @@ class Union(Shapes):
 
     def cover(self) -> Sequence[TangentMixture]:
         return [replace(chart, shares=chart.shares / 2) for part in self.parts for chart in part.cover()]
+
+    def outer(self) -> Shapes:
+        return Union(*(part.outer() for part in self.parts))
 
     def take(self, rows: Array) -> Self:
         return type(self)(*(part.take(rows) for part in self.parts))

@@ -179,6 +179,7 @@ def _table_model(
     response_format = {key: response[key] for key in ("period", "quaternion_order", "symmetry", "vectors")}
     response_format |= dict.fromkeys(("columns", "observed_columns"), response["names"])
     response_format |= {"manifold": response["name"], "euler": None, "symmetry_side": None, "zero": None}
+    response_format |= {"low": None, "high": None}
     options: Node = {"decimal": None, "date_order": None, "separator": None, "encoding": None, "header": []}
     fields = {
         "model": model,

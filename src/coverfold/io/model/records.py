@@ -154,6 +154,20 @@ RECORDS = ESTIMATORS | {
         "hard_limit easy_limit limit_power",
     ),
     "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
+    "edged_density/1": (
+        "scores.edged:EdgedDensity",
+        "manifold support=found unfolding density chances typical_height=height unit floor_depth "
+        "edge_bonus floor_width atom_factor=atom_favour chance_power",
+    ),
+    "unfolding/1": ("learners.unfolding:Unfolding", "shape maps sharpness"),
+    "same_map/1": ("learners.unfolding:SameMap", "manifold"),
+    "number_map/1": ("learners.unfolding:NumberMap", "manifold warp depths prediction_limits=bulk"),
+    "share_map/1": ("learners.unfolding:ShareMap", "manifold depth"),
+    "warp/1": ("learners.warp:Warp", "power origin knee reach"),
+    "class_chances/1": (
+        "learners.chances:Chances",
+        "scaling columns bent_columns=bent forest labels coefficients bend smoothing",
+    ),
     "bound_deviations/1": (
         "learners.trees.quantiles:ResidualQuantiles",
         "side_covariates=feature_map forest deviations=residuals neighbours min_spread=least_spread "
@@ -193,7 +207,7 @@ RECORDS = ESTIMATORS | {
     "response_format/1": (
         "io.response:ResponseFormat",
         "manifold=name columns=names period quaternion_order symmetry vectors euler symmetry_side zero "
-        "observed_columns=observed",
+        "observed_columns=observed low high",
     ),
     "column/1": (
         "io.columns:Column",

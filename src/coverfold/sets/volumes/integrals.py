@@ -19,6 +19,7 @@ from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.proposal import Draw, Proposal
 from coverfold.sets.volumes.rays import log_volume_by_rays
+from coverfold.sets.whole_numbers import solid
 
 RowFunction = Callable[[Array, Array], Array]
 """Given some rows' positions `(r,)` and points `(r, k, *shape)`, it returns `(r, k)` values."""
@@ -131,7 +132,7 @@ def component_means(manifold: Manifold, mixtures: Sequence[TangentMixture]) -> A
 
 def log_volumes(shapes: Shapes) -> Array:
     """`(m, 2)`: the logarithm of each set's volume, and its standard error."""
-    logs, errors = np.zeros((2, len(shapes)))
+    shapes, (logs, errors) = solid(shapes), np.zeros((2, len(shapes)))
     if shapes.exact_log_volume() is None and len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
         proper = shapes.take(rows)
         logs[rows], errors[rows] = _by_rays(proper, mixtures := proper.cover()).T
@@ -145,14 +146,19 @@ def log_volumes(shapes: Shapes) -> Array:
 def final_log_volumes(shapes: Shapes, measured: Array) -> Array:
     """What was measured, unless the answer is known exactly."""
     whole, exact = math.log(shapes.manifold.volume), shapes.exact_log_volume()
+    if shapes.is_countable:
+        with np.errstate(divide="ignore"):
+            measured = np.log(np.rint(np.exp(measured)))
     logs = np.minimum(measured if exact is None else exact, whole)
     return np.where(shapes.whole, whole, np.where(shapes.empty, -np.inf, logs))
 
 
 def volume_from_log(manifold: Manifold, logs: Array) -> Array:
-    """Volumes, of which a whole set's is the manifold's to the last digit."""
-    with np.errstate(over="ignore"):
-        return np.where(logs == math.log(manifold.volume), manifold.volume, np.exp(logs))
+    """Volumes, of which a whole set's is the manifold's to the last digit, and a count is whole."""
+    with np.errstate(over="ignore", divide="ignore"):
+        volumes = np.exp(logs)
+        volumes = np.where(logs == np.log(np.rint(volumes)), np.rint(volumes), volumes)
+    return np.where(logs == math.log(manifold.volume), manifold.volume, volumes)
 
 
 def round_size(manifold: Manifold) -> int:

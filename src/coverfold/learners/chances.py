@@ -1,0 +1,102 @@
+"""The probability of each of a few classes: logistic regression on the features and on a forest's vote."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, log_expit, logit, softmax
+
+from coverfold.compute.arrays import Array, require_array, require_constants, require_indices, times_rows
+from coverfold.learners.scaling import Scaling
+from coverfold.learners.trees.forest import Forest, enough_clusters
+from coverfold.learners.trees.growing import rank
+from coverfold.learners.warp import strongest
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_BENT = 30_000, 128, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Chances:
+    """The forest finds interactions, and the regression is far less noisy where there are none."""
+
+    scaling: Scaling
+    columns: Array  # The scaled columns that it reads
+    bent: Array  # Those among them whose effect may bend
+    forest: Forest
+    labels: Array  # (rows, classes), one-hot
+    coefficients: Array  # (classes, terms)
+    bend: float = 0.6  # Where effects bend, on each side of a column's mean
+    smoothing: float = 0.01  # It keeps a unanimous vote's log-odds finite.
+
+    def __post_init__(self) -> None:
+        require_constants(self, "bend", "smoothing")
+        require_array("columns", self.columns, np.int64, len(self.forest.relevance))
+        require_array("bent columns", self.bent, np.int64, None)
+        require_indices("columns", self.columns, len(self.scaling.source))
+        require_indices("bent columns", self.bent, len(self.columns))
+        require_array("labels", self.labels, np.float64, self.forest.row_count, None)
+        terms = 2 + len(self.columns) + 2 * len(self.bent)
+        require_array("coefficients", self.coefficients, np.float64, self.labels.shape[1], terms)
+
+    @classmethod
+    def learn(
+        cls,
+        features: Array,
+        classes: Array,
+        count: int,
+        clusters: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> Self:
+        """From each row's class, a number below `count`."""
+        rows = np.sort(rng.permutation(len(classes))[:_MOST_ROWS])
+        scaling, classes, labels = Scaling.learn(features[rows]), classes[rows], np.eye(count)[classes[rows]]
+        scaled = scaling.apply(features[rows])
+        columns = strongest(scaled, classes, _MOST_COLUMNS)
+        scaled, size = np.ascontiguousarray(scaled[:, columns]), round(max(len(rows) ** 0.35, 3))
+        groups = enough_clusters(np.unique(clusters[rows], return_inverse=True)[1])
+        forest = Forest.grow(
+            rank(scaled, n_jobs), labels, rng, trees=32, leaf_size=size, groups=groups, n_jobs=n_jobs
+        )
+        bent = np.argsort(-forest.relevance, kind="stable")[:_MOST_BENT]
+        kinds = np.repeat([0, 1, 2, 3], [1, len(columns), 2 * len(bent), 1])
+        chances = cls(scaling, columns, bent, forest, labels, np.zeros((count, len(kinds))))
+        terms, votes = chances._terms(scaled, forest.leaves(scaled, np.arange(len(rows)), n_jobs))
+        for k in range(count):
+            if (k, count) == (1, 2):  # The second of two classes is the first in reverse.
+                chances.coefficients[1] = np.where(kinds == 3, 1, -1) * chances.coefficients[0]
+            else:
+                chances.coefficients[k] = _logistic(np.c_[terms, votes[:, k]], labels[:, k], kinds)
+        return chances
+
+    def at(self, features: Array) -> Array:
+        """`(rows, classes)` probabilities, none of which is 0."""
+        scaled = np.ascontiguousarray(self.scaling.apply(features)[:, self.columns])
+        terms, votes = self._terms(scaled, self.forest.leaves(scaled))
+        log_odds = times_rows(self.coefficients[:, :-1], terms) + votes * self.coefficients[:, -1]
+        return softmax(log_expit(log_odds.clip(-25, 25)), axis=1)
+
+    def _terms(self, scaled: Array, leaves: Array) -> tuple[Array, Array]:
+        """The terms that all classes share, and the log-odds of the forest's vote for each."""
+        bent, votes = scaled[:, self.bent], self.forest.average(leaves, self.labels)
+        terms = [np.ones((len(scaled), 1)), scaled, abs(bent - self.bend), abs(bent + self.bend)]
+        against = votes.sum(axis=1, keepdims=True) - votes
+        return np.concatenate(terms, axis=1), np.log((votes + self.smoothing) / (against + self.smoothing))
+
+
+def _logistic(terms: Array, labels: Array, kinds: Array) -> Array:
+    """Newton's method. After the intercept, each kind of term has a ridge penalty, set as by MacKay."""
+    means = terms.mean(axis=0) * (kinds > 0)
+    terms, labels = terms - means, (labels * len(labels) + 0.5) / (len(labels) + 1)
+    coefficients, penalties = np.where(kinds == 0, logit(labels.mean()), 0), np.array([1e-6, 1, 10, 1])
+    for step in range(12):
+        chances, own = expit(terms @ coefficients), penalties[kinds]
+        curvature = np.maximum(chances * (1 - chances), 1e-4)
+        covariance = np.linalg.inv((terms.T * curvature) @ terms + np.diag(own))
+        move = covariance @ ((labels - chances) @ terms - own * coefficients)
+        coefficients += move / max(1, np.sqrt(np.mean((terms @ move) ** 2)) / 2)
+        if 1 < step < 10:
+            fitted = np.bincount(kinds, 1 - own * covariance.diagonal(), 4)
+            penalties[1:] = (fitted / (np.bincount(kinds, coefficients**2, 4) + 1e-12))[1:].clip(0.05, 1e6)
+    coefficients[0] -= means @ coefficients
+    return coefficients
