@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs.responses import Names
 from coverfold.manifolds import Coordinate, Manifold
+from coverfold.scores.distribution import is_number
 
 Of = Callable[[Array], Any] | str | None
 
@@ -61,8 +61,3 @@ class Quantity:
         if len(bad := np.flatnonzero(~np.isfinite(values := self.read(points)))):
             raise InputError(f"of is {values[bad[0]]} at {points[bad[0]]}, a response that was ranked")
         return values
-
-
-def is_number(manifold: Manifold) -> bool:
-    """Whether a point is one plain number, and no angle."""
-    return prod(manifold.shape) == 1 and not manifold.coordinates[0].period

@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from coverfold.calibration.intervals import IntervalRule
-from coverfold.calibration.quantity import Quantity, is_number
+from coverfold.calibration.quantity import Quantity
 from coverfold.calibration.ranking import Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import LocalScore, Rows, Scorer
-from coverfold.scores.distribution import LocalDistribution, Numbers, Residuals
+from coverfold.scores.distribution import LocalDistribution, Numbers, Residuals, is_number
 
 _POINTS_ROWS = 64  # The rows whose weighted points are held at once
 

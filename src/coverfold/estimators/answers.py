@@ -7,11 +7,12 @@ from functools import wraps
 from typing import Any
 
 from coverfold.calibration import numbers
-from coverfold.calibration.quantity import Of, is_number
+from coverfold.calibration.quantity import Of
 from coverfold.calibration.query import Query
 from coverfold.compute.arrays import Array
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.inputs.checks import check_count, generator
+from coverfold.scores.distribution import is_number
 from coverfold.scores.drawing import seeds_of
 
 _AT_ONCE, _BY_FORMULA_AT_ONCE = 32, 2048

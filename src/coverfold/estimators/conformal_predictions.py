@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from coverfold.calibration.quantity import is_number
 from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
@@ -28,7 +27,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Score, Scorer
 from coverfold.scores.choice import choose_score
-from coverfold.scores.distribution import LocalDistribution
+from coverfold.scores.distribution import LocalDistribution, is_number
 from coverfold.scores.ellipsoid import GivenEllipsoid
 from coverfold.sets.prediction_sets import PredictionSets
 

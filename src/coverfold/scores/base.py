@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -186,6 +186,7 @@ class LocalScore(ABC):
     """A score made ready for a block of m rows."""
 
     centre: Array  # (m, *shape) predicted points
+    covers_every_peak: ClassVar[bool] = True  # With a component or a site of its `cover`
 
     @abstractmethod
     def score(self, points: Array) -> Array:
@@ -242,6 +243,8 @@ class Scorer:
 
 class _Unprepared(LocalScore):
     """Calls a score's own methods, and finds the extent of its sets by trial."""
+
+    covers_every_peak = False
 
     def __init__(self, score: Score, rows: Rows) -> None:
         self._score, self._rows, self.centre = score, rows, rows.predicted

@@ -7,11 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Protocol
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.manifolds import Manifold
 from coverfold.scores.base import LocalScore
 
 _PROBABILITY_POINTS, _NUMBER_POINTS = 2**13, 2**11
@@ -117,3 +119,8 @@ class WeightedNumbers:
             found[i] = known[steps[1:-1].searchsorted(log_odds[i])]
             found[i] += (log_odds[i] - log_odds[i].clip(steps[0], steps[-1])) * span
         return found
+
+
+def is_number(manifold: Manifold) -> bool:
+    """Whether a point is one plain number, and no angle."""
+    return prod(manifold.shape) == 1 and not manifold.coordinates[0].period

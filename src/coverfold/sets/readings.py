@@ -10,12 +10,15 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_count, generator
+from coverfold.manifolds import Coordinate
 from coverfold.sets import geojson, ranges, table
 from coverfold.sets.batch import Batch
+from coverfold.sets.line import LinePieces
 from coverfold.sets.particles import holds_atoms, particles_of
 from coverfold.sets.pieces import pieces
 from coverfold.sets.results import Bounds
-from coverfold.sets.volumes.integrals import TOLERANCE, log_volumes, volume_from_log
+from coverfold.sets.shapes import Shapes
+from coverfold.sets.volumes.integrals import TOLERANCE, final_log_volumes, log_volumes, volume_from_log
 
 # The types of the answers: one value for a single set, and an array or a list of them for a batch.
 Number = TypeVar("Number")
@@ -142,7 +145,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         --------
         >>> low, high = sets[0].bounds(lambda points: points**2)
         """
-        found = self._batch.array(lambda shapes: ranges.bounds(particles_of(shapes), f), 3)
+        found = self._batch.array(partial(_bounds, f), 3)
         return Bounds(*map(self._numbers, found.T))
 
     def radius(self) -> Distance:
@@ -158,7 +161,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> sets[0].radius() < 2
         True
         """
-        found = self._batch.array(lambda shapes: ranges.radius(particles_of(shapes)), 2)
+        found = self._batch.array(_radii, 2)
         return self._radius(*map(self._numbers, found.T))
 
     def arcs(self, coordinate: int | str | None = None) -> Arcs:
@@ -200,9 +203,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> [(low, high)] = sets[0].intervals()
         """
         number = ranges.choose(self.manifold, coordinate, angle=False)
-        return self._entries(
-            self._batch.objects(lambda shapes: ranges.intervals(particles_of(shapes), number))
-        )
+        return self._entries(self._batch.objects(partial(_intervals, number)))
 
     def pieces(self) -> Pieces:
         """The connected parts of each set.
@@ -291,7 +292,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         return geometries[0] if self._is_single else geojson.collection(geometries, self.confidence_level)
 
     def _log_volumes(self) -> Array:
-        logs, errors = self._batch.array(log_volumes, 2).T
+        logs, errors = self._batch.array(_log_volumes, 2).T
         if len(rough := np.flatnonzero(errors > 2 * TOLERANCE)):
             cause = f"their volumes have standard errors of up to {errors.max():.0%}"
             _warn_of_sets(rough, f"are too irregular to measure within 2%: {cause}")
@@ -311,6 +312,31 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
     def _numbers(self, rows: Array) -> Any:
         """The same, where a single set's entry should be a plain `float` or `bool`."""
         return rows.item() if self._is_single else rows
+
+
+def _log_volumes(shapes: Shapes) -> Array:
+    if shapes.exact_log_volume() is None and (line := LinePieces.of(shapes)):
+        return np.c_[final_log_volumes(shapes, line.log_volume), np.zeros(len(shapes))]
+    return log_volumes(shapes)
+
+
+def _bounds(f: Callable[[Array], Any], shapes: Shapes) -> Array:
+    found = np.full((len(shapes), 3), np.nan)
+    if line := LinePieces.of(shapes):
+        found = line.bounds(lambda numbers: ranges.values_of(f, numbers.reshape(-1, *shapes.manifold.shape)))
+    if len(rows := np.flatnonzero(np.isnan(found[:, 0]))):
+        found[rows] = ranges.bounds(particles_of(shapes.take(rows)), f)
+    return found
+
+
+def _radii(shapes: Shapes) -> Array:
+    line = LinePieces.of(shapes)
+    return line.radius(shapes.centre) if line else ranges.radius(particles_of(shapes))
+
+
+def _intervals(number: Coordinate, shapes: Shapes) -> list[list[Bounds]]:
+    line = LinePieces.of(shapes)
+    return line.intervals() if line else ranges.intervals(particles_of(shapes), number)
 
 
 def _warn_of_sets(rows: Array, cause: str) -> None:

@@ -33,7 +33,7 @@ def seed_points(shapes: Shapes, mixtures: Sequence[TangentMixture]) -> tuple[Sit
 
     def margins(which: Array, moves: Array) -> Array:
         points = step(manifold, bases[which], moves * scales[which, None])[0]
-        return np.where(manifold.is_atom(points), -np.inf, _margins(shapes, rows[which], points))
+        return np.where(manifold.is_atom(points), -np.inf, margins_of(shapes, rows[which], points))
 
     if len(rows):
         with np.errstate(all="ignore"):  # A gradient means nothing where the margin is infinite.
@@ -74,7 +74,7 @@ def _ascend(margins: Callable[[Array, Array], Array], count: int, dim: int) -> t
     return moves, values
 
 
-def _margins(shapes: Shapes, rows: Array, points: Array) -> Array:
+def margins_of(shapes: Shapes, rows: Array, points: Array) -> Array:
     """The margins of `points[i]` in set `rows[i]`, for ascending rows. Each set is asked once."""
     sets, firsts, owners, counts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
     turns: Array = np.arange(counts.max()) % counts[:, None]  # A set's points repeat to fill its row.

@@ -71,6 +71,11 @@ class Shapes(ABC):
         return points
 
     @property
+    def covers_every_peak(self) -> bool:
+        """Whether the margin has no peak that `cover` does not show, so that none need be looked for."""
+        return False
+
+    @property
     def is_countable(self) -> bool:
         """Whether a volume is a number of outcomes."""
         return False
@@ -105,6 +110,10 @@ class LevelSets(Shapes):
 
     def exact_log_volume(self) -> Array | None:
         return self.local.exact_log_volume(self.thresholds)
+
+    @property
+    def covers_every_peak(self) -> bool:
+        return self.local.covers_every_peak
 
 
 class LooseLevelSets(LevelSets):

@@ -8,11 +8,12 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate, Manifold
 from coverfold.sets import ranges
+from coverfold.sets.line import LinePieces
 from coverfold.sets.particles import holds_atoms, particles_of
 from coverfold.sets.results import spell, spell_ends
 from coverfold.sets.search import EXACT, QUICK
 from coverfold.sets.shapes import Shapes
-from coverfold.sets.volumes.integrals import volume_from_log
+from coverfold.sets.volumes.integrals import final_log_volumes, volume_from_log
 
 _MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.
 _SUMMARIES = ("volume", "share", "radius", "radius_degrees")
@@ -42,12 +43,17 @@ def atom_columns(manifold: Manifold) -> list[str]:
 
 def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
     """`(m, columns)` numbers."""
-    every, particles = manifold.coordinates, particles_of(shapes)
+    every = manifold.coordinates
     columns = [coordinate.read(shapes.centre) for coordinate in every]
-    columns += [ranges.span(particles, each, precision) for each in every if _is_ranged(manifold, each)]
+    if line := LinePieces.of(shapes):
+        columns.append(line.span)
+        logs, radius = final_log_volumes(shapes, line.log_volume), line.radius(shapes.centre)[:, 0]
+    else:
+        particles = particles_of(shapes)
+        columns += [ranges.span(particles, each, precision) for each in every if _is_ranged(manifold, each)]
+        logs, radius = particles.log_volume, ranges.radius(particles, precision)[:, 0]
     columns += list(holds_atoms(shapes, manifold).T)
-    volume = volume_from_log(manifold, particles.log_volume)
-    radius = ranges.radius(particles, precision)[:, 0]
+    volume = volume_from_log(manifold, logs)
     summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
     columns += compress(summaries, _has_summaries(manifold))
     return np.column_stack(columns)

@@ -30,3 +30,7 @@ class Union(Shapes):
 
     def take(self, rows: Array) -> Self:
         return type(self)(*(part.take(rows) for part in self.parts))
+
+    @property
+    def covers_every_peak(self) -> bool:
+        return all(part.covers_every_peak for part in self.parts)
