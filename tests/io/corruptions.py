@@ -112,6 +112,6 @@ def _edit_array(array, rng):
         case 3:
             return rng.permutation(array)
         case 4:
-            return np.full_like(array, rng.choice(np.array(odd, array.dtype)))
-    array.flat[rng.integers(array.size)] = rng.choice(np.array(odd, array.dtype))
+            return np.full_like(array, rng.choice(np.array(odd).astype(array.dtype)))
+    array.flat[rng.integers(array.size)] = rng.choice(np.array(odd).astype(array.dtype))
     return array

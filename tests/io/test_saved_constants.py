@@ -17,7 +17,7 @@ CONSTANTS = {
         "density.": "mean_input_scale atom_factor height_share hard_limit easy_limit limit_power",
         "density.kernels.": "neighbours squared_distance_offset",
         "density.networks.": "degrees_of_freedom log_scale_limit",
-        "density.forest.scaling.": "log_threshold",
+        "density.pilot.columns.scaling.": "log_threshold",
     },
     "zigzag": {"density.kernels.": "log_factor_limit"},
     "ball": {"calibration.plain_score.score.": "speed_share"},

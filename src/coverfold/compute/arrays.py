@@ -16,13 +16,13 @@ def require(condition: object, claim: str) -> None:
 
 def require_array(name: str, array: Array, dtype: DTypeLike, *shape: int | None) -> None:
     """Require a type and a shape, in which `None` stands for any length."""
-    require(
+    if not (
         isinstance(array, np.ndarray)
         and array.dtype == dtype
         and array.ndim == len(shape)
-        and all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True)),
-        f"{name} to be a {np.dtype(dtype)} array of shape {shape}",
-    )
+        and all(wanted in (None, length) for wanted, length in zip(shape, array.shape, strict=True))
+    ):  # Naming a type takes longer than the check.
+        require(False, f"{name} to be a {np.dtype(dtype)} array of shape {shape}")
 
 
 def require_indices(name: str, indices: Array, count: int) -> None:

@@ -18,6 +18,7 @@ from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.set_estimator import SetEstimator
 from coverfold.inputs.checks import generator
 from coverfold.inputs.copies import originals, refuse_learnt, row_hashes
+from coverfold.learners.effort import check_effort
 from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
@@ -32,6 +33,8 @@ class ConformalForest(SetEstimator):
     ----------
     manifold
         Where the responses lie. `None` is numbers, whose edges are learnt.
+    effort
+        "full" gives the smallest sets. "quick" fits and answers several times sooner, with larger sets.
     calibration_size
         The rows that `fit` holds out to rank: a share, a count, or "auto", which is a quarter of a small
         sample and about 12√n of a large one. Use 0 if `conformalize` will follow.
@@ -64,6 +67,7 @@ class ConformalForest(SetEstimator):
         self,
         manifold: Manifold | None = None,
         *,
+        effort: str = "full",
         calibration_size: float | str = "auto",
         split: str = "blocks",
         periodic: Mapping[Any, float] | None = None,
@@ -71,7 +75,7 @@ class ConformalForest(SetEstimator):
         n_jobs: int | None = -1,
     ) -> None:
         self.manifold, self.calibration_size, self.split = manifold, calibration_size, split
-        self.periodic, self.random_state, self.n_jobs = periodic, random_state, n_jobs
+        self.effort, self.periodic, self.random_state, self.n_jobs = effort, periodic, random_state, n_jobs
 
     @gathers
     @all_or_nothing
@@ -101,6 +105,7 @@ class ConformalForest(SetEstimator):
         2
         """
         thread_count(self.n_jobs)
+        check_effort(self.effort)
         values, points = self._read_training(X, y)
         rng, embedded = generator(self.random_state), self.manifold_.embed(points)
         info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
@@ -120,7 +125,8 @@ class ConformalForest(SetEstimator):
         features = self.features_.expand(values[learning])
 
         def learn(manifold: Manifold, rows: Rows, responses: Array, units: Array) -> LearntDensity:
-            return LearntDensity.learn(manifold, rows.features, responses, units, rng, self.n_jobs)
+            data = rows.features, responses, units
+            return LearntDensity.learn(manifold, *data, rng, self.n_jobs, effort=self.effort)
 
         data = self.manifold_, Rows(features=features), points[learning], clusters
         self.density_ = learn_with_edges(learn, *data, rng, self.n_jobs, is_stated=self.manifold is not None)
@@ -207,7 +213,7 @@ class ConformalForest(SetEstimator):
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
         latent: Any = self.density_.density if isinstance(self.density_, EdgedDensity) else self.density_
-        require(len(self.features_) == len(latent.pilot.scaling.middle), "a scale for each feature")
+        require(len(self.features_) == latent.pilot.columns.feature_count, "a scale for each feature")
         if self.ranked_:
             self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.fit_widening_)):

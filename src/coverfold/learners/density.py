@@ -8,13 +8,14 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, require_constants, times_rows
 from coverfold.compute.blas import serial_blas
 from coverfold.inputs.limits import check_dimension, check_units, scaled_embedding
+from coverfold.learners.effort import plan
 from coverfold.learners.kernels.fitting import place_kernels, tune_kernels
 from coverfold.learners.kernels.neighbours import Kernels, Near
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
 from coverfold.learners.networks.fitting import fit_networks, folds
+from coverfold.learners.pilot import Pilot, PilotPrediction
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.trees.outliers import GROSS, find_outliers
-from coverfold.learners.trees.pilot import PilotForest, PilotPrediction
 from coverfold.manifolds import Manifold
 
 _MOST_KERNEL_DIMS = 10
@@ -29,7 +30,7 @@ class ConditionalDensity:
     scale: Array  # Divides the embedding
     middle: Array  # The responses' mean there
     spread: float
-    pilot: PilotForest
+    pilot: Pilot
     networks: NetworkMixture
     kernels: Kernels | None
     usual_height: float  # The median, over rows, of the mean log-density at the components' peaks
@@ -39,7 +40,7 @@ class ConditionalDensity:
 
     def __post_init__(self) -> None:
         require_constants(self, "mean_input_scale")
-        require_array("scale", self.scale, np.float64, len(self.pilot.slopes))
+        require_array("scale", self.scale, np.float64, self.pilot.embedding_size)
         require_array("middle", self.middle, np.float64, len(self.scale))
         require(self.networks.manifold == self.manifold, "networks on the density's manifold")
         require(len(self.scale) == self.manifold._embedding_size, "a scale for each axis of the embedding")
@@ -49,7 +50,7 @@ class ConditionalDensity:
         means = len(self.scale if self.mean_axes is None else self.mean_axes)
         require(self.networks.ends[0] == 1 + len(self.pilot.feature_weights) + means, "networks' inputs")
         if self.kernels:
-            rows = self.pilot.forest.row_count
+            rows = self.pilot.forest.trees.row_count if self.pilot.forest else -1
             require_array(
                 "kernel inputs", self.kernels.inputs, np.float32, rows, len(self.pilot.feature_weights)
             )
@@ -67,6 +68,8 @@ class ConditionalDensity:
         n_jobs: int | None,
         centres: Array | None = None,
         roots: Array | None = None,
+        *,
+        effort: str = "full",
     ) -> Self:
         """Learn from all these rows. The rows of a cluster are always held out together."""
         check_dimension(manifold)
@@ -82,29 +85,31 @@ class ConditionalDensity:
             if not (kept := excess < GROSS).all():  # No network could reach them.
                 centres, roots = (None if part is None else part[kept] for part in (centres, roots))
                 clusters = np.unique(clusters[kept], return_inverse=True)[1]
-                return cls.learn(manifold, features[kept], raw[kept], clusters, rng, n_jobs, centres, roots)
+                rest = features[kept], raw[kept], clusters
+                return cls.learn(manifold, *rest, rng, n_jobs, centres, roots, effort=effort)
             is_outlier = excess > 0
             embedded = np.where(is_outlier[:, None], errors + predicted, embedded)
             middle = embedded.mean(axis=0)
             embedded -= middle
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
-            pilot, prediction = PilotForest.fit(
-                features, embedded, None if centres is None else errors, clusters, rng, n_jobs
+            planned = plan(effort, len(points))
+            pilot, prediction = Pilot.fit(
+                features, embedded, None if centres is None else errors, clusters, planned, rng, n_jobs
             )
             axes = _random_axes(len(scale), rng) if len(scale) > _MEAN_INPUTS else None
             residuals, unit = embedded - prediction.mean, cls.mean_input_scale * spread
             radius = float(np.linalg.norm(residuals, axis=1).max()) if is_outlier.any() else np.inf
             given = _network_input(manifold, scale, middle, unit, axes, prediction, centres, roots)
-            held_out = folds(clusters, rng)
-            networks = fit_networks(manifold, given, points, is_outlier, held_out, rng, n_jobs)
+            held_out = folds(clusters, planned.networks, rng)
+            networks = fit_networks(manifold, given, points, is_outlier, held_out, planned, rng, n_jobs)
             kernels = None
-            if manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
+            if pilot.forest and manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
                 rows, logs = np.concatenate(held_out), networks.held_out_log_density(given, points, held_out)
                 rows, logs = (part[~manifold.is_atom(points[rows])] for part in (rows, logs))
-                kernels = place_kernels(manifold, scale, points, residuals, prediction, pilot.forest)
+                kernels = place_kernels(manifold, scale, points, residuals, prediction, pilot.forest.trees)
                 queries = PilotPrediction(*(part[rows] for part in prediction))
                 kernels = tune_kernels(
-                    kernels, pilot.forest, queries, manifold.embed(points[rows]) / scale, logs
+                    kernels, pilot.forest.trees, queries, manifold.embed(points[rows]) / scale, logs
                 )
             sample = slice(None, None, 1 + len(points) // 500)
             heights = networks.at(given.take(sample)).height
@@ -121,7 +126,11 @@ class ConditionalDensity:
             manifold, self.scale, self.middle, unit, self.mean_axes, prediction, centres, roots
         )
         charts, atom, peaks, height = self.networks.at(given)
-        near = self.kernels.near(self.pilot.forest, prediction) if self.kernels else None
+        near = (
+            self.kernels.near(self.pilot.forest.trees, prediction)
+            if self.kernels and self.pilot.forest
+            else None
+        )
         if centres is None:
             shares = np.concatenate([chart.shares for chart in charts], axis=1)
             mean = self._total(shares, manifold.embed(peaks) / self.scale, prediction)

@@ -55,7 +55,7 @@ class ErrorDensity(PreparedScore):
     def __post_init__(self) -> None:
         vars(self)["manifold"] = self.density.manifold
         if self.limits is not None:
-            require_array("limits", self.limits, np.float64, 2, len(self.density.pilot.scaling.middle))
+            require_array("limits", self.limits, np.float64, 2, self.density.pilot.columns.feature_count)
 
     @classmethod
     def learn(

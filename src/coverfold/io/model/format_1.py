@@ -25,7 +25,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
         "conformal_forest/1",
         "fitted_manifold=manifold_ calibration=ranking_",
         {"response_names": None, "training_hashes": None, "widening": None, "training_widening": None}
-        | {"ranked_rows": None},
+        | {"ranked_rows": None, "effort": "full"},
     ),
     "ConformalPartition": (
         "conformal_partition/1",
@@ -72,7 +72,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "Forest": ("forest/1", "left_child=left importances=relevance", {"max_leaf_rows": 64}),
     "GivenEllipsoid": ("given_ellipsoid/1", "", {}),
     "Grid": ("grid_partition/1", "edges=cuts is_periodic=wraps", {}),
-    "Guide": ("oblique_forest/1", "feature_weights=emphasis", {"projection": None}),
+    "Guide": ("pilot/1", "feature_weights=emphasis trees=forest", {}),
     "Kernels": (
         "kernel_mixture/1",
         "bandwidths=widths volume_ratios=stretches predictor_means=usual_signs coefficients=rule",
@@ -80,7 +80,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     ),
     "LearntDensity": (
         "conditional_density/1",
-        "centre=middle forest=guide typical_height=usual_height",
+        "centre=middle pilot=guide typical_height=usual_height",
         {
             "mean_input_scale": 2.0,
             "mean_axes": None,
@@ -164,12 +164,22 @@ def _translated(node: Any) -> Any:
             names = {old: new for new, old in (entry.split("=") for entry in renames.split())}
             fields = {names.get(old, old.removesuffix("_")): _translated(part) for old, part in state.items()}
             require(len(fields | constants) == len(state) + len(constants), f"{name} as 0.1.0 wrote it")
-            return record(kind, fields | constants)
+            return record(kind, _pilot(**fields) if name == "Guide" else fields | constants)
         case dict():
             return {key: _translated(part) for key, part in node.items()}
         case list():
             return [_translated(part) for part in node]
     return node
+
+
+def _pilot(scaling: Node, feature_weights: Node, **forest: Node) -> Node:
+    """The pilot was a forest alone."""
+    return {
+        "columns": record("columns/1", {"scaling": scaling, "projection": None}),
+        "feature_weights": feature_weights,
+        "forest": record("oblique_forest/1", forest),
+        "boosted": None,
+    }
 
 
 def _table_model(

@@ -29,8 +29,8 @@ ESTIMATORS = {
     ),
     "conformal_forest/1": (
         "estimators.conformal_forest:ConformalForest",
-        f"{_DATA} {_SPLIT} features=features_ density=density_ calibration=ranking_ widening=widening_ "
-        "training_widening=fit_widening_ ranked_rows=ranked_",
+        f"{_DATA} {_SPLIT} effort features=features_ density=density_ calibration=ranking_ "
+        "widening=widening_ training_widening=fit_widening_ ranked_rows=ranked_",
     ),
     "conformal_partition/1": (
         "estimators.conformal_partition:ConformalPartition",
@@ -97,10 +97,14 @@ RECORDS = ESTIMATORS | {
         "row_count roots feature threshold left_child=left start stop members importances=relevance "
         "max_leaf_rows=leaf_rows",
     ),
-    "oblique_forest/1": (
-        "learners.trees.pilot:PilotForest",
-        "scaling feature_weights directions forest slopes detrended projection",
+    "columns/1": ("learners.columns:Columns", "scaling projection"),
+    "oblique_forest/1": ("learners.trees.oblique:ObliqueForest", "directions trees slopes detrended"),
+    "boosted_trees/1": (
+        "learners.trees.boosting:BoostedTrees",
+        "intercepts slopes output_ends=ends depths feature threshold values",
     ),
+    "boosted_mean/1": ("learners.pilot:BoostedMean", "trees axes shares"),
+    "pilot/1": ("learners.pilot:Pilot", "columns feature_weights forest boosted"),
     "student_mixture/1": (
         "learners.networks.ensemble:NetworkMixture",
         "manifold anchor bases floors component_counts=counts input_gains=gains layer_ends=ends weights "
@@ -149,7 +153,7 @@ RECORDS = ESTIMATORS | {
     ),
     "conditional_density/1": (
         "scores.density:LearntDensity",
-        "manifold scale centre=middle spread forest=pilot networks kernels typical_height=usual_height "
+        "manifold scale centre=middle spread pilot networks kernels typical_height=usual_height "
         "mean_input_scale mean_axes outlier_radius atom_factor=atom_favour height_share "
         "hard_limit easy_limit limit_power",
     ),

@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.kernels.neighbours import Kernels
+from coverfold.learners.pilot import PilotPrediction
 from coverfold.learners.trees.forest import Forest
-from coverfold.learners.trees.pilot import PilotPrediction
 from coverfold.manifolds import Manifold
 
 _SHRINKAGE = 0.12

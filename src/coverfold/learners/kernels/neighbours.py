@@ -9,8 +9,8 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.compute.jit import vector_kernel
 from coverfold.learners.kernels.sums import weighted_sums
+from coverfold.learners.pilot import PilotPrediction
 from coverfold.learners.trees.forest import Forest
-from coverfold.learners.trees.pilot import PilotPrediction
 
 
 class Near(NamedTuple):

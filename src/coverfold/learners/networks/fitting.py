@@ -7,6 +7,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_workers
 from coverfold.learners.covariance import MOST_FULL_DIMS, pooled_root
+from coverfold.learners.effort import Effort
 from coverfold.learners.networks import network
 from coverfold.learners.networks.ensemble import NetworkInput, NetworkMixture, output_count, with_bias
 from coverfold.learners.networks.training import Member, train
@@ -14,23 +15,18 @@ from coverfold.learners.trees.forest import enough_clusters
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
-_HIDDEN = (32, 32, 32)
 _HELD_OUT = 1500
-_FEW_ROWS = 2500
 
 
-def folds(clusters: Array, rng: np.random.Generator) -> list[Array]:
-    """One array of rows a network: whole clusters if there are enough, and no row twice.
-
-    Networks stop sooner on few rows and differ more, so there are more of them.
-    """
+def folds(clusters: Array, networks: int, rng: np.random.Generator) -> list[Array]:
+    """One array of rows a network: whole clusters if there are enough, and no row twice."""
     count = len(clusters)
     if count < 5:
         return [np.arange(0)]
     clusters = enough_clusters(clusters)
     parts = min(5 if count < 500 else max(10, count // _HELD_OUT), clusters.max() + 1)
     part = rng.permutation(clusters.max() + 1)[clusters] % parts
-    chosen = [np.flatnonzero(part == k) for k in range(4 if count < _FEW_ROWS else 2)]
+    chosen = [np.flatnonzero(part == k) for k in range(min(networks, parts))]
     return [rows[:: 1 + len(rows) // (2 * _HELD_OUT)] for rows in chosen]
 
 
@@ -40,6 +36,7 @@ def fit_networks(
     points: Array,
     is_outlier: Array,
     folds: list[Array],
+    effort: Effort,
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> NetworkMixture:
@@ -72,7 +69,7 @@ def fit_networks(
         coordinates[:, chart] = v @ np.linalg.inv(bases[chart]).T
     log_jacobians += _log_diagonal(bases)
     correlated = dim <= MOST_FULL_DIMS
-    counts = (3, 5) if correlated and len(points) > 300 else (1, 1 + correlated)
+    counts = effort.components if correlated and len(points) > 300 else (1, 1 + correlated)
     gains = _gains(given.inputs[inliers], coordinates[inliers, 0])
     data = network.TrainingData(
         with_bias(given.inputs * gains),
@@ -83,10 +80,10 @@ def fit_networks(
         periods.astype(np.float32),
     )
     ends = network.layer_sizes(
-        data.inputs.shape[1], _HIDDEN, output_count(counts, dim, correlated=correlated)
+        data.inputs.shape[1], effort.hidden, output_count(counts, dim, correlated=correlated)
     )
     members = [Member(fold, int(rng.integers(2**62))) for fold in folds]
-    weights = np.array(map_workers(partial(train, data, ends), members, n_jobs))
+    weights = np.array(map_workers(partial(train, data, ends, effort), members, n_jobs))
     law = network.DEGREES, network.LOG_SCALE_LIMIT
     return NetworkMixture(
         manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()), *law

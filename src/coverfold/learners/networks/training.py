@@ -6,12 +6,11 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.blas import serial_blas
+from coverfold.learners.effort import Effort
 from coverfold.learners.networks.network import Trainer, TrainingData, matrices
 
-_CHECKS = 20
 _PATIENCE = 5
 _RATE, _DECAY, _NOISE = 0.006, 0.1, 0.12
-_EPOCHS, _LEAST_STEPS = 45, 1500
 _MEMORY = 200  # Steps over which the weights are averaged
 _AS_GOOD = 0.01  # A loss of mean log-likelihood that does not count
 
@@ -23,7 +22,7 @@ class Member(NamedTuple):
     seed: int
 
 
-def train(data: TrainingData, ends: Array, member: Member) -> Array:
+def train(data: TrainingData, ends: Array, effort: Effort, member: Member) -> Array:
     """The weights that did best on the held-out rows.
 
     Noise on the inputs fades as training goes on, so the choice of when to stop is also that of how
@@ -32,18 +31,15 @@ def train(data: TrainingData, ends: Array, member: Member) -> Array:
     rng, count = np.random.default_rng(member.seed), len(data.inputs)
     rows = np.delete(np.arange(count), member.held_out)
     batch = 64 if count < 30_000 else 128
-    # Past some ten thousand rows, each needs to be seen less often.
-    visits = _EPOCHS * len(rows) * min(1, 10_000 / len(rows)) ** 0.5
-    visits = max(visits, min(_LEAST_STEPS * batch, 200 * len(rows)))
-    per_check = -(-int(visits) // (_CHECKS * batch)) * batch
-    order = np.concatenate([rng.permutation(rows) for _ in range(per_check * _CHECKS // len(rows) + 1)])
+    per_check = -(-int(effort.visits) // (effort.checks * batch)) * batch
+    order = np.concatenate([rng.permutation(rows) for _ in range(per_check * effort.checks // len(rows) + 1)])
     noise = rng.standard_normal((min(per_check, 4099), ends[0]), np.float32)
     noise[:, 0] = 0
     with serial_blas():
         trainer = Trainer(_first_weights(data, ends, rows, rng), ends, data, batch)
         best, best_fit, waited = trainer.average.copy(), -np.inf, 0
-        for check in range(_CHECKS + 1 if len(member.held_out) else 0):
-            left = 1 - check / (_CHECKS + 1)
+        for check in range(effort.checks + 1 if len(member.held_out) else 0):
+            left = 1 - check / (effort.checks + 1)
             if check:
                 rate, noise_size = _RATE * min(1, 2 * left), _NOISE * left**2
                 memory = float(min(_MEMORY, 2 * per_check // batch))
