@@ -48,6 +48,7 @@ def test_plain_numbers_have_none(y):
         (RNG.poisson(4, 2000) * 1.0, LearntLine(0, is_whole=True)),
         (RNG.poisson(5000, 2000) * 1.0, LearntLine(is_whole=True)),
         (RNG.poisson(9, 2000) * (U < 0.9) * 1.0, LearntLine(0, is_whole=True, recurring=(0,))),
+        (RNG.binomial(4, 0.5, 2000) + 1.0, LearntLine(1, 5, is_whole=True)),
         (np.c_[NOISE, np.maximum(NOISE, 0)], cf.Product(LearntLine(), LearntLine(0, recurring=(0,)))),
     ],
 )
@@ -72,7 +73,7 @@ def test_a_warp_has_an_inverse_and_a_slope(power):
 
 
 def test_a_folded_gaussian_has_total_probability_one_on_the_faces_of_a_simplex():
-    own, gaussian = ShareMap(cf.Simplex(3), 0.5), stats.multivariate_normal([0.2, -0.1], 0.2)
+    own, gaussian = ShareMap(cf.Simplex(3), (0.5, 0.4, 0.6)), stats.multivariate_normal([0.2, -0.1], 0.2)
     uniform, angles = sobol(3, 256, 0), (np.arange(100) + 0.5) * np.pi / 200
     sides = [np.roll(np.c_[np.cos(angles), np.sin(angles), 0 * angles] ** 2, k, axis=1) for k in range(3)]
     faces = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.learners.rounding import resolution
+from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.unfolding import Map, NumberMap, SameMap, ShareMap, Unfolding
 from coverfold.learners.warp import Pilot, Warp, choose_warp
 from coverfold.manifolds import Euclidean, LearntLine, Manifold, Product
@@ -70,9 +70,7 @@ def find_rules(
             )
             found.append(search.factor(is_alone=manifold.dim == 1, may_warp=may_warp))
         else:
-            found.append(
-                _Factor(factor, _share_map(factor, features, flat[:, start:stop]), flat[:, start:stop])
-            )
+            found.append(_with_faces(factor, features, flat[:, start:stop], rng))
     if not any(map(_has_rules, found)):
         return None
     support = Product(*(each.support for each in found)) if manifold.shape else found[0].support
@@ -94,15 +92,19 @@ def _others(values: Array, atoms: Array) -> Array:
     return rows if len(rows) >= 5 else np.arange(len(values))
 
 
-def _share_map(factor: Manifold, features: Array, shares: Array) -> Map:
+def _with_faces(factor: Manifold, features: Array, shares: Array, rng: np.random.Generator) -> _Factor:
     """Rare zeros are only points on the boundary, and the simplex's own geometry suits the rest better."""
     has_zeros = factor.has_edges and (shares == 0).any(axis=1).sum() >= max(5, len(shares) / 100)
     if not has_zeros or not np.ptp(shares, axis=0).any():
-        return SameMap(factor)
-    latent = ShareMap(factor, 1.0).place(shares)
-    pilot = Pilot(features, latent[:, 0])
-    noise = np.sqrt(np.mean([pilot.errors(axis) ** 2 for axis in latent[pilot.rows].T]))
-    return ShareMap(factor, _DEPTH * float(np.clip(noise, 1e-3, 1)))
+        return _Factor(factor, SameMap(factor), shares)
+    roots = factor.embed(shares)
+    roots /= roots.sum(axis=1, keepdims=True)
+    pilot = Pilot(features, roots[:, 0])
+    noises = np.array([pilot.errors(part).std() for part in roots[pilot.rows].T]).clip(1e-3, 1)
+    spread = factor.embed(dither(factor, shares, resolution(factor, shares), rng))
+    return _Factor(
+        factor, ShareMap(factor, tuple((_DEPTH * noises).tolist())), factor.project(spread * (shares > 0))
+    )
 
 
 class _Search:
@@ -137,6 +139,11 @@ class _Search:
             low, high = (
                 self.least if self.least in shares else low,
                 self.most if self.most in shares else high,
+            )
+        if self.is_whole and not self.is_stated:
+            low, high = (
+                end if self._stops(end, way) else own
+                for end, way, own in ((self.least, 1, low), (self.most, -1, high))
             )
         atoms = tuple(atom for atom in shares if is_alone or atom in (low, high))
         rest = _others(self.values, np.array(atoms)) if atoms else slice(None)
@@ -174,6 +181,11 @@ class _Search:
             return {}
         return dict(zip((values[recurs] + 0.0).tolist(), counts[recurs] / size, strict=True))
 
+    def _stops(self, end: float, inwards: int) -> bool:
+        """Whether whole numbers stop where a tail would have gone on, as a rating's do."""
+        last, before = (np.count_nonzero(self.sample == at) for at in (end, end + inwards))
+        return bool(last >= 12 and last**2 >= 8 * before > 0)
+
     def _warp(self, rows: Array | slice, *, needs_noise: bool) -> tuple[Warp, float]:
         """The warp of some rows, and their typical error under it."""
         values = self.values[rows]
@@ -184,7 +196,7 @@ class _Search:
             return Warp(), (self.most - self.least or 1.0) / 4 * needs_noise
         values = values + self.rng.uniform(-0.5, 0.5, len(values)) if self.is_whole else values
         predicted = None if self.predicted is None else self.predicted[rows]
-        return choose_warp(self.features[rows], values, predicted, origins, float(self.is_whole))
+        return choose_warp(self.features[rows], values, predicted, origins, self.is_whole)
 
     def _bulk(self, support: LearntLine, warp: Warp, rows: Array | slice) -> tuple[float, float]:
         """Towards the end at which a warp is steepest, predictions go no further than these rows do."""

@@ -50,7 +50,7 @@ class Map(ABC):
 
     def count_edges(self, points: Array) -> Array:
         """On how many of the edges that hold probability each point lies."""
-        return np.zeros(points.shape[:-1])
+        return np.zeros(points.shape[:-1], int)
 
 
 @dataclass(frozen=True)
@@ -138,14 +138,14 @@ class ShareMap(Map):
     """
 
     manifold: Manifold
-    depth: float  # How far below 0 a share of 0 lies
+    depths: tuple[float, ...]  # How far below 0 each part lies when its share is 0
 
     def __post_init__(self) -> None:
-        require(0 < self.depth < inf, "a positive depth")
-        require(self.manifold.has_edges and self.manifold.shape == (self.manifold.dim + 1,), "shares")
+        require(all(0 < depth < inf for depth in self.depths), "positive depths")
+        require(self.manifold.has_edges and self.manifold.shape == (len(self.depths),), "shares")
 
     def unfold(self, points: Array, uniform: Array, shape: float) -> tuple[Array, Array]:
-        roots, (depths, weights) = self.manifold.embed(points), _beyond(self.depth, uniform, shape)
+        roots, (depths, weights) = self.manifold.embed(points), _beyond(np.array(self.depths), uniform, shape)
         total, is_zero = roots.sum(axis=-1, keepdims=True), roots < _SPECK
         latent = times_rows(self._basis, np.where(is_zero, -depths, roots / total))
         parts, present = roots.shape[-1], (~is_zero).sum(axis=-1)
@@ -233,7 +233,7 @@ def _joined(parts: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
     return flat.reshape(*batch_shape(flat, 1), *shape)
 
 
-def _beyond(scale: float, uniform: Array, shape: float) -> tuple[Array, Array]:
+def _beyond(scale: Array | float, uniform: Array, shape: float) -> tuple[Array, Array]:
     """Weibull quantiles, and minus the logarithms of their densities."""
     hazards = np.maximum(-np.log1p(-uniform), 1e-300)
     depths = scale * hazards ** (1 / shape)

@@ -108,7 +108,7 @@ def with_hinges(columns: Array, targets: Array, most: int) -> Array:
 
 
 def choose_warp(
-    features: Array, values: Array, predicted: Array | None, origins: tuple[float, ...], least_knee: float
+    features: Array, values: Array, predicted: Array | None, origins: tuple[float, ...], is_whole: bool
 ) -> tuple[Warp, float]:
     """The warp that makes errors most alike, if it clearly does, and their typical size under it.
 
@@ -116,7 +116,7 @@ def choose_warp(
     curved mean is not mistaken for growing noise.
     """
     pilot = Pilot(features, values)
-    families = [_family(values, pilot.rows, origin, least_knee) for origin in origins]
+    families = [_family(values, pilot.rows, origin, float(is_whole)) for origin in origins]
     values, given = values[pilot.rows], [] if predicted is None else [predicted[pilot.rows]]
     guesses = [(Warp(), values - pilot.errors(values))]
     for warp in (family[0, power] for family in families if family for power in (0.5, 0.0)):
@@ -129,7 +129,8 @@ def choose_warp(
     fits[Warp()] = _fit(Warp(), fitted, values)
     best = max(fits, key=fits.__getitem__)
     gain = fits[best][0] - fits[Warp()][0]
-    best = best if gain > max(_LEAST_GAIN, _LEAST_EVIDENCE / len(values)) else Warp()
+    least = _LEAST_GAIN / 2 if is_whole and abs(values.min()) < 1 else _LEAST_GAIN  # Counts do so as a rule.
+    best = best if gain > max(least, _LEAST_EVIDENCE / len(values)) else Warp()
     return best, fits[best][1]
 
 

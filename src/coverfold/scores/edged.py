@@ -48,22 +48,27 @@ def learn_with_edges(
         chances = Chances.learn(rows.features, classes, len(apart) + 1, clusters, rng, n_jobs)
     density, sample = (
         learn(unfolding.latent, _unfolded(unfolding, own), latent, units),
-        slice(None, None, 1 + len(points) // 500),
+        slice(None, None, 1 + len(points) // 1000),
     )
     unit = np.ones(1) if is_stated else manifold.tangent_scale(points[sample]) / 4
     height = getattr(density, "density", density).usual_height
     model = EdgedDensity(
         manifold, support, unfolding, density, chances, height, unit, 4.0 if chances else 2.0
     )
-    return replace(model, edge_bonus=_edge_bonus(model, rows[sample], points[sample]))
+    return replace(model, edge_bonuses=_edge_bonuses(model, rows[sample], points[sample]))
 
 
-def _edge_bonus(model: "EdgedDensity", rows: Rows, points: Array) -> float:
-    """What makes points on faces score as the others do. Their densities are in another unit."""
+def _edge_bonuses(model: "EdgedDensity", rows: Rows, points: Array) -> tuple[float, ...]:
+    """What makes sets miss points on faces as often as the others. Their densities are in other units."""
     if model.is_number or not np.ptp(counts := model.unfolding.count_edges(points)):
-        return 0.0
+        return (0.0,)
     scores = Scorer(model, rows, None).scores(points)
-    return -float(np.polyfit(counts, scores.clip(np.quantile(scores, 0.02)), 1)[0])
+    slope = np.polyfit(counts, scores.clip(np.quantile(scores, 0.02)), 1)[0]
+    scores, bonuses = scores - slope * counts, -slope * np.arange(counts.max() + 1)
+    for count in np.unique(counts):  # Each leaves that line as far as its number of rows allows.
+        own = scores[counts == count]
+        bonuses[count] += (np.quantile(scores, 0.15) - np.quantile(own, 0.15)) * len(own) / (len(own) + 20)
+    return tuple((bonuses - bonuses[0]).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +88,7 @@ class EdgedDensity(PreparedScore):
     height: float  # The usual score at a row's peak
     unit: Array  # The distance past an end that costs 1, in each column
     atom_favour: float  # Less for a rare end, which would otherwise be a stray piece of many sets
-    edge_bonus: float = 0.0
+    edge_bonuses: tuple[float, ...] = (0.0,)  # What a point gains by lying on 0, 1, 2 or more edges
     floor_depth: float = 12.0  # Below that height, and 1 more for each dimension
     floor_width: float = 0.01  # Just below the floor, points that would be far above it keep their order.
     chance_power: float = 0.7
@@ -93,6 +98,7 @@ class EdgedDensity(PreparedScore):
         require(self.manifold.shape == self.found.shape == self.unfolding.shape, "one shape of point")
         require(self.manifold.dim == self.found.dim == self.unfolding.latent.dim, "one dimension")
         require(self.density.manifold.shape == self.unfolding.latent.shape, "a density of latent points")
+        require(self.edge_bonuses, "a bonus for points on no edge")
         require_array("units", self.unit, np.float64, None)
         require(
             not self.chances or self.chances.labels.shape[1] == len(self._atoms) + 1, "a chance for each atom"
@@ -119,7 +125,7 @@ class EdgedDensity(PreparedScore):
         latent = self.density.at(_unfolded(self.unfolding, rows))
         local: LocalDistribution
         if not self.is_number:
-            local = LocalFolded(self.found, self.unfolding, latent, rows.predicted, self.edge_bonus)
+            local = LocalFolded(self.found, self.unfolding, latent, rows.predicted, self.edge_bonuses)
         else:
             local = self._with_atoms(LocalFoldedNumber(self.found, self._inner, latent, rows.predicted), rows)
         return local if self._domain.floor == -inf else LocalLenient(self, local)

@@ -17,8 +17,8 @@ from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.drawing import sobol
 
 _MOST_REDRAWS = 16
-_CELL_POINTS = 256
-_SITES = 256
+_CELL_POINTS, _KEPT_DRAWS = 256, 512
+_RAYS = 512
 _BROAD = 1.3  # The Weibull shape with which a cell past an edge is integrated
 _GRID = np.linspace(-4.8, 4.8, 13)
 _NORMAL = ndtri(np.linspace(0.05, 0.95, 10))
@@ -32,7 +32,7 @@ class LocalFolded(LocalDistribution):
     unfolding: Unfolding
     latent: Any  # A `LocalDistribution` that has `charts`
     predicted: Array | None
-    edge_bonus: float = 0.0  # What each edge that a point lies on adds to its score
+    edge_bonuses: tuple[float, ...] = (0.0,)  # By the number of edges that a point lies on
 
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
@@ -49,7 +49,9 @@ class LocalFolded(LocalDistribution):
 
     def score(self, points: Array) -> Array:
         scores = self.latent.score(self.unfolding.unfold(points)[0])
-        return np.asarray(scores + self.edge_bonus * self.unfolding.count_edges(points))
+        return np.asarray(
+            scores + np.take(self.edge_bonuses, self.unfolding.count_edges(points), mode="clip")
+        )
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
         """A Gaussian for each folded component."""
@@ -67,8 +69,10 @@ class LocalFolded(LocalDistribution):
         roots = safe_root(covariances + room[:, None, :, None] * np.eye(self.manifold.dim))
         shares = shares / shares.sum(axis=1, keepdims=True)
         sites = [self._folded(chart.sites) for chart in charts if chart.sites]
-        if self.manifold.dim > 1:  # What a set holds of a face has no volume, so only a site can find it.
-            sites.append(_resampled(points, weights, np.sqrt(overall) / 4))
+        if (
+            len(self.edge_bonuses) > 1
+        ):  # What a set holds of a face has no volume, so only a site can find it.
+            sites += [self._rim(chart, thresholds, np.sqrt(overall) / 4) for chart in self.latent.charts]
         joined = (
             Sites(*(np.concatenate(part, axis=1) for part in zip(*sites, strict=True))) if sites else None
         )
@@ -82,17 +86,14 @@ class LocalFolded(LocalDistribution):
         return taken
 
     def log_likelihood(self, points: Array) -> Array:
-        uniform = sobol(prod(self.manifold.shape), _CELL_POINTS, 0)
-        cells, log_weights = self.unfolding.unfold(points[:, None], uniform, _BROAD)
-        scores = self.latent.score(cells)  # Within a row, they differ as the log-densities do.
-        best = np.arange(len(points)), scores.argmax(axis=1)
-        logs = (
-            self.latent.log_likelihood(cells[best]) - scores[best] + logsumexp(scores + log_weights, axis=1)
-        )
-        kept = [
-            weights[self.unfolding.fold(at)[1]].sum() for at, weights in self.latent.weighted_points(2048)
-        ]
-        return np.asarray(logs - np.log(_CELL_POINTS * np.maximum(kept, 1e-4)))
+        logs = self._log_masses(points, 1)
+        has_cell = edges.whole_axes(self.manifold).any() | (self.unfolding.count_edges(points) > 0)
+        if len(rows := np.flatnonzero(has_cell)):
+            logs[rows] = self.take(rows)._log_masses(points[rows], _CELL_POINTS)
+        if edges.lines_of(self.manifold):  # Only the end of a number can cut probability off.
+            kept = self.unfolding.fold(self.latent.sample(_KEPT_DRAWS, [0] * len(points)))[1].mean(axis=1)
+            logs -= np.log(np.maximum(kept, 1 / _KEPT_DRAWS))
+        return logs
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         points, valid = self.unfolding.fold(self.latent.sample(n, seeds))
@@ -111,10 +112,39 @@ class LocalFolded(LocalDistribution):
             kept = valid | ~valid.any()
             yield edges.nearest(self.manifold, points[kept]), weights[kept] / weights[kept].sum()
 
+    def _log_masses(self, points: Array, count: int) -> Array:
+        """The latent density over each point's cell, from so many points of it."""
+        uniform = sobol(prod(self.manifold.shape), count, 0)
+        cells, log_weights = self.unfolding.unfold(points[:, None], uniform, _BROAD)
+        scores = self.latent.score(cells)  # Within a row, they differ as the log-densities do.
+        best = np.arange(len(points)), scores.argmax(axis=1)
+        totals = logsumexp(scores + log_weights, axis=1) - np.log(count)
+        return np.asarray(self.latent.log_likelihood(cells[best]) - scores[best] + totals)
+
     @property
     def _most_gained(self) -> Array | float:
         """About the most by which the score exceeds the latent one."""
-        return max(self.edge_bonus, 0)
+        return max(self.edge_bonuses)
+
+    def _rim(self, chart: TangentMixture, thresholds: Array, widths: Array) -> Sites:
+        """The furthest points of each set along rays from the latent components."""
+        space, uniform = self.unfolding.latent, sobol(self.manifold.dim + 1, _RAYS, 0)
+        sums = np.sqrt(chart.shares).cumsum(axis=1)
+        picks = (uniform[:, :1] * sums[:, None, -1:] > sums[:, None, :-1]).sum(axis=2)
+        directions = ndtri(uniform[:, 1:])
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+
+        def at(radii: Array) -> Array:
+            return self.unfolding.fold(space.exp(chart.base[:, None], chart.place(picks, directions, radii)))[
+                0
+            ]
+
+        radii = np.zeros(picks.shape)
+        for step in 2.0 ** np.arange(2, -5, -1):
+            radii += step * (
+                self.score(edges.nearest(self.manifold, at(radii + step))) >= thresholds[:, None]
+            )
+        return Sites(at(radii), widths[:, None].repeat(_RAYS, axis=1))
 
     def _folded(self, sites: Sites) -> Sites:
         points, ahead = (
@@ -239,18 +269,11 @@ def log_between(low: Array, high: Array) -> Array:
     return np.where(low < high, logs, -np.inf)
 
 
-def _resampled(points: Array, weights: Array, widths: Array) -> Sites:
-    """Sites among each row's `(K, n)` points, evenly by weight."""
-    rows, sums = np.arange(len(points))[:, None], weights.reshape(len(points), -1).cumsum(axis=1)
-    picks = np.array([np.searchsorted(own, (np.arange(_SITES) + 0.5) / _SITES * own[-1]) for own in sums])
-    return Sites(points[rows, *np.divmod(picks, weights.shape[2])], widths[:, None].repeat(_SITES, axis=1))
-
-
 @lru_cache(maxsize=16)
 def _quadrature(dim: int, dof: float) -> tuple[Array, Array]:
     """Nodes `(n, dim)` and weights for a standard Student t, symmetric about zero."""
     if dim == 1:
         return _GRID[:, None], softmax(log_standard(_GRID**2, 1, dof))
-    half = ndtri(sobol(dim, 16, 0))
-    half *= np.sqrt(1 + 2 / max(dof - 2, 1)) / np.sqrt((half**2).mean(axis=0))
+    half = ndtri(sobol(dim, max(16, 2 ** dim.bit_length()), 0))
+    half = np.linalg.qr(half)[0] * np.sqrt(len(half) * (1 + 2 / max(dof - 2, 1)))  # With the t's covariance
     return np.r_[half, -half], np.full(2 * len(half), 0.5 / len(half))

@@ -161,12 +161,12 @@ RECORDS = ESTIMATORS | {
     "edged_density/1": (
         "scores.edged:EdgedDensity",
         "manifold support=found unfolding density chances typical_height=height unit floor_depth "
-        "edge_bonus floor_width atom_factor=atom_favour chance_power",
+        "edge_bonuses floor_width atom_factor=atom_favour chance_power",
     ),
     "unfolding/1": ("learners.unfolding:Unfolding", "shape maps sharpness"),
     "same_map/1": ("learners.unfolding:SameMap", "manifold"),
     "number_map/1": ("learners.unfolding:NumberMap", "manifold warp depths prediction_limits=bulk"),
-    "share_map/1": ("learners.unfolding:ShareMap", "manifold depth"),
+    "share_map/1": ("learners.unfolding:ShareMap", "manifold depths"),
     "warp/1": ("learners.warp:Warp", "power origin knee reach"),
     "class_chances/1": (
         "learners.chances:Chances",

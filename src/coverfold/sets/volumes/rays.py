@@ -16,6 +16,7 @@ from scipy.special import softmax
 
 from coverfold.compute.arrays import Array, safe_root
 from coverfold.learners.mixture import TangentMixture
+from coverfold.manifolds import edges
 from coverfold.manifolds.balls import log_area
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes import qmc
@@ -170,10 +171,15 @@ class _Region:
         return None
 
     def _margin(self, v: Array) -> Array:
-        points = self.shape.manifold.exp(self.base, v)
+        manifold = self.shape.manifold
+        points = manifold.exp(self.base, v)
         if not np.isfinite(points).all():
             return np.full(len(v), -np.inf)
-        return np.where(self.shape.manifold.is_atom(points), -np.inf, self.shape.margin(points[None])[0])
+        # A step past an end or a face lands on it, and would never leave a set that reaches it.
+        is_out = manifold.is_atom(points)
+        if any(factor.has_edges for factor in edges.factors_of(manifold)):
+            is_out = is_out | ~(manifold.volume_density(self.base, v) > 0)
+        return np.where(is_out, -np.inf, self.shape.margin(points[None])[0])
 
     def _along(self, rays: Array, depths: Array) -> Array:
         return self.mean + rays * np.exp(depths / len(self.mean))[:, None] @ self.root.T
