@@ -14,6 +14,7 @@ from coverfold.sets.particles import holds_atoms
 from coverfold.sets.results import Bounds
 from coverfold.sets.seeds import margins_of
 from coverfold.sets.shapes import Shapes
+from coverfold.sets.whole_numbers import solid
 
 _PRECISION = 1e-7  # As a share of the space between the knots on either side of an end
 _GOLDEN = (5**0.5 - 1) / 2
@@ -30,14 +31,15 @@ class LinePieces:
 
     ends: Array  # (m, pieces, 2), ascending and padded with NaN. They err outwards.
     errors: Array  # (m,)
+    is_whole: bool = False  # Then a piece is a run of whole numbers, and its ends are exact.
 
     @classmethod
     def of(cls, shapes: Shapes) -> Self | None:
-        """`None` unless the sets are of a plain number that need not be whole, and their peaks are known."""
-        manifold, shapes = shapes.manifold, shapes.outer()
-        is_line = is_number(manifold) and manifold.is_flat and not manifold.coordinates[0].is_whole
-        if not (is_line and shapes.covers_every_peak):
+        """`None` unless the sets are of a plain number, and their peaks are known."""
+        if not (is_number(shapes.manifold) and shapes.manifold.is_flat and shapes.covers_every_peak):
             return None
+        shapes = solid(shapes)
+        manifold = shapes.manifold
         limits, rows = manifold.coordinates[0].limits, np.flatnonzero(~shapes.whole & ~shapes.empty)
         errors = np.zeros(len(shapes))
         with np.errstate(all="ignore"):  # Far out, a margin overflows.
@@ -49,6 +51,10 @@ class LinePieces:
         places = np.arange(len(owners)) - owners.searchsorted(owners)
         ends = np.full((len(shapes), 1 + places.max(initial=0), 2), np.nan)
         ends[owners, places], ends[shapes.whole, 0] = outer.reshape(-1, 2), limits
+        if shapes.is_countable:
+            return cls(
+                np.stack([np.ceil(ends[..., 0]), np.floor(ends[..., 1])], axis=2) + 0.0, 0 * errors, True
+            )
         for atom, held in zip(atom_points(manifold).ravel(), holds_atoms(shapes).T, strict=True):
             is_apart = held & ~((ends[..., 0] <= atom) & (atom <= ends[..., 1])).any(axis=1)
             ends = np.sort(np.hstack([ends, np.where(is_apart[:, None, None], [atom, atom], np.nan)]), axis=1)
@@ -58,7 +64,7 @@ class LinePieces:
     def log_volume(self) -> Array:
         """That of each set."""
         with np.errstate(divide="ignore"):
-            return np.log(np.nancumsum(self.ends[..., 1] - self.ends[..., 0], axis=1)[:, -1])
+            return np.log(np.nancumsum(self.ends[..., 1] - self.ends[..., 0] + self.is_whole, axis=1)[:, -1])
 
     @property
     def span(self) -> Array:
@@ -81,7 +87,8 @@ class LinePieces:
         if not len(rows):
             return found
         low, high = self.ends[rows, places].T[..., None]
-        values = f(np.hstack([low + (high - low) * _ACROSS[:-1], high]).ravel()).reshape(len(rows), -1)
+        across = np.hstack([low + (high - low) * _ACROSS[:-1], high])
+        values = f((np.rint(across) if self.is_whole else across).ravel()).reshape(len(rows), -1)
         with np.errstate(invalid="ignore"):
             rises = np.diff(values)
             slopes = abs(rises[:, [0, -1]]) / ((high - low) * _ACROSS[1])
