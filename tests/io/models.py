@@ -79,7 +79,11 @@ def edged_models():
     shares = rng.gamma(2, size=(160, 3)) * (rng.random((160, 3)) < [0.6, 1, 1])
     mixed = np.c_[shares / shares.sum(axis=1, keepdims=True), rng.poisson(3, 160), X[:, 1] ** 2, 9 * X[:, 0]]
     every = cf.Product(cf.Simplex(3), cf.Counts(), cf.Interval(), cf.Circle(360))
-    cases = {"amounts": (None, amounts), "faces": (every, mixed)}
+    cases = {
+        "amounts": (None, amounts),
+        "counts": (None, rng.poisson(np.exp(8 * X[:, 0]))),
+        "faces": (every, mixed),
+    }
     return {
         name: (cf.ConformalForest(on, random_state=0).fit(X, y), X[:9], y[:9])
         for name, (on, y) in cases.items()

@@ -29,7 +29,7 @@ def spent():
     return cf.ConformalForest(random_state=0).fit(*spending(4000, 0)[:2])
 
 
-@pytest.mark.parametrize(("wrapped", "power"), [(False, 1), (True, 1), (True, 0.5)])
+@pytest.mark.parametrize(("wrapped", "power"), [(False, 1), (False, 0.5), (True, 1), (True, 0.5)])
 def test_noise_that_grows_is_covered_evenly(wrapped, power):
     (X, y, mean, _), (new, later, level, spread) = growing(8000, 0, power), growing(5000, 1, power)
     model = (
@@ -137,7 +137,7 @@ def test_faces_hold_probability(manifold):
         assert (table.filter(like="_high").to_numpy()[row] >= 0.97 * inside.max(axis=0)).all()
 
 
-@pytest.mark.parametrize("name", ["amounts", "faces"])
+@pytest.mark.parametrize("name", ["amounts", "counts", "faces"])
 def test_answers_survive_a_file_and_ignore_their_batch(name, tmp_path):
     model, X, y = edged_models()[name]
     cf.save(model, tmp_path / "model")

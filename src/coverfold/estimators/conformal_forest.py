@@ -212,8 +212,13 @@ class ConformalForest(SetEstimator):
         super()._check_state()
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
-        latent: Any = self.density_.density if isinstance(self.density_, EdgedDensity) else self.density_
-        require(len(self.features_) == latent.pilot.columns.feature_count, "a scale for each feature")
+        density = self.density_
+        count = (
+            density.feature_count
+            if isinstance(density, EdgedDensity)
+            else density.pilot.columns.feature_count
+        )
+        require(len(self.features_) == count, "a scale for each feature")
         if self.ranked_:
             self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.fit_widening_)):

@@ -10,7 +10,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.unfolding import Map, NumberMap, SameMap, ShareMap, Unfolding
-from coverfold.learners.warp import Pilot, Warp, choose_warp
+from coverfold.learners.warp import QuickFit, Warp, choose_warp
 from coverfold.manifolds import Euclidean, LearntLine, Manifold, Product
 from coverfold.manifolds.edges import factors_of, lines_of
 from coverfold.manifolds.interval import Line
@@ -99,7 +99,7 @@ def _with_faces(factor: Manifold, features: Array, shares: Array, rng: np.random
         return _Factor(factor, SameMap(factor), shares)
     roots = factor.embed(shares)
     roots /= roots.sum(axis=1, keepdims=True)
-    pilot = Pilot(features, roots[:, 0])
+    pilot = QuickFit(features, roots[:, 0])
     noises = np.array([pilot.errors(part).std() for part in roots[pilot.rows].T]).clip(1e-3, 1)
     spread = factor.embed(dither(factor, shares, resolution(factor, shares), rng))
     return _Factor(

@@ -8,7 +8,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require
 
 _POWERS = 0.75, 0.5, 0.25, 0.0
-_MOST_ROWS, _MOST_COLUMNS = 1000, 16
+_MOST_ROWS, _MOST_COLUMNS, _MOST_PAIRED = 1000, 16, 5
 _LEAST_GAIN = 0.1  # In log-likelihood, for each row
 _LEAST_EVIDENCE = 10.0  # The same, for all the rows
 
@@ -67,12 +67,12 @@ class Warp:
         return np.cosh(self.power * angles) / np.cosh(angles)
 
 
-class Pilot:
-    """A quick additive regression on some of the rows, which predicts each from the others."""
+class QuickFit:
+    """A quick regression on some of the rows, which predicts each from the others."""
 
     def __init__(self, features: Array, targets: Array) -> None:
         self.rows = slice(None, None, -(-len(features) // _MOST_ROWS))
-        design = with_hinges(standardised(features[self.rows]), targets[self.rows], _MOST_COLUMNS)
+        design = _terms(standardised(features[self.rows]), targets[self.rows])
         design -= design.mean(axis=0)
         root = np.linalg.cholesky(design.T @ design + 0.1 * np.eye(design.shape[1]))
         self._basis = np.c_[np.full(len(design), len(design) ** -0.5), design @ np.linalg.inv(root).T]
@@ -101,10 +101,12 @@ def strongest(columns: Array, targets: Array, most: int) -> Array:
     return np.argsort(-abs((ranks - ranks.mean()) @ columns), kind="stable")[:most]
 
 
-def with_hinges(columns: Array, targets: Array, most: int) -> Array:
-    """The strongest columns, each with two more that let its effect bend."""
-    columns = columns[:, strongest(columns, targets, most)]
-    return np.concatenate([columns, abs(columns - 0.6), abs(columns + 0.6)], axis=1)
+def _terms(columns: Array, targets: Array) -> Array:
+    """The strongest columns, two more for each that let its effect bend, and the products of a few."""
+    columns = columns[:, strongest(columns, targets, _MOST_COLUMNS)]
+    few = columns[:, strongest(columns, targets, min(_MOST_PAIRED, 1 + len(columns) // 100))]
+    first, second = np.triu_indices(few.shape[1], 1)
+    return np.c_[columns, abs(columns - 0.6), abs(columns + 0.6), few[:, first] * few[:, second]]
 
 
 def choose_warp(
@@ -115,7 +117,7 @@ def choose_warp(
     It warps a response and its prediction alike (Carroll and Ruppert's "transform both sides"), so that a
     curved mean is not mistaken for growing noise.
     """
-    pilot = Pilot(features, values)
+    pilot = QuickFit(features, values)
     families = [_family(values, pilot.rows, origin, float(is_whole)) for origin in origins]
     values, given = values[pilot.rows], [] if predicted is None else [predicted[pilot.rows]]
     guesses = [(Warp(), values - pilot.errors(values))]

@@ -12,7 +12,8 @@ from coverfold.compute.arrays import Array, require, require_array, require_cons
 from coverfold.learners.chances import Chances
 from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.rules import find_rules
-from coverfold.learners.unfolding import Unfolding
+from coverfold.learners.trend import Trend
+from coverfold.learners.unfolding import NumberMap, Unfolding
 from coverfold.manifolds import Manifold, edges
 from coverfold.manifolds.batches import flatten
 from coverfold.scores.base import Domain, PreparedScore, Rows, Scorer
@@ -46,15 +47,15 @@ def learn_with_edges(
         own, units = rows[others], np.unique(clusters[others], return_inverse=True)[1]
         classes = np.where(np.isin(points.ravel(), apart), apart.searchsorted(points.ravel()), len(apart))
         chances = Chances.learn(rows.features, classes, len(apart) + 1, clusters, rng, n_jobs)
-    density, sample = (
-        learn(unfolding.latent, _unfolded(unfolding, own), latent, units),
-        slice(None, None, 1 + len(points) // 1000),
-    )
+    first, trend = unfolding.maps[0], None
+    if manifold.dim == 1 and rows.predicted is None and isinstance(first, NumberMap):
+        trend = Trend.learn(own.features, latent, first.warp)
+    density = learn(unfolding.latent, _unfolded(unfolding, trend, own), latent, units)
+    sample = slice(None, None, 1 + len(points) // 1000)
     unit = np.ones(1) if is_stated else manifold.tangent_scale(points[sample]) / 4
     height = getattr(density, "density", density).usual_height
-    model = EdgedDensity(
-        manifold, support, unfolding, density, chances, height, unit, 4.0 if chances else 2.0
-    )
+    favour = 4.0 if chances else 2.0
+    model = EdgedDensity(manifold, support, unfolding, trend, density, chances, height, unit, favour)
     return replace(model, edge_bonuses=_edge_bonuses(model, rows[sample], points[sample]))
 
 
@@ -83,6 +84,7 @@ class EdgedDensity(PreparedScore):
     manifold: Manifold
     found: Manifold  # The same, with the rules that were learnt
     unfolding: Unfolding
+    trend: Trend | None
     density: LearntDensity | ErrorDensity
     chances: Chances | None  # Of a single number's recurring values, if the density did not learn from them
     height: float  # The usual score at a row's peak
@@ -110,6 +112,12 @@ class EdgedDensity(PreparedScore):
         return self.manifold.dim == 1 and bool(edges.lines_of(self.found))
 
     @property
+    def feature_count(self) -> int:
+        """How many features it takes."""
+        density = self.density.density if isinstance(self.density, ErrorDensity) else self.density
+        return density.pilot.columns.feature_count - bool(self.trend)
+
+    @property
     def block_size(self) -> int:
         return self.density.block_size if self.manifold.dim == 1 else min(self.density.block_size, 64)
 
@@ -122,7 +130,7 @@ class EdgedDensity(PreparedScore):
         return Domain(self.found, floor, edges.with_atoms_alone(self.found), slack)
 
     def at(self, rows: Rows) -> LocalDistribution:
-        latent = self.density.at(_unfolded(self.unfolding, rows))
+        latent = self.density.at(_unfolded(self.unfolding, self.trend, rows))
         local: LocalDistribution
         if not self.is_number:
             local = LocalFolded(self.found, self.unfolding, latent, rows.predicted, self.edge_bonuses)
@@ -225,10 +233,10 @@ class LenientNumbers:
         return np.where(is_past, ends + past * self.unit, self.strict.quantiles(log_odds - past))
 
 
-def _unfolded(unfolding: Unfolding, rows: Rows) -> Rows:
-    """The rows, with latent predictions. Their features start with the embedded predictions."""
+def _unfolded(unfolding: Unfolding, trend: Trend | None, rows: Rows) -> Rows:
+    """The rows as the latent density takes them. Their features start with any embedded predictions."""
     if rows.predicted is None:
-        return rows
+        return Rows(features=trend.beside(rows.features)) if trend else rows
     predicted, support = unfolding.place(rows.predicted), unfolding.support
     features = np.c_[unfolding.latent.embed(predicted), rows.features[:, support._embedding_size :]]
     return Rows(predicted, rows.roots if support.shape == (support.dim,) else None, features)

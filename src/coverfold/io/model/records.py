@@ -160,13 +160,14 @@ RECORDS = ESTIMATORS | {
     "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
     "edged_density/1": (
         "scores.edged:EdgedDensity",
-        "manifold support=found unfolding density chances typical_height=height unit floor_depth "
+        "manifold support=found unfolding trend density chances typical_height=height unit floor_depth "
         "edge_bonuses floor_width atom_factor=atom_favour chance_power",
     ),
     "unfolding/1": ("learners.unfolding:Unfolding", "shape maps sharpness"),
     "same_map/1": ("learners.unfolding:SameMap", "manifold"),
     "number_map/1": ("learners.unfolding:NumberMap", "manifold warp depths prediction_limits=bulk"),
     "share_map/1": ("learners.unfolding:ShareMap", "manifold depths"),
+    "log_linear_trend/1": ("learners.trend:Trend", "warp columns slopes intercept highest"),
     "warp/1": ("learners.warp:Warp", "power origin knee reach"),
     "class_chances/1": (
         "learners.chances:Chances",
