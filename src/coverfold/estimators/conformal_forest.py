@@ -119,17 +119,20 @@ class ConformalForest(SetEstimator):
         hashes = row_hashes(values, points)
         self.learnt_rows_ = hashes[np.isin(hashes, hashes[learning])]
         self.widening_ = Widening.learn(self.manifold_, self.covariates_, values, points, split)
-        self.features_, self.fit_widening_ = Features.learn(self.covariates_, values[learning]), None
+        self.features_ = Features.learn(self.covariates_, values[learning], coded=True)
+        self.fit_widening_ = None
         if self.widening_:
             self.features_ = self.features_.within(values[learning], ~self.widening_.support.extrapolates)
-        features = self.features_.expand(values[learning])
+        features, codes = self.features_.expand(values[learning]), self.features_.codes
 
         def learn(manifold: Manifold, rows: Rows, responses: Array, units: Array) -> LearntDensity:
-            data = rows.features, responses, units
-            return LearntDensity.learn(manifold, *data, rng, self.n_jobs, effort=self.effort)
+            data = rows.features, responses, units, rng, self.n_jobs
+            return LearntDensity.learn(manifold, *data, effort=self.effort, codes=codes)
 
         data = self.manifold_, Rows(features=features), points[learning], clusters
-        self.density_ = learn_with_edges(learn, *data, rng, self.n_jobs, is_stated=self.manifold is not None)
+        self.density_ = learn_with_edges(
+            learn, *data, rng, self.n_jobs, codes, is_stated=self.manifold is not None
+        )
         self._rank(values[ranked], points[ranked], info[ranked])
         if self.widening_:
             self.widening_ = self.widening_.with_date_errors(

@@ -151,14 +151,17 @@ class ConformalPredictions(BaseEstimator):
             self.widening_ = Widening.learn(manifold, table.covariates, table.values, points, split, offsets)
         if table and make_score:
             self.feature_map_ = FeatureMap.learn(
-                table.covariates, table.values[learning if len(learning) else ranked]
+                table.covariates,
+                table.values[learning if len(learning) else ranked],
+                coded=isinstance(self.shape, str),
             )
         if len(learning) and not (predicts_from_X and table):
             self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
 
         rows = self._rows(centres, X, None if self.shape == "ball" else covariance, make_score is not None)
         if make_score:
-            score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs)
+            codes = self.feature_map_.features.codes if self.feature_map_ else ()
+            score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs, codes)
             self.learnt_ = self._rank(score, rows[ranked], points[ranked], info[ranked])
         kept = np.sort(np.r_[learning, ranked])
         plain = (

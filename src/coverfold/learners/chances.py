@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
 from coverfold.compute.arrays import Array, require_array, require_constants, require_indices, times_rows
-from coverfold.learners.scaling import Scaling
+from coverfold.learners.columns import Columns
 from coverfold.learners.trees.forest import Forest, enough_clusters
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.warp import strongest
@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_COLUMNS, _MOST_BENT = 30_000, 128, 12
 class Chances:
     """The forest finds interactions, and the regression is far less noisy where there are none."""
 
-    scaling: Scaling
+    prepared_by: Columns
     columns: Array  # The scaled columns that it reads
     bent: Array  # Those among them whose effect may bend
     forest: Forest
@@ -32,7 +32,7 @@ class Chances:
         require_constants(self, "bend", "smoothing")
         require_array("columns", self.columns, np.int64, len(self.forest.relevance))
         require_array("bent columns", self.bent, np.int64, None)
-        require_indices("columns", self.columns, len(self.scaling.source))
+        require_indices("columns", self.columns, len(self.prepared_by.source))
         require_indices("bent columns", self.bent, len(self.columns))
         require_array("labels", self.labels, np.float64, self.forest.row_count, None)
         terms = 2 + len(self.columns) + 2 * len(self.bent)
@@ -47,20 +47,23 @@ class Chances:
         clusters: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
+        codes: tuple[int, ...] = (),
     ) -> Self:
         """From each row's class, a number below `count`."""
         rows = np.sort(rng.permutation(len(classes))[:_MOST_ROWS])
-        scaling, classes, labels = Scaling.learn(features[rows]), classes[rows], np.eye(count)[classes[rows]]
-        scaled = scaling.apply(features[rows])
+        classes, labels = classes[rows], np.eye(count)[classes[rows]]
+        groups = enough_clusters(np.unique(clusters[rows], return_inverse=True)[1])
+        prepared_by, (_, scaled) = Columns.learn(
+            features[rows], labels[:, :-1], None, groups, rng, n_jobs, codes, reduces=False
+        )
         columns = strongest(scaled, classes, _MOST_COLUMNS)
         scaled, size = np.ascontiguousarray(scaled[:, columns]), round(max(len(rows) ** 0.35, 3))
-        groups = enough_clusters(np.unique(clusters[rows], return_inverse=True)[1])
         forest = Forest.grow(
             rank(scaled, n_jobs), labels, rng, trees=32, leaf_size=size, groups=groups, n_jobs=n_jobs
         )
         bent = np.argsort(-forest.relevance, kind="stable")[:_MOST_BENT]
         kinds = np.repeat([0, 1, 2, 3], [1, len(columns), 2 * len(bent), 1])
-        chances = cls(scaling, columns, bent, forest, labels, np.zeros((count, len(kinds))))
+        chances = cls(prepared_by, columns, bent, forest, labels, np.zeros((count, len(kinds))))
         terms, votes = chances._terms(scaled, forest.leaves(scaled, np.arange(len(rows)), n_jobs))
         for k in range(count):
             if (k, count) == (1, 2):  # The second of two classes is the first in reverse.
@@ -71,7 +74,7 @@ class Chances:
 
     def at(self, features: Array) -> Array:
         """`(rows, classes)` probabilities, none of which is 0."""
-        scaled = np.ascontiguousarray(self.scaling.apply(features)[:, self.columns])
+        scaled = np.ascontiguousarray(self.prepared_by.apply(features).scaled[:, self.columns])
         terms, votes = self._terms(scaled, self.forest.leaves(scaled))
         log_odds = times_rows(self.coefficients[:, :-1], terms) + votes * self.coefficients[:, -1]
         return softmax(log_expit(log_odds.clip(-25, 25)), axis=1)

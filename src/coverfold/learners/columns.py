@@ -1,11 +1,12 @@
-"""Features as a density's learners take them: on one scale, and reduced if they are many."""
+"""Features as a density's learners take them: on one scale, reduced if many, and with labels as effects."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require_array, times_rows
+from coverfold.compute.arrays import Array, require_array, require_indices, times_rows
+from coverfold.learners.label_effects import LabelEffects
 from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
 from coverfold.learners.scaling import Scaling
 
@@ -16,6 +17,10 @@ class Prepared(NamedTuple):
     plain: Array  # For a forest, which needs no scale
     scaled: Array  # These begin with the plain ones.
 
+    def after(self, first: Array) -> "Prepared":
+        """With more columns in front."""
+        return Prepared(*(np.concatenate([first, part], axis=1) for part in self))
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
@@ -23,10 +28,17 @@ class Columns:
 
     scaling: Scaling
     projection: Array | None  # Turns many scaled columns into few, which also replace the features
+    codes: Array | None = None  # The features that are labels' codes. Only `effects` reads them.
+    effects: LabelEffects | None = None  # Its columns come first.
 
     def __post_init__(self) -> None:
         if self.projection is not None:
             require_array("projection", self.projection, np.float64, None, len(self.scaling.source))
+        if self.codes is not None:
+            require_array("codes", self.codes, np.int64, None)
+            require_indices("codes", self.codes, self.feature_count)
+        if self.effects:
+            self.effects.check(0 if self.codes is None else len(self.codes), len(self.source) - self._added)
 
     @property
     def feature_count(self) -> int:
@@ -36,12 +48,17 @@ class Columns:
     @property
     def plain_count(self) -> int:
         """How many plain columns it gives."""
-        return self.feature_count if self.projection is None else len(self.projection)
+        return self._added + (self.feature_count if self.projection is None else len(self.projection))
 
     @property
     def source(self) -> Array:
         """The plain column behind each scaled one."""
-        return self.scaling.source if self.projection is None else np.arange(len(self.projection))
+        own = self.scaling.source if self.projection is None else np.arange(len(self.projection))
+        return np.r_[np.arange(self._added), self._added + own]
+
+    @property
+    def _added(self) -> int:
+        return len(self.effects.sums) if self.effects else 0
 
     @classmethod
     def learn(
@@ -52,23 +69,46 @@ class Columns:
         clusters: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
+        codes: tuple[int, ...] = (),
+        *,
+        centred: bool = False,
+        reduces: bool = True,
     ) -> tuple[Self, Prepared]:
         """The map, and these rows' columns. A column that was fitted has not seen its own row's cluster.
 
-        If the first features are another model's predictions, `errors` are theirs.
+        If the first features are another model's predictions, `errors` are theirs. The features at the
+        positions `codes` are labels. If the responses are taken as `centred`, only their size is asked about.
         """
-        scaling = Scaling.learn(features)
-        scaled = scaling.apply(features)
-        if features.shape[1] <= FEW_COLUMNS:
-            return cls(scaling, None), Prepared(features, scaled)
-        given = 0 if errors is None or errors.shape[1] > FEW_COLUMNS else errors.shape[1]
-        targets = embedded if errors is None else errors
-        matrix, columns = reduce_columns(scaled, targets, clusters, rng, n_jobs, given=given)
-        return cls(scaling, matrix), Prepared(columns, columns)
+        coded = np.array(codes, np.int64) % features.shape[1] if codes else None
+        numbers, targets = _without(features, coded), embedded if errors is None else errors
+        scaling, matrix = Scaling.learn(numbers), None
+        prepared = Prepared(numbers, scaling.apply(numbers))
+        fitting = targets, clusters, rng, n_jobs
+        if reduces and features.shape[1] - len(codes) > FEW_COLUMNS:
+            given = 0 if errors is None or errors.shape[1] > FEW_COLUMNS else errors.shape[1]
+            matrix, columns = reduce_columns(prepared.scaled, *fitting, given=given, centred=centred)
+            prepared = Prepared(columns, columns)
+        if codes and (
+            found := LabelEffects.learn(features[:, coded], prepared.scaled, *fitting, centred=centred)
+        ):
+            return cls(scaling, matrix, coded, found[0]), prepared.after(found[1])
+        return cls(scaling, matrix, coded), prepared
 
     def apply(self, features: Array) -> Prepared:
         """The columns of new rows."""
-        scaled = self.scaling.apply(features)
+        plain = _without(features, self.codes)
+        scaled = self.scaling.apply(plain)
         if self.projection is not None:
-            features = scaled = times_rows(self.projection, scaled)
-        return Prepared(features, scaled)
+            plain = scaled = times_rows(self.projection, scaled)
+        prepared = Prepared(plain, scaled)
+        return (
+            prepared.after(self.effects.apply(features[:, self.codes], scaled)) if self.effects else prepared
+        )
+
+
+def _without(features: Array, codes: Array | None) -> Array:
+    """With zeros for the codes, whose order means nothing."""
+    if codes is not None:
+        features = features.copy()
+        features[:, codes] = 0
+    return features

@@ -1,15 +1,15 @@
 """The covariance of a model's errors, as a function of the features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, times_rows
+from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_blocks
-from coverfold.learners.reduction import FEW_COLUMNS, reduce_columns
-from coverfold.learners.scaling import Scaling, winsorise
+from coverfold.learners.columns import Columns
+from coverfold.learners.scaling import winsorise
 from coverfold.learners.trees.forest import Forest, enough_clusters
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.trees.outliers import find_outliers
@@ -31,7 +31,7 @@ class ErrorCovariance:
     moments: Array  # For each learning row: its whitened error's length, then products of its coordinates
     size_power: float  # The root is scaled by the neighbours' mean length to this power.
     shape_weight: float  # The weight of the neighbours' shape, against the pooled one
-    projection: tuple[Scaling, Array] | None = None  # Turns many features into the few that the forest sees
+    columns: Columns | None = None  # What the forest sees, if not the features themselves
 
     def __post_init__(self) -> None:
         dim, rows = len(self.pooled), self.forest.row_count if self.forest else 0
@@ -39,15 +39,13 @@ class ErrorCovariance:
         require_array("moments", self.moments, np.float64, rows, None)
         require(self.moments.shape[1] - 1 in (dim, dim * (dim + 1) // 2), "variances or covariances")
         require(0 <= self.shape_weight < 1, "a shape's weight from 0 to under 1")
-        if self.projection:
-            require_array("reduction", self.projection[1], np.float64, None, len(self.projection[0].source))
 
     def local_factors(self, features: Array) -> Array:
         """A row's Cholesky root is `pooled` times its factor. Diagonal factors come as their diagonals."""
         if not self.forest:
             return np.ones((len(features), len(self.pooled)))
-        if self.projection:
-            features = times_rows(self.projection[1], self.projection[0].apply(features))
+        if self.columns:
+            features = self.columns.apply(features).plain
         means = self.forest.average(self.forest.leaves(features), self.moments)
         shapes, sizes = (
             _shapes(means[:, 1:], self.shape_weight, len(self.pooled)),
@@ -63,6 +61,7 @@ def learn_covariance(
     clusters: Array,
     rng: np.random.Generator,
     n_jobs: int | None,
+    codes: tuple[int, ...] = (),
 ) -> ErrorCovariance:
     """From `(rows, dim)` errors, whose columns have about this `scale`. Outliers are left out."""
     with np.errstate(over="ignore"):
@@ -73,9 +72,12 @@ def learn_covariance(
         root = pooled_root(errors, 1e-9 * scale)
         white = errors @ np.linalg.inv(root).T
         if len(white) >= _FEWEST_LOCAL_ROWS and white.any():
-            local = _learn_local(root, features, white, clusters, rng, n_jobs)
+            columns, prepared = Columns.learn(
+                features, white, None, clusters, rng, n_jobs, codes, centred=True
+            )
+            local = _learn_local(root, prepared.plain, white, clusters, rng, n_jobs)
             if local.size_power or local.shape_weight:
-                return local
+                return replace(local, columns=columns)
     return ErrorCovariance(root, None, np.empty((0, 1 + len(root))), 0.0, 0.0)
 
 
@@ -103,11 +105,6 @@ def _learn_local(
     lengths = np.linalg.norm(white, axis=1)
     lengths = np.maximum(lengths, 0.01 * np.median(lengths[lengths > 0]))
     logs, directions = np.log(lengths + 0.3 * np.median(lengths))[:, None], white / lengths[:, None]
-    reduction = None
-    if features.shape[1] > FEW_COLUMNS:
-        scaling = Scaling.learn(features)
-        matrix, features = reduce_columns(scaling.apply(features), white, clusters, rng, n_jobs, centred=True)
-        reduction = scaling, matrix
     forest = Forest.grow(
         rank(features, n_jobs),
         np.c_[logs, directions[:, first] * directions[:, second]] if dim <= MOST_FULL_DIMS else logs,
@@ -124,9 +121,7 @@ def _learn_local(
     moments = np.c_[capped, relative[:, first] * relative[:, second]]
     sample = rng.permutation(count)[: _TUNING_ROWS * MOST_FULL_DIMS // max(dim, MOST_FULL_DIMS)]
     products = forest.average(leaves[sample], moments)[:, 1:]
-    return ErrorCovariance(
-        root, forest, moments, *_tune(white[sample], sizes[sample, 0], products), reduction
-    )
+    return ErrorCovariance(root, forest, moments, *_tune(white[sample], sizes[sample, 0], products))
 
 
 def _shapes(products: Array, weight: float, dim: int) -> Array:

@@ -70,8 +70,12 @@ class ConditionalDensity:
         roots: Array | None = None,
         *,
         effort: str = "full",
+        codes: tuple[int, ...] = (),
     ) -> Self:
-        """Learn from all these rows. The rows of a cluster are always held out together."""
+        """Learn from all these rows. The rows of a cluster are always held out together.
+
+        The features at the positions `codes` are labels.
+        """
         check_dimension(manifold)
         check_units(manifold, points)
         with serial_blas():
@@ -86,7 +90,7 @@ class ConditionalDensity:
                 centres, roots = (None if part is None else part[kept] for part in (centres, roots))
                 clusters = np.unique(clusters[kept], return_inverse=True)[1]
                 rest = features[kept], raw[kept], clusters
-                return cls.learn(manifold, *rest, rng, n_jobs, centres, roots, effort=effort)
+                return cls.learn(manifold, *rest, rng, n_jobs, centres, roots, effort=effort, codes=codes)
             is_outlier = excess > 0
             embedded = np.where(is_outlier[:, None], errors + predicted, embedded)
             middle = embedded.mean(axis=0)
@@ -94,7 +98,7 @@ class ConditionalDensity:
             spread = float(np.sqrt((embedded**2).mean())) or 1.0
             planned = plan(effort, len(points))
             pilot, prediction = Pilot.fit(
-                features, embedded, None if centres is None else errors, clusters, planned, rng, n_jobs
+                features, embedded, None if centres is None else errors, clusters, planned, rng, n_jobs, codes
             )
             axes = _random_axes(len(scale), rng) if len(scale) > _MEAN_INPUTS else None
             residuals, unit = embedded - prediction.mean, cls.mean_input_scale * spread

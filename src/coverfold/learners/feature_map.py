@@ -19,6 +19,6 @@ class FeatureMap:
         require(self.features.width == len(self.covariates), "features of these covariates")
 
     @classmethod
-    def learn(cls, covariates: Covariates, values: Array) -> Self:
+    def learn(cls, covariates: Covariates, values: Array, *, coded: bool = False) -> Self:
         """From the learning rows."""
-        return cls(covariates, Features.learn(covariates, values))
+        return cls(covariates, Features.learn(covariates, values, coded=coded))

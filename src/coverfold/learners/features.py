@@ -10,7 +10,8 @@ from coverfold.inputs.cells import CATEGORY, DATE
 from coverfold.inputs.columns import FEW_LABELS
 from coverfold.inputs.covariates import Covariates
 
-_VALUE, _COSINE, _SINE, _EQUALS, _IS_MISSING = range(5)
+_VALUE, _COSINE, _SINE, _EQUALS, _IS_MISSING, _CODE = range(6)
+_FEWEST_CODED = 10  # Of a category's labels. Fewer are served as well by indicators alone.
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
 
@@ -20,7 +21,8 @@ class Features:
     """Each feature is one rule applied to one covariate.
 
     An angle gives its cosine and sine; a date also gives those of the time of day and of year; a category
-    gives an indicator for each common level; and a gap is filled with the median and flagged.
+    gives an indicator for each common level; and a gap is filled with the median and flagged. For a
+    learner of `LabelEffects`, a category with many labels gives its code from 1, with 0 for none.
     """
 
     width: int  # The number of covariates
@@ -43,12 +45,12 @@ class Features:
         return len(self.source)
 
     @classmethod
-    def learn(cls, covariates: Covariates, values: Array) -> Self:
-        """Choose the features of a matrix that `covariates` has read."""
+    def learn(cls, covariates: Covariates, values: Array, *, coded: bool = False) -> Self:
+        """Choose the features of a matrix that `covariates` has read, with codes if they are `coded`."""
         recipes = [
             (j, rule, argument)
             for j, column in enumerate(values.T)
-            for rule, argument in _recipes(column, covariates.kinds[j], covariates.periods[j])
+            for rule, argument in _recipes(column, covariates.kinds[j], covariates.periods[j], coded)
         ]
         source, rule, argument = (np.array(field) for field in zip(*recipes, strict=True))
         filler = np.zeros(len(recipes))
@@ -67,6 +69,8 @@ class Features:
                 column[:] = column == argument
             elif self.rule[k] == _IS_MISSING:
                 column[:] = np.isnan(column)
+            elif self.rule[k] == _CODE:
+                column += 1
             else:
                 wave = np.cos if self.rule[k] == _COSINE else np.sin
                 # Rounded, or the cosines of 10° and 350° would differ, and a tree could split between them.
@@ -79,6 +83,11 @@ class Features:
         """Which features are a covariate as it is."""
         return self.rule == _VALUE
 
+    @property
+    def codes(self) -> tuple[int, ...]:
+        """The positions of the codes, counted from the end, so that other features may come first."""
+        return tuple((np.flatnonzero(self.rule == _CODE) - len(self)).tolist())
+
     def within(self, values: Array, held: Array) -> Self:
         """With the `held` covariates kept in their range in `values`, so that none is extrapolated."""
         ranges = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])[:, self.source]
@@ -86,12 +95,15 @@ class Features:
         return replace(self, limits=np.where(is_held, ranges, [[-np.inf], [np.inf]]))
 
 
-def _recipes(column: Array, kind: str, period: float) -> list[tuple[int, float]]:
+def _recipes(column: Array, kind: str, period: float, coded: bool) -> list[tuple[int, float]]:
     present = column[~np.isnan(column)]
     recipes = [(_IS_MISSING, 0.0)] if 0 < len(present) < len(column) else []
     if kind == CATEGORY and len(present):
         counts = np.bincount(present.astype(int))
         common = np.argsort(-counts, kind="stable")[:FEW_LABELS]
+        if coded and len(counts) >= _FEWEST_CODED:
+            common = common[counts[common] * FEW_LABELS > len(column)]
+            return [*recipes, *((_EQUALS, float(code)) for code in common), (_CODE, 0.0)]
         recipes += [(_EQUALS, float(code)) for code in common]
         if len(counts) <= FEW_LABELS:
             return recipes

@@ -77,12 +77,13 @@ class Pilot:
         effort: Effort,
         rng: np.random.Generator,
         n_jobs: int | None,
+        codes: tuple[int, ...],
     ) -> tuple[Self, PilotPrediction]:
         """Fit centred, embedded responses, and predict each row with the trees that did not see its cluster.
 
         If the first features are another model's predictions, `errors` are theirs.
         """
-        columns, (plain, scaled) = Columns.learn(features, embedded, errors, clusters, rng, n_jobs)
+        columns, (plain, scaled) = Columns.learn(features, embedded, errors, clusters, rng, n_jobs, codes)
         rows = np.sort(rng.permutation(len(plain))[: 2 * effort.screen_rows])
         relevance = screen(plain[rows], split_targets(embedded[rows], rng), rng, n_jobs)
         feature_weights = (relevance / relevance.max())[columns.source] ** _WEIGHT_POWER

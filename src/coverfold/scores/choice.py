@@ -14,7 +14,8 @@ from coverfold.scores.ellipsoid import LearntEllipsoid
 
 SHAPES = ("density", "ellipsoid", "ball")
 
-# From a manifold, the learning rows, their responses and their clusters, a generator and `n_jobs`
+# From a manifold, the learning rows, their responses and their clusters, a generator, `n_jobs`, and the
+# positions of the features that are codes
 MakeScore = Callable[..., Score]
 
 
@@ -28,10 +29,18 @@ def choose_score(shape: str | Score, has_covariance: bool, is_stated: bool) -> t
         return score
 
     def learn_density(
-        manifold: Manifold, rows: Rows, points: Array, clusters: Array, rng: Any, n_jobs: int | None
+        manifold: Manifold,
+        rows: Rows,
+        points: Array,
+        clusters: Array,
+        rng: Any,
+        n_jobs: int | None,
+        codes: tuple[int, ...],
     ) -> Any:
-        learn = partial(ErrorDensity.learn, rng=rng, n_jobs=n_jobs)
-        return learn_with_edges(learn, manifold, rows, points, clusters, rng, n_jobs, is_stated=is_stated)
+        learn = partial(ErrorDensity.learn, rng=rng, n_jobs=n_jobs, codes=codes)
+        return learn_with_edges(
+            learn, manifold, rows, points, clusters, rng, n_jobs, codes, is_stated=is_stated
+        )
 
     if isinstance(shape, Score):
         return fit_a_copy, type(shape).fit is not Score.fit

@@ -66,13 +66,16 @@ class ErrorDensity(PreparedScore):
         units: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
+        codes: tuple[int, ...],
     ) -> Self:
-        """Learn from all these rows."""
+        """Learn from all these rows. The features at the positions `codes` are labels."""
         features = rows.features
         density = LearntDensity.learn(
-            manifold, features, points, units, rng, n_jobs, rows.predicted, rows.roots
+            manifold, features, points, units, rng, n_jobs, rows.predicted, rows.roots, codes=codes
         )
-        return cls(density, np.array([features.min(axis=0), features.max(axis=0)]))
+        limits = np.array([features.min(axis=0), features.max(axis=0)])
+        limits[:, codes] = [[-np.inf], [np.inf]]  # Or an unseen label would become a seen one.
+        return cls(density, limits)
 
     @property
     def block_size(self) -> int:

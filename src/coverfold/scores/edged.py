@@ -34,6 +34,7 @@ def learn_with_edges(
     clusters: Array,
     rng: np.random.Generator,
     n_jobs: int | None,
+    codes: tuple[int, ...] = (),
     *,
     is_stated: bool,
 ) -> Any:
@@ -46,7 +47,7 @@ def learn_with_edges(
     if len(apart):
         own, units = rows[others], np.unique(clusters[others], return_inverse=True)[1]
         classes = np.where(np.isin(points.ravel(), apart), apart.searchsorted(points.ravel()), len(apart))
-        chances = Chances.learn(rows.features, classes, len(apart) + 1, clusters, rng, n_jobs)
+        chances = Chances.learn(rows.features, classes, len(apart) + 1, clusters, rng, n_jobs, codes)
     first, trend = unfolding.maps[0], None
     if manifold.dim == 1 and rows.predicted is None and isinstance(first, NumberMap):
         trend = Trend.learn(own.features, latent, first.warp)

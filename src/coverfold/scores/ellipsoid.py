@@ -48,6 +48,7 @@ class LearntEllipsoid(ErrorCovariance, GivenEllipsoid):
         units: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
+        codes: tuple[int, ...],
     ) -> Self:
         """Learn from all these rows. Those of one unit enter a tree's bag together."""
         check_dimension(manifold)
@@ -55,7 +56,7 @@ class LearntEllipsoid(ErrorCovariance, GivenEllipsoid):
         scale, features = manifold.tangent_scale(points), np.ascontiguousarray(rows.features)
         with np.errstate(over="ignore"):
             errors = np.nan_to_num(_errors(manifold, rows.predicted, points[:, None])[:, 0])
-        return cls(manifold, **vars(learn_covariance(features, errors, scale, units, rng, n_jobs)))
+        return cls(manifold, **vars(learn_covariance(features, errors, scale, units, rng, n_jobs, codes)))
 
     def at(self, rows: Rows) -> "LocalEllipsoids":
         centres, factors = rows.predicted, self.local_factors(rows.features)

@@ -95,7 +95,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "LearntEllipsoid": (
         "learnt_ellipsoid/1",
         "pooled_root=pooled size_power=power shape_weight=trust",
-        {"projection": None},
+        {"columns": None},
     ),
     "Link": (
         "link_function/1",
@@ -175,7 +175,9 @@ def _translated(node: Any) -> Any:
 def _pilot(scaling: Node, feature_weights: Node, **forest: Node) -> Node:
     """The pilot was a forest alone."""
     return {
-        "columns": record("columns/1", {"scaling": scaling, "projection": None}),
+        "columns": record(
+            "columns/1", {"scaling": scaling} | dict.fromkeys(("projection", "codes", "effects"))
+        ),
         "feature_weights": feature_weights,
         "forest": record("oblique_forest/1", forest),
         "boosted": None,

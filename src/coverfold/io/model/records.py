@@ -97,7 +97,8 @@ RECORDS = ESTIMATORS | {
         "row_count roots feature threshold left_child=left start stop members importances=relevance "
         "max_leaf_rows=leaf_rows",
     ),
-    "columns/1": ("learners.columns:Columns", "scaling projection"),
+    "columns/1": ("learners.columns:Columns", "scaling projection codes effects"),
+    "label_effects/1": ("learners.label_effects:LabelEffects", "category factors tables sums"),
     "oblique_forest/1": ("learners.trees.oblique:ObliqueForest", "directions trees slopes detrended"),
     "boosted_trees/1": (
         "learners.trees.boosting:BoostedTrees",
@@ -145,7 +146,7 @@ RECORDS = ESTIMATORS | {
     "given_ellipsoid/1": ("scores.ellipsoid:GivenEllipsoid", "manifold"),
     "learnt_ellipsoid/1": (
         "scores.ellipsoid:LearntEllipsoid",
-        "manifold pooled_root=pooled forest moments size_power shape_weight projection",
+        "manifold pooled_root=pooled forest moments size_power shape_weight columns",
     ),
     "cell_densities/1": (
         "scores.cells:CellDensities",
@@ -171,7 +172,7 @@ RECORDS = ESTIMATORS | {
     "warp/1": ("learners.warp:Warp", "power origin knee reach"),
     "class_chances/1": (
         "learners.chances:Chances",
-        "scaling columns bent_columns=bent forest labels coefficients bend smoothing",
+        "prepared_by columns bent_columns=bent forest labels coefficients bend smoothing",
     ),
     "bound_deviations/1": (
         "learners.trees.quantiles:ResidualQuantiles",
