@@ -28,6 +28,7 @@ from .manifolds import Grassmann as Grassmann
 from .manifolds import Interval as Interval
 from .manifolds import Manifold as Manifold
 from .manifolds import PointError as PointError
+from .manifolds import Poses as Poses
 from .manifolds import Product as Product
 from .manifolds import Rotations as Rotations
 from .manifolds import Simplex as Simplex

@@ -1,6 +1,6 @@
 """Geometry on plain arrays: the interface, and one file per manifold."""
 
-from coverfold.manifolds import mechanism, pose
+from coverfold.manifolds import mechanism
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate
@@ -9,6 +9,7 @@ from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.grassmann import Grassmann
 from coverfold.manifolds.interval import Counts, Interval, LearntLine
 from coverfold.manifolds.laws import check_manifold
+from coverfold.manifolds.pose import Poses
 from coverfold.manifolds.product import Product
 from coverfold.manifolds.reading import PointError
 from coverfold.manifolds.rotations import Rotations
@@ -30,6 +31,7 @@ __all__ = [
     "LearntLine",
     "Manifold",
     "PointError",
+    "Poses",
     "Product",
     "Rotations",
     "Simplex",
@@ -38,5 +40,4 @@ __all__ = [
     "Torus",
     "check_manifold",
     "mechanism",
-    "pose",
 ]

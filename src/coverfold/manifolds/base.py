@@ -39,6 +39,7 @@ class Manifold(ABC):
     is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
     has_edges: ClassVar[bool] = False  # Whether its ends or faces may hold probability
     radius_in_degrees: ClassVar[bool] = False  # Whether tables also give a set's radius in degrees
+    is_homogeneous: ClassVar[bool] = False  # Whether all points are alike, and curvature is never negative
     _needs_square_matrices: ClassVar[bool] = False  # Of side `n`, which limits the `n` of a model file
 
     @property
@@ -325,6 +326,30 @@ class Manifold(ABC):
     def diameter(self) -> float:
         """A distance that no two points exceed."""
         return np.inf
+
+    @property
+    def bend(self) -> float | None:
+        """1 over the radius of the geodesics, if in the embedding they are all equal circles, or lines."""
+        return None
+
+    @property
+    def kilometres(self) -> float | None:
+        """The length of a unit of distance, if the points may be places on the Earth."""
+        return None
+
+    def factor_names(self) -> list[str]:
+        """What the factors of `split_by_unit` are called, as `sets.radius` knows them.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
+        >>> cf.Poses().factor_names(), cf.Cylinder(360).factor_names()
+        (['position', 'rotation'], ['direction', 'speed'])
+        """
+        return [type(self).__name__.lower()]
 
     @property
     def coordinates(self) -> list[Coordinate]:

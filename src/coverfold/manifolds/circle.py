@@ -40,7 +40,8 @@ class Circle(Manifold):
 
     record_kind = "circle/1"
     dim, shape, volume, diameter = 1, (), tau, pi
-    is_flat = True
+    is_flat = is_homogeneous = True
+    bend = 1.0
     picture = "ring"
     _embedding_size = 2
 
@@ -57,6 +58,9 @@ class Circle(Manifold):
     @property
     def coordinates(self) -> list[Coordinate]:
         return [Coordinate("", np.asarray, (self._low, self._low + self.period), self.period)]
+
+    def factor_names(self) -> list[str]:
+        return ["angle"]
 
     def embed(self, points: Any) -> Array:
         # One tangent of the half angle costs less than a cosine and a sine.

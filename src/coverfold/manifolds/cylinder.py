@@ -59,6 +59,9 @@ class Cylinder(Factored):
         direction = replace(direction, name="direction", is_void=self.is_atom)
         return [direction, replace(speed, name="speed", limits=(0.0, np.inf))]
 
+    def factor_names(self) -> list[str]:
+        return ["direction", "speed"]
+
     def embed(self, points: Any) -> Array:
         points = self._points(points)
         embedded = side_by_side([self._circle.embed(points[..., 0]), points[..., 1:]])

@@ -35,7 +35,8 @@ class Euclidean(ProjectedMean):
 
     record_kind = "euclidean/1"
     volume = np.inf
-    is_euclidean = True
+    is_euclidean = is_homogeneous = True
+    bend = 0.0
 
     def __post_init__(self) -> None:
         if self.n is not None:
@@ -48,6 +49,9 @@ class Euclidean(ProjectedMean):
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return () if self.n is None else (self.n,)
+
+    def factor_names(self) -> list[str]:
+        return ["position" if self.dim > 1 else "number"]
 
     def embed(self, points: Any) -> Array:
         return self._flat(points).copy()

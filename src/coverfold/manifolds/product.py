@@ -15,7 +15,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.averages import spread
 from coverfold.manifolds.base import Factor, Manifold
-from coverfold.manifolds.batches import flatten
+from coverfold.manifolds.batches import batch_shape, flatten
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.reading import PointError, set_fields
 
@@ -59,6 +59,9 @@ class Factored(Manifold):
             for k, factor in enumerate(self.factors)
             for own in factor.coordinates
         ]
+
+    def factor_names(self) -> list[str]:
+        return [name for factor in self.factors for name in factor.factor_names()]
 
     def split(self, points: Any) -> list[Array]:
         """Each factor's points, in its own shape.
@@ -124,7 +127,7 @@ class Factored(Manifold):
 
     def embedding_jacobian(self, base: Any) -> Array:
         base = self._points(base)
-        jacobian = np.zeros((*base.shape[:-1], self._embedding_size, self.dim))
+        jacobian = np.zeros((*batch_shape(base, len(self.shape)), self._embedding_size, self.dim))
         for k, (factor, part) in enumerate(self._parts(base)):
             jacobian[..., self._embedding_axes[k], self._tangent_axes[k]] = factor.embedding_jacobian(part)
         return jacobian

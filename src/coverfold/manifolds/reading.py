@@ -94,9 +94,9 @@ def set_fields(manifold: object, **fields: Any) -> None:
 
 
 def _convert(values: Any, shape: Index) -> Array:
-    if hasattr(values, "as_quat"):
+    if hasattr(values, "as_matrix"):  # SciPy's rotations and rigid transforms
         return np.asarray(values.as_matrix(), dtype=float)
-    if isinstance(values, list | tuple) and values and all(hasattr(value, "as_quat") for value in values):
+    if isinstance(values, list | tuple) and values and all(hasattr(value, "as_matrix") for value in values):
         values = [value.as_matrix() for value in values]
     if hasattr(values, "toarray"):
         raise ValueError("points cannot be a sparse matrix; call its toarray()")
@@ -117,7 +117,7 @@ def _convert(values: Any, shape: Index) -> Array:
 
 
 def _from_objects(objects: Array, rank: int) -> Array:
-    if objects.ndim == 1 and len(objects) and all(np.ndim(value) for value in objects):
+    if objects.ndim == 1 and len(objects) and all(np.ndim(value) or hasattr(value, "as_matrix") for value in objects):
         return _convert(list(objects), ())  # A column whose cells are whole points.
     numbers = np.empty(objects.shape)
     for index, value in np.ndenumerate(objects):

@@ -55,6 +55,7 @@ class Rotations(AngularManifold):
     record_kind = "rotations/1"
     dim, shape, diameter = 3, (3, 3), pi
     picture = "cones"
+    is_homogeneous = True
 
     def __post_init__(self) -> None:
         if self.side not in ("right", "left"):
@@ -216,6 +217,13 @@ class Rotations(AngularManifold):
     @property
     def coordinates(self) -> list[Coordinate]:
         return labelled(["qw", "qx", "qy", "qz"], lambda points: self.to_quaternions(points, order="wxyz"))
+
+    @property
+    def bend(self) -> float | None:
+        return None if self.symmetry else 0.5**0.5
+
+    def factor_names(self) -> list[str]:
+        return ["rotation"]
 
     def embed(self, points: Any) -> Array:
         if not self.symmetry:

@@ -18,6 +18,8 @@ from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
 
+EARTH_RADIUS = 6371.0088  # The mean, in kilometres
+
 
 @dataclass(frozen=True)
 class Sphere(Manifold):
@@ -38,7 +40,8 @@ class Sphere(Manifold):
 
     record_kind = "sphere/1"
     diameter = pi
-    radius_in_degrees = True
+    radius_in_degrees = is_homogeneous = True
+    bend = 1.0
 
     def __post_init__(self) -> None:
         set_fields(self, dim=check_count("dim", self.dim))
@@ -111,6 +114,13 @@ class Sphere(Manifold):
     @property
     def picture(self) -> str:
         return "globe" if self.dim == 2 else "ranges"
+
+    @property
+    def kilometres(self) -> float | None:
+        return EARTH_RADIUS if self.dim == 2 else None
+
+    def factor_names(self) -> list[str]:
+        return ["direction"]
 
     def embed(self, points: Any) -> Array:
         return as_floats(points, self.shape).copy()

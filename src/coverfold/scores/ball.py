@@ -13,8 +13,8 @@ from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.inputs.limits import check_units
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds import Manifold, edges
-from coverfold.scores.base import LocalScore, PreparedScore, Rows
-from coverfold.scores.factors import distances, free_coordinates, magnitudes
+from coverfold.scores.base import LocalScore, PreparedScore, Reach, Rows
+from coverfold.scores.factors import axes_of, distances, ellipsoid_radii, free_coordinates, magnitudes
 
 
 class RescaledScore(PreparedScore):
@@ -118,9 +118,10 @@ class LocalBalls(LocalScore):
         return _scores(distances(self.manifold, self.centre[:, None], points), self.units[:, None])
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        dims = [factor.manifold.dim for factor in self.manifold.split_by_unit(self.centre)]
-        roots = np.repeat(self.units, dims, axis=1)[..., None] * np.eye(self.manifold.dim)
-        return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
+        return cover_ellipsoids(self.manifold, self.centre, self._roots, thresholds)
+
+    def radii(self, thresholds: Array) -> Reach:
+        return reach_of_ellipsoids(self.manifold, self.centre, self._roots, thresholds)
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.manifold, self.centre[rows], self.units[rows])
@@ -128,6 +129,11 @@ class LocalBalls(LocalScore):
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         with np.errstate(divide="ignore"):
             return self.manifold.log_ball_volume(self.centre, radii_of(thresholds), self.units)
+
+    @property
+    def _roots(self) -> Array:
+        dims = [factor.manifold.dim for factor in self.manifold.split_by_unit(self.centre)]
+        return np.repeat(self.units, dims, axis=1)[..., None] * np.eye(self.manifold.dim)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +157,15 @@ class LocalChords(LocalScore):
         roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
         return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
 
+    def radii(self, thresholds: Array) -> Reach | None:
+        parts, found = self.manifold.split_by_unit(self.centre), []
+        for (own, *_), (_, axes) in zip(parts, axes_of(parts), strict=True):
+            if own.bend is None or self.manifold.atoms:
+                return None
+            chords = radii_of(thresholds) * self.scale[axes].max()
+            found.append(2 * np.arcsin(np.minimum(chords * own.bend / 2, 1)) if own.bend else chords)
+        return Reach(np.column_stack(found), np.column_stack(found))
+
     def take(self, rows: Array) -> Self:
         return type(self)(self.manifold, self.scale, self.centre[rows])
 
@@ -158,6 +173,12 @@ class LocalChords(LocalScore):
 def radii_of(thresholds: Array) -> Array:
     """Positive radii, from the least scores inside. Whole and empty sets get a stand-in."""
     return np.where(np.isfinite(thresholds), np.maximum(-thresholds, 1e-300), 1.0)
+
+
+def reach_of_ellipsoids(manifold: Manifold, centres: Array, roots: Array, thresholds: Array) -> Reach:
+    """That of the ellipsoids {v: |root⁻¹v| ≤ −threshold}."""
+    radii = ellipsoid_radii(manifold, centres, roots * radii_of(thresholds).clip(1e-100)[:, None, None])
+    return Reach(radii, radii)
 
 
 def cover_ellipsoids(

@@ -62,6 +62,13 @@ class Domain(NamedTuple):
     slack: float = 0.0  # Those are read at a threshold that is lower by this, so as to leave no point out.
 
 
+class Reach(NamedTuple):
+    """For each of m sets and each factor, a distance from the centre that no point exceeds; NaN if unknown."""
+
+    most: Array
+    least: Array  # What the furthest point is known to attain
+
+
 class Score(ABC):
     """How well a point suits a row. Pass one as the `shape` of `conformalize` or `ConformalRegressor`.
 
@@ -202,6 +209,10 @@ class LocalScore(ABC):
 
     def exact_log_volume(self, thresholds: Array) -> Array | None:
         """The logarithms of the level sets' volumes, where a formula gives them."""
+        return None
+
+    def radii(self, thresholds: Array) -> Reach | None:
+        """How far the level sets reach from their centres, where a formula or a bound says."""
         return None
 
     @property

@@ -12,8 +12,8 @@ from coverfold.inputs.limits import check_dimension, check_units
 from coverfold.learners.covariance import ErrorCovariance, learn_covariance
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds import Manifold
-from coverfold.scores.ball import cover_ellipsoids, radii_of
-from coverfold.scores.base import LocalScore, PreparedScore, Rows
+from coverfold.scores.ball import cover_ellipsoids, radii_of, reach_of_ellipsoids
+from coverfold.scores.base import LocalScore, PreparedScore, Reach, Rows
 from coverfold.scores.factors import free_coordinates
 
 
@@ -91,6 +91,9 @@ class LocalEllipsoids(LocalScore):
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
         return cover_ellipsoids(self.manifold, self.centre, self.roots * self.stretches[:, None], thresholds)
+
+    def radii(self, thresholds: Array) -> Reach:
+        return reach_of_ellipsoids(self.manifold, self.centre, self.roots * self.stretches[:, None], thresholds)
 
     def take(self, rows: Array) -> Self:
         roots, whiteners = (part[rows] if part.ndim == 3 else part for part in (self.roots, self.whiteners))

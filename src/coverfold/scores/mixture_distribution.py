@@ -21,8 +21,10 @@ from coverfold.learners.kernels.neighbours import Near
 from coverfold.learners.line_mixture import DOF, LineMixture
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
 from coverfold.manifolds import Manifold
+from coverfold.scores.base import Reach
 from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.drawing import atom_points, place, reject, sobol
+from coverfold.scores.reach import Gaussians, mixture_radii
 
 _DOF = 4.0  # Points come from a Student t, whose tails reach rare events.
 _FIRST_ROUND, _MASS_POINTS = 2**10, 2**11
@@ -44,6 +46,26 @@ class MixtureDistribution(LocalDistribution):
     @abstractmethod
     def log_density(self, points: Array) -> Array:
         """`(m, k)`, given that the response is not the atom. It need not be normalised."""
+
+    @abstractmethod
+    def _allowing_for_height(self, scores: Array) -> Array:
+        """Scores, from log-densities `(m, k)`. Each row's are shifted."""
+
+    def radii(self, thresholds: Array) -> Reach | None:
+        model, near = self.model, self.near
+        if model.manifold.dim <= 3:  # A search is then quick, and closer.
+            return None
+        levels = np.where(np.isfinite(thresholds), thresholds, 0)
+        levels, kernels = levels - self._allowing_for_height(np.zeros((len(levels), 1)))[:, 0], None
+        if model.kernels and near:
+            levels += np.log1p(near.odds)
+            heights = near.weights * model.kernels.volume_ratios[near.rows] * np.exp(-levels)[:, None]
+            heights /= (np.sqrt(2 * np.pi) * near.bandwidths) ** model.manifold.dim
+            kernels = Gaussians(heights, model.kernels.centres_of(near) * model.scale, near.bandwidths, model.scale)
+        # A chart's density is divided by the volume per coordinate, which counts as no less than its floor.
+        levels = levels + np.log(model.networks.floors)[:, None]
+        radii = mixture_radii(model.manifold, self.centre, self.charts, levels, kernels)
+        return None if radii is None else Reach(radii, np.zeros_like(radii))
 
     def log_likelihood(self, points: Array) -> Array:
         manifold = self.model.manifold

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
@@ -15,7 +15,7 @@ from coverfold.compute.threads import map_threads, thread_count
 from coverfold.inputs.responses import Names
 from coverfold.manifolds import Manifold
 from coverfold.scores.drawing import seeds_of
-from coverfold.sets import sampling
+from coverfold.sets import ranges, sampling
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.union import Union
 from coverfold.sets.volumes.integrals import round_size
@@ -98,6 +98,16 @@ class Batch:
     def centres(self) -> Array:
         """The predicted points."""
         return self.array(lambda shapes: shapes.centre, *self.manifold.shape, size=self.block_size)
+
+    def factor_radii(self, *, search: bool) -> Array:
+        """`(rows, factors, 2)` radii and their errors."""
+        read = partial(ranges.factor_radii, search=search)
+        return self.array(read, len(self.manifold.factor_names()), 2)
+
+    @cached_property
+    def quick_radii(self) -> Array:
+        """Those that need no search if it can be helped. One is seldom wanted without the others."""
+        return self.factor_radii(search=False)
 
     def sample(self, n: int, seed: int) -> Array:
         """`(rows, n, *shape)` uniform points. Rows that share a set are dealt its draws in turn."""

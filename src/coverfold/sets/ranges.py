@@ -10,10 +10,13 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds import Coordinate, Manifold
+from coverfold.manifolds.base import Factor
 from coverfold.scores.drawing import atom_points
-from coverfold.sets.particles import Particles, holds_atoms
+from coverfold.scores.factors import distances
+from coverfold.sets.particles import Particles, holds_atoms, particles_of
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.search import EXACT, highest, maximise, range_of
+from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.proposal import total
 
 Function = Callable[[Array], Any]
@@ -52,24 +55,46 @@ def _bounds(particles: Particles, f: Function, precision: float) -> Array:
     return found
 
 
-def radius(particles: Particles, precision: float = EXACT) -> Array:
+def radius(particles: Particles, precision: float = EXACT, factor: int | None = None) -> Array:
     """`(m, 2)`: the distance from each centre to the furthest point of its set, and its error."""
     shapes, manifold = particles.shapes, particles.shapes.manifold
+    part = Factor(manifold, shapes.centre) if factor is None else manifold.split_by_unit(shapes.centre)[factor]
+
+    def between(centres: Array, points: Array) -> Array:
+        if factor is None:
+            return manifold.distance(centres, shapes.outcomes(points))
+        return distances(manifold, centres, shapes.outcomes(points))[..., factor]
 
     def distance(rows: Array, points: Array) -> Array:
-        return manifold.distance(shapes.centre[rows, None], shapes.outcomes(points))
+        return between(shapes.centre[rows, None], points)
 
     values = np.where(particles.inside, distance(np.arange(len(shapes)), particles.points), -np.inf)
     size = values.max(axis=1, initial=0)
     maxima = maximise(particles, np.arange(len(shapes)), distance, values, precision * size)
     # Even a search that ends exactly on a corner must allow for the rounding of distances.
-    furthest = (maxima.upper_bound * (1 + 1e-14)).clip(0, manifold.diameter)
-    furthest[particles.log_volume == np.inf] = np.inf
+    furthest = (maxima.upper_bound * (1 + 1e-14)).clip(0, part.manifold.diameter)
+    # From a centre that has no such part, the set may lie any way.
+    furthest[(particles.log_volume == np.inf) | part.is_free] = part.manifold.diameter
     for atom, held in zip(atom_points(manifold), holds_atoms(shapes).T, strict=True):
-        furthest[held] = np.maximum(
-            furthest[held], manifold.distance(shapes.centre[held], shapes.outcomes(atom))
-        )
+        furthest[held] = np.maximum(furthest[held], between(shapes.centre[held], atom))
     return np.c_[furthest, maxima.error]
+
+
+def factor_radii(shapes: Shapes, precision: float = EXACT, *, search: bool = False) -> Array:
+    """`(m, factors, 2)`: the same in each factor alone. It searches only where nothing quicker is known."""
+    diameters = np.array([own.diameter for own, *_ in shapes.manifold.split_by_unit(shapes.centre)])
+    found = np.full((len(shapes), len(diameters), 2), np.nan)
+    if reach := shapes.outer().radii():
+        found[..., 0] = np.minimum(reach.most * (1 + 1e-9), diameters)  # Distances are rounded.
+        np.subtract(found[..., 0], reach.least, out=found[..., 1], where=found[..., 0] < np.inf)
+    found[shapes.empty] = 0
+    found[shapes.whole, :, 0], found[shapes.whole, :, 1] = diameters, 0
+    is_open = ~(found[..., 1] <= precision * found[..., 0]) if search else np.isnan(found[..., 0])
+    if len(rows := np.flatnonzero(is_open.any(axis=1))):
+        particles = particles_of(shapes.take(rows))
+        for factor in np.flatnonzero(is_open.any(axis=0)).tolist():
+            found[is_open[:, factor], factor] = radius(particles, precision, factor)[is_open[rows, factor]]
+    return found
 
 
 def span(particles: Particles, coordinate: Coordinate, precision: float) -> Array:
@@ -175,8 +200,8 @@ def _extremes(particles: Particles, f: Function, precision: float, skipped: Arra
     ends = maxima.upper_bound
     for atom in atom_points(manifold := particles.shapes.manifold):
         # A search can near an atom but never land on it. The value there is the limit, and is exact.
-        distances = manifold.distance(particles.points[:, ::16], atom)
-        reach = distances.max(axis=1, where=particles.inside[:, ::16], initial=0)
+        away = manifold.distance(particles.points[:, ::16], atom)
+        reach = away.max(axis=1, where=particles.inside[:, ::16], initial=0)
         if len(at := np.flatnonzero(manifold.distance(maxima.point, atom) < precision * reach[rows])):
             with np.errstate(all="ignore"):
                 limits = signs[at] * np.asarray(f(atom[None].copy()), dtype=float)

@@ -11,6 +11,7 @@ from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.checks import check_count, generator
 from coverfold.manifolds import Coordinate
+from coverfold.scores.factors import choose_factor
 from coverfold.sets import geojson, ranges, table
 from coverfold.sets.batch import Batch
 from coverfold.sets.line import LinePieces
@@ -148,8 +149,17 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         found = self._batch.array(partial(_bounds, f), 3)
         return Bounds(*map(self._numbers, found.T))
 
-    def radius(self) -> Distance:
-        """The radius of the smallest ball about the centre that holds each set.
+    def radius(self, of: int | str | None = None, *, search: bool = False) -> Distance:
+        """The worst error in each set: the distance from the centre to its furthest point, or a little more.
+
+        Parameters
+        ----------
+        of : str or int, optional
+            Measure one factor alone, such as a pose's "rotation" or "position", or a wind's "direction" or
+            "speed". Angles are in radians.
+        search : bool, default False
+            In over three dimensions, a density's radius in one factor is a quick bound, whose `error` is all
+            of it. A search is closer, and a hundred times slower.
 
         Returns
         -------
@@ -161,7 +171,11 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> sets[0].radius() < 2
         True
         """
-        found = self._batch.array(_radii, 2)
+        if of is None:
+            found = self._batch.array(_radii, 2)
+        else:
+            factor, batch = choose_factor(self.manifold, of), self._batch
+            found = (batch.factor_radii(search=True) if search else batch.quick_radii)[:, factor].copy()
         return self._radius(*map(self._numbers, found.T))
 
     def arcs(self, coordinate: int | str | None = None) -> Arcs:

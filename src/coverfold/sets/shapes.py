@@ -9,7 +9,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
 from coverfold.manifolds.base import Manifold
-from coverfold.scores.base import LocalScore, Scorer
+from coverfold.scores.base import LocalScore, Reach, Scorer
 
 
 class Shapes(ABC):
@@ -60,6 +60,10 @@ class Shapes(ABC):
 
     def exact_log_volume(self) -> Array | None:
         """`(m,)` logarithms of the volumes, where a formula gives them. Whole and empty rows are ignored."""
+        return None
+
+    def radii(self) -> Reach | None:
+        """How far the sets reach in each factor, if that needs no search. Whole and empty rows are ignored."""
         return None
 
     def outer(self) -> "Shapes":
@@ -114,6 +118,10 @@ class LevelSets(Shapes):
     @property
     def covers_every_peak(self) -> bool:
         return self.local.covers_every_peak
+
+    def radii(self) -> Reach | None:
+        reach = self.local.radii(self.thresholds)
+        return reach and Reach(*(np.where(self.empty[:, None], 0.0, part) for part in reach))
 
 
 class LooseLevelSets(LevelSets):

@@ -8,6 +8,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
+from coverfold.scores.base import Reach
 from coverfold.sets.shapes import Shapes
 
 
@@ -24,6 +25,12 @@ class Union(Shapes):
 
     def cover(self) -> Sequence[TangentMixture]:
         return [replace(chart, shares=chart.shares / 2) for part in self.parts for chart in part.cover()]
+
+    def radii(self) -> Reach | None:
+        first, second = (part.radii() for part in self.parts)
+        if first is None or second is None or not np.array_equal(*(part.centre for part in self.parts)):
+            return None
+        return Reach(*map(np.maximum, first, second))
 
     def outer(self) -> Shapes:
         return Union(*(part.outer() for part in self.parts))

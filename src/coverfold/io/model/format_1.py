@@ -190,7 +190,8 @@ def _table_model(
     """The command line kept its columns in the description."""
     response_format = {key: response[key] for key in ("period", "quaternion_order", "symmetry", "vectors")}
     response_format |= dict.fromkeys(("columns", "observed_columns"), response["names"])
-    response_format |= {"manifold": response["name"], "euler": None, "symmetry_side": None, "zero": None}
+    response_format |= {"manifold": {"pose": "pose-0.1"}.get(response["name"], response["name"])}
+    response_format |= {"euler": None, "symmetry_side": None, "zero": None}
     response_format |= {"low": None, "high": None}
     options: Node = {"decimal": None, "date_order": None, "separator": None, "encoding": None, "header": []}
     fields = {
