@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, FOREST, Jobs, Method, Reading, Scheduler, Seed, Variables
+from coverfold.cli.options import AS_FOUND, FOREST, NOTHING_NAMED, Jobs, Method, Reading, Scheduler, Seed, Variables
 from coverfold.cli.terminal import counted, progress, say_left_out, show, show_json
 
 EXAMPLES = """
@@ -15,6 +15,7 @@ EXAMPLES = """
         --response lat_24h lon_24h --covariates lat lon --out track.model
     coverfold fit forecasts.csv --manifold circle --period 360 \\
         --response observed --predicted forecast --out forecast.model
+    coverfold fit groundtruth.txt --estimate tracked.txt --out pose.model
 """
 
 
@@ -22,7 +23,7 @@ def fit(
     file: Path,
     /,
     *,
-    variables: Variables,
+    variables: Variables = NOTHING_NAMED,
     out: Annotated[Path, Parameter(metavar="MODEL")],
     json: bool = False,
     seed: Seed = 0,
@@ -48,15 +49,19 @@ def fit(
     scheduler
         Fit on the Dask cluster at this address.
     """
-    from coverfold.cli.training import fit_table
+    from coverfold.cli.training import fit_table, of_trajectories
     from coverfold.compute.cluster import connect
     from coverfold.io.atomic import check_output
 
+    inputs = [file]
+    if reading.estimate:
+        variables, method = of_trajectories(variables, method)
+        inputs.append(reading.estimate)
     method.check()
-    check_output(out, [file])
+    check_output(out, inputs)
     with connect(scheduler), progress("Fitting"):
         model, table, rows = fit_table(file, variables, method, reading, seed, jobs)
-        model.save(out, [file])
+        model.save(out, inputs)
 
     say_left_out(rows.skipped, table.passed_over)
     if json:

@@ -116,7 +116,8 @@ def _frame(region: "GaussianRegion", response: "ResponseFormat") -> Any:
     """The estimates in the user's columns, and then their limits."""
     import pandas as pd
 
-    estimates = {f"{name}_mean": column for name, column in response.readable(region.estimate).items()}
+    means = response.layout.mean_columns(region.estimate)
+    estimates = {f"{name}_mean": column for name, column in means.items()}
     axes = response.layout.tangent_axes()
     return pd.DataFrame(estimates | (_margins(region, axes) if axes else _limits(region, response)))
 

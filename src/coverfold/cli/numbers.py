@@ -44,8 +44,8 @@ class NumberColumns:
     above: Annotated[tuple[float, ...], several("LIMIT"), Parameter(validator=_check_limits)] = ()
     of: Names = ()
 
-    def chosen(self, model: "TableModel") -> dict[str, str]:
-        """The library's name for each number that is asked about, by the user's."""
+    def chosen(self, model: "TableModel") -> dict[str, Any]:
+        """The library's `of` for each number that is asked about, by the user's name."""
         if not (self.interval or self.quantiles or self.above):
             if self.of:
                 raise ValueError("--of needs --interval, --quantiles or --above")
@@ -53,7 +53,10 @@ class NumberColumns:
         named = zip(
             model.response.layout.coordinate_names(), model.response.manifold.coordinates, strict=True
         )
-        numbers = {name: own.name for name, own in named if own.has_range and not own.period}
+        numbers: dict[str, Any] = {name: own.name for name, own in named if own.has_range and not own.period}
+        for own in model.response.layout.derived():
+            if not own.period:
+                numbers.setdefault(own.name, own.read)
         if not numbers:
             raise ValueError("--interval, --quantiles and --above need a number, and this response has none")
         if unknown := [name for name in self.of if name not in numbers]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from math import inf
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
@@ -50,7 +51,7 @@ class Variables:
     Parameters
     ----------
     manifold
-        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z, a quaternion or Euler angles), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), interval (numbers from --low to --high), counts, euclidean (numbers with no edges), or by default numbers (whose edges are learnt). An unknown name gets the full list.
+        What a response is, and so its columns: circle (an angle), torus (angles), cylinder (direction, speed), uv (a wind's u, v), sphere (latitude, longitude, or a vector), axis (plunge, azimuth, or a vector), rotations (a quaternion, Euler angles or a matrix), mechanism (strike, dip, rake), pose (x, y, z and a quaternion or Euler angles, or a matrix), stiefel or grassmann (orthonormal vectors), spd (an upper triangle), simplex (shares), interval (numbers from --low to --high), counts, euclidean (numbers with no edges), or by default numbers (whose edges are learnt). An unknown name gets the full list.
     response
         The columns of the response.
     covariates
@@ -77,10 +78,12 @@ class Variables:
         The lower end of an interval: 0 by default, or -inf for none.
     high
         Its upper end: 1 by default, or inf for none.
+    convention
+        Whether a direction is where a wind comes from (the default for uv) or where it goes to. With cylinder, it adds u and v to the answers.
     """  # noqa: E501  (Help keeps line breaks.)
 
     manifold: Annotated[str, Parameter(metavar="NAME", show_default=False)] = "numbers"
-    response: Names
+    response: Names = ()
     covariates: Names = ()
     period: Annotated[tuple[float, ...], several("PERIOD")] = ()
     zero: Zero = None
@@ -93,11 +96,14 @@ class Variables:
     vectors: Annotated[int | None, Parameter(metavar="N")] = None
     low: End = None
     high: End = None
+    convention: Literal["from", "to"] | None = None
 
     def response_format(self) -> "ResponseFormat":
         """How the response's columns make points."""
         from coverfold.io.stated_format import StatedFormat
 
+        if not self.response:
+            raise ValueError("give --response, the columns to predict; for trajectory files, give --estimate")
         return StatedFormat(
             self.manifold.lower(),
             self.response,
@@ -110,6 +116,7 @@ class Variables:
             self.zero,
             low=self.low,
             high=self.high,
+            convention=self.convention,
         )
 
     def covariate_columns(self) -> "tuple[Column, ...]":
@@ -208,6 +215,8 @@ class Reading:
         The workbook's sheet.
     header
         Names for the columns of a file that has none.
+    estimate
+        An estimated trajectory, whose ground truth is FILE. Each may be in TUM's, EuRoC's or KITTI's format.
     """
 
     missing: Annotated[tuple[str, ...], several("[COLUMN=]CODE")] = ()
@@ -217,12 +226,14 @@ class Reading:
     encoding: Annotated[str | None, Parameter(metavar="NAME")] = None
     sheet: Annotated[str | None, Parameter(metavar="NAME")] = None
     header: Annotated[tuple[str, ...], several("NAME")] = ()
+    estimate: Annotated[Path | None, Parameter(metavar="TRAJECTORY")] = None
 
     def options(self, earlier: "Earlier | None" = None) -> "ReadOptions":
         """The same, for a `Table`."""
         from coverfold.io.columns import Earlier, ReadOptions
 
-        return ReadOptions(**asdict(self), earlier=earlier or Earlier())
+        earlier = earlier or Earlier()
+        return ReadOptions(**asdict(self), is_trajectory=earlier.is_trajectory, earlier=earlier)
 
 
-FOREST, AS_FOUND = Method(), Reading()
+NOTHING_NAMED, FOREST, AS_FOUND = Variables(), Method(), Reading()

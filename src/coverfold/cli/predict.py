@@ -108,12 +108,14 @@ def _read_sets(
 ) -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
 
-    first, named = question
-    sets, names = model.estimator.predict_set(first, level, **named), model.response.layout.coordinate_names()
+    (first, named), layout = question, model.response.layout
+    sets, names = model.estimator.predict_set(first, level, **named), layout.coordinate_names()
     frame = sets.to_frame(names)
     # The library has its own order for quaternions and frames, and the user's must come back.
     centres = {f"{name}_centre": column for name, column in model.response.readable(sets.centre).items()}
-    frame = frame.drop(columns=frame.columns[: len(names)])
+    centres |= {f"{own.name}_centre": own.read(sets.centre) for own in layout.derived()}
+    in_kilometres = [] if layout.is_place else frame.columns.intersection(["radius_km", "area_km2"])
+    frame = frame.drop(columns=[*frame.columns[: len(names)], *in_kilometres])
     for place, (name, column) in enumerate(centres.items()):
         frame.insert(place, name, column)
     outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None

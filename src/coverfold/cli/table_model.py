@@ -72,6 +72,13 @@ class TableModel:
 
     def read_options(self, reading: Reading, names: Sequence[str]) -> ReadOptions:
         """For a table of these columns. A `--missing` repeated from `fit` may name one that it lacks."""
+        if reading.estimate and not self.options.is_trajectory:
+            raise ValueError("--estimate applies only to a model that was fitted with it")
+        if self.options.is_trajectory and bool(reading.estimate) != (self.response.names[0] in names):
+            raise ValueError(
+                "the model was fitted on trajectories, so predict takes an estimated one alone, "
+                "and check takes the ground truth and --estimate"
+            )
         known = [column.name for column in self.columns]
         unread = set(known) - set(names)
         missing = [code for code in reading.missing if spelt_as(code.rpartition("=")[0], known) not in unread]

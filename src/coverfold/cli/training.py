@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import coverfold as cf
-from coverfold.cli.options import Method, Reading, Variables
+from coverfold.cli.options import NOTHING_NAMED, Method, Reading, Variables
 from coverfold.cli.rows import Rows, require_rows
 from coverfold.cli.table_model import TableModel, predictions_of
 from coverfold.compute.arrays import Array
@@ -66,6 +66,19 @@ def fit_table(
     estimator = rows.result_of(attempt(partial(learner, first, rows.points(response), **named)))
     estimator.n_jobs = -1  # The saved file must not depend on --jobs.
     return replace(model, estimator=estimator), table, rows
+
+
+def of_trajectories(variables: Variables, method: Method) -> tuple[Variables, Method]:
+    """The options that `--estimate` stands for."""
+    from coverfold.io.trajectories import ESTIMATE, TRUTH
+
+    given = {"--response": variables.response, "--predicted": method.predicted, "--method": method.method}
+    given |= {"--quaternion-order": variables.quaternion_order, "--euler": variables.euler}
+    if named := [option for option, value in given.items() if value]:
+        raise ValueError(f"{named[0]} does not apply to --estimate, whose files have a fixed format")
+    manifold = "pose" if variables.manifold == NOTHING_NAMED.manifold else variables.manifold
+    variables = replace(variables, manifold=manifold, response=TRUTH, quaternion_order="xyzw")
+    return variables, replace(method, predicted=ESTIMATE)
 
 
 def read_training(

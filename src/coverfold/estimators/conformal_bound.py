@@ -1,6 +1,7 @@
 """One-sided conformal bounds on a function of the response."""
 
 from collections.abc import Callable, Mapping
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from coverfold.manifolds import Manifold, edges
 from coverfold.manifolds.batches import irregular
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LocalDensity
+from coverfold.scores.factors import choose_factor, distances
 from coverfold.scores.one_sided import OneSided
 from coverfold.sets.ranges import values_of
 
@@ -44,7 +46,8 @@ class ConformalBound(BaseEstimator):
         Any fitted estimator of this library. A `ConformalForest` lends its density, and every row is ranked.
         Around the others, some rows teach a forest how `f(y)` differs from `f` of the prediction.
     f
-        Turns an array of n points into n numbers.
+        Turns an array of n points into n numbers. If it needs two arguments, as a manifold's `distance` does,
+        the second holds the predictions. A factor's name, such as "rotation", stands for the error in it.
     side
         "upper" or "lower".
     calibration_size, split, periodic, random_state, n_jobs
@@ -67,7 +70,7 @@ class ConformalBound(BaseEstimator):
     def __init__(
         self,
         model: Any,
-        f: Callable[[Array], Any],
+        f: Callable[..., Any] | str,
         *,
         side: str = "upper",
         calibration_size: float | str = "auto",
@@ -111,7 +114,7 @@ class ConformalBound(BaseEstimator):
         check_lengths(X=len(centres), y=len(points))
         refuse_training_rows(model, X, y, centres)
         values, embedded, rng = (
-            self._values(points),
+            self._values(points, centres),
             model.manifold_.embed(points),
             generator(self.random_state),
         )
@@ -215,7 +218,7 @@ class ConformalBound(BaseEstimator):
         >>> bound.conformalize(X[100:], y[100:]).p_value([[0.5, 0.5]], [99]) < 0.05
         array([ True])
         """
-        return self.ask(X, **per_row).p_values(self._values(self._points(y)))
+        return self.ask(X, **per_row).p_values(self._observed(X, y))
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy around the same fitted model."""
@@ -240,15 +243,40 @@ class ConformalBound(BaseEstimator):
     def _points(self, y: Any) -> Array:
         return read_points(self.model.manifold_, by_name(y, self.model.response_names_))
 
-    def _signed(self, points: Array) -> Array:
-        """The function whose upper bound is wanted."""
-        return self._sign * values_of(self.f, points) if len(points) else np.empty(0)
+    @property
+    def _sees_predictions(self) -> bool:
+        if isinstance(self.f, str):
+            return True
+        try:
+            signature(self.f).bind(None)
+        except TypeError:
+            return True
+        except ValueError:  # Some built-in functions tell nothing of their arguments.
+            return getattr(self.f, "nin", 1) == 2
+        return False
 
-    def _values(self, points: Array) -> Array:
+    def _signed(self, points: Array, centres: Array) -> Array:
+        """The function whose upper bound is wanted. The `centres` are one a point, or one for all."""
+        f, manifold = self.f, self.model.manifold_
+        if isinstance(f, str):
+            return self._sign * distances(manifold, centres, points)[..., choose_factor(manifold, f)]
+        if not len(points):
+            return np.empty(0)
+        seen = [np.broadcast_to(centres, points.shape).copy()] if self._sees_predictions else []
+        return self._sign * values_of(lambda own: f(own, *seen), points)
+
+    def _values(self, points: Array, centres: Array) -> Array:
         """The same at responses, where it must be finite."""
-        if len(bad := np.flatnonzero(~np.isfinite(values := self._signed(points)))):
+        if len(bad := np.flatnonzero(~np.isfinite(values := self._signed(points, centres)))):
             raise InputError("f is not a finite number there", bad[0], "y")
         return values
+
+    def _observed(self, X: Any, y: Any) -> Array:
+        """The same for new rows."""
+        points = self._points(y)
+        centres = self.model.predict(X) if self._sees_predictions else points
+        check_lengths(X=len(centres), y=len(points))
+        return self._values(points, centres)
 
     def _within_edges(self, bounds: Array) -> Array:
         """If `f` just reads a number that has edges, its bounds keep them.
@@ -257,7 +285,7 @@ class ConformalBound(BaseEstimator):
         """
         stated = self.model.manifold_
         manifold = self.model.density_._domain.strict if self._has_density else stated
-        if not (lines := edges.lines_of(manifold)):
+        if not (lines := edges.lines_of(manifold)) or isinstance(self.f, str) or self._sees_predictions:
             return bounds
         sizes = np.geomspace(1e-3, 1e9, 200)[:, None]
         probes = edges.nearest(
@@ -280,7 +308,7 @@ class ConformalBound(BaseEstimator):
     def _features(self, X: Any, feature_map: FeatureMap | None) -> Array:
         """`f` of the prediction, and then whatever else is known of each row."""
         centres = self.model.predict(X)
-        known = [self._signed(centres), self.model.manifold_.embed(centres)]
+        known = [self._signed(centres, centres), self.model.manifold_.embed(centres)]
         if feature_map:
             known.append(feature_map.features.expand(read_table(feature_map.covariates, X)))
         return np.nan_to_num(np.column_stack(known), posinf=0, neginf=0)
@@ -300,7 +328,8 @@ class ConformalBound(BaseEstimator):
 
     def _under_density(self, local: Any) -> Array:
         if not isinstance(local, LocalDensity):
-            each = ((self._signed(at)[None], weights[None]) for at, weights in local.weighted_points(1024))
+            drawn = zip(local.weighted_points(1024), local.centre, strict=True)
+            each = ((self._signed(at, centre)[None], weights[None]) for (at, weights), centre in drawn)
             return np.concatenate([quantile_and_spread(*own, self.quantiles_) for own in each])
         manifold, rows = self.model.manifold_, local.centre
         points, weights, rng = [], [], np.random.default_rng(0)
@@ -312,7 +341,8 @@ class ConformalBound(BaseEstimator):
         for atom in manifold.atoms.values():
             points.append(np.full((len(rows), 1, *manifold.shape), atom))
             weights.append(local.atom[:, None])
-        values = self._signed(np.concatenate(points, axis=1).reshape(-1, *manifold.shape))
+        every = np.concatenate(points, axis=1)
+        values = self._signed(every.reshape(-1, *manifold.shape), rows.repeat(every.shape[1], axis=0))
         return quantile_and_spread(
             values.reshape(len(rows), -1), np.concatenate(weights, axis=1), self.quantiles_
         )

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from coverfold.compute.arrays import require
 from coverfold.inputs.cells import PADDING, numbers_in
@@ -50,6 +51,7 @@ class Earlier:
     separator: str | None = None
     encoding: str | None = None
     header: Sequence[str] = ()
+    is_trajectory: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     header: Sequence[str] = ()  # Names for the columns of a file that has none.
+    estimate: Path | None = None  # The trajectory of which the file is the ground truth
+    is_trajectory: bool = False  # Without `estimate`: whether the file is itself an estimated one
     earlier: Earlier = field(default_factory=Earlier)  # This is not an option: it comes from the model.
 
     def __post_init__(self) -> None:
@@ -77,7 +81,8 @@ class ReadOptions:
 
     def to_remember(self) -> Earlier:
         """What may hold for later files too. A sheet does not, and each column keeps its own codes."""
-        return Earlier(self.decimal, self.date_order, self.separator, self.encoding, tuple(self.header))
+        settled = self.decimal, self.date_order, self.separator, self.encoding, tuple(self.header)
+        return Earlier(*settled, self.estimate is not None)
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:

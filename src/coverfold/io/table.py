@@ -276,6 +276,10 @@ def with_labels(column: Column, values: pd.Series) -> Column:
 def _open(path: Path, wanted: list[Column], options: ReadOptions) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
+    if options.estimate or options.is_trajectory:
+        from coverfold.io.trajectories import TrajectorySource
+
+        return TrajectorySource(options.estimate, path) if options.estimate else TrajectorySource(path, None)
     if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
         return ParquetSource(path)
     if not path.is_file():

@@ -39,6 +39,7 @@ class Manifold(ABC):
     is_euclidean: ClassVar[bool] = False  # Whether points add like vectors, with no boundary
     has_edges: ClassVar[bool] = False  # Whether its ends or faces may hold probability
     radius_in_degrees: ClassVar[bool] = False  # Whether tables also give a set's radius in degrees
+    radius_by_factor: ClassVar[bool] = False  # Whether tables also give it in each factor
     is_homogeneous: ClassVar[bool] = False  # Whether all points are alike, and curvature is never negative
     _needs_square_matrices: ClassVar[bool] = False  # Of side `n`, which limits the `n` of a model file
 

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from math import tau
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from coverfold.manifolds.batches import EDGE, over_pairs
 from coverfold.manifolds.circle import AngleLayout, Circle
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.euclidean import Euclidean
-from coverfold.manifolds.layout import Guess
+from coverfold.manifolds.layout import Guess, Layout
 from coverfold.manifolds.product import Factored, side_by_side
-from coverfold.manifolds.reading import ROUNDING, refuse, set_fields
+from coverfold.manifolds.reading import ROUNDING, as_floats, refuse, refuse_non_finite, set_fields
+
+Convention = Literal["from", "to"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,59 @@ class Cylinder(Factored):
 
     def __post_init__(self) -> None:
         set_fields(self, period=self._circle.period, centred=self._circle.centred)
+
+    def from_uv(self, u: Any, v: Any, *, convention: Convention = "from") -> Array:
+        """Winds from their components. Directions run clockwise from north, and u = v = 0 is the calm.
+
+        Parameters
+        ----------
+        u, v : array-like
+            The velocity towards the east, and towards the north.
+        convention : {"from", "to"}, default "from"
+            Whether a direction is where the air comes from, as in meteorology, or where it goes, as for
+            currents.
+
+        Returns
+        -------
+        array of shape (..., 2)
+
+        Examples
+        --------
+        >>> cf.Cylinder(360).from_uv([5, 0], [0, 0])
+        array([[270.,   5.],
+               [  0.,   0.]])
+        """
+        east, north = as_floats(u, ()), as_floats(v, ())
+        if east.shape != north.shape:
+            raise ValueError(f"u and v must have one shape; got {east.shape} and {north.shape}")
+        refuse_non_finite(np.stack([east, north], axis=-1), 1)
+        directions = self._circle.project(_sense(convention) * np.stack([north, east], axis=-1))
+        return _winds(directions + 0.0, np.hypot(east, north))
+
+    def to_uv(self, points: Any, *, convention: Convention = "from") -> tuple[Array, Array]:
+        """The components of winds.
+
+        Parameters
+        ----------
+        points : array-like of shape (..., 2)
+        convention : {"from", "to"}, default "from"
+            As for `from_uv`.
+
+        Returns
+        -------
+        u, v : array
+            The velocity towards the east, and towards the north.
+
+        Examples
+        --------
+        >>> cf.Cylinder(360).to_uv([[270, 5]])
+        (array([5.]), array([0.]))
+        """
+        from scipy.special import cosdg, sindg
+
+        directions, speeds = self.split(self.validate(points))
+        degrees, speeds = directions * (360 / self.period), _sense(convention) * speeds
+        return speeds * sindg(degrees) + 0.0, speeds * cosdg(degrees) + 0.0
 
     @cached_property
     def factors(self) -> tuple[Circle, Euclidean]:
@@ -149,6 +204,7 @@ class Cylinder(Factored):
 
 class WindLayout(AngleLayout, name="cylinder"):
     takes = "a direction and a speed"
+    options = (*AngleLayout.options, "convention")
     roles: ClassVar = {
         "the direction": r"dir\b|direction|drct|richt|riktning|deg\b|angle|heading|\b(wd|dd?)\b",
         "the speed": r"speed|spd|sknt|wdsp|wspm|\bvel|geschw|hastighet|\b(ws|f[fh]?)\b",
@@ -158,6 +214,10 @@ class WindLayout(AngleLayout, name="cylinder"):
         self.require_count(self.count == 2)
         self.periods = (*self.require_period(), 0.0)
         return Cylinder(self.periods[0])
+
+    def derived(self) -> list[Coordinate]:
+        convention = self.given.convention
+        return _components(self.build(), ("u", "v"), convention) if convention else []
 
     def resolve_gaps(self, values: Array) -> dict[str, Array]:
         directions, speeds = values.T  # A negative speed stays, to be refused.
@@ -179,6 +239,49 @@ class WindLayout(AngleLayout, name="cylinder"):
                 fact = f"{self.names[0]!r} stays below 60 and {self.names[1]!r} reaches {speed:g}"
                 return Guess(self.names[::-1], f"{fact}, but {self.order_rule}")
         return guess
+
+
+class ComponentLayout(Layout, name="uv"):
+    takes = "a velocity's eastward part u and northward part v"
+    options = ("convention",)
+    roles: ClassVar = {
+        "u": r"\bu(wnd|grd|wind|as?|o)?\b|east|zonal",
+        "v": r"\bv(wnd|grd|wind|as?|o)?\b|north|meridional",
+    }
+
+    def build(self) -> Cylinder:
+        self.require_count(self.count == 2)
+        self.cylinder, self.convention = Cylinder(360), self.given.convention or "from"
+        return self.cylinder
+
+    def to_points(self, values: Array) -> Array:
+        return self.cylinder.from_uv(*values.T, convention=self.convention)
+
+    def to_values(self, points: Array) -> Array:
+        return np.column_stack(self.cylinder.to_uv(points, convention=self.convention))
+
+    def coordinate_names(self) -> list[str]:
+        return self.cylinder.factor_names()
+
+    def derived(self) -> list[Coordinate]:
+        return [*self.cylinder.coordinates, *_components(self.cylinder, self.names, self.convention)]
+
+    def mean_columns(self, points: Array) -> dict[str, Array]:
+        # The mean direction at the mean speed does not have the mean u and v.
+        return dict(zip(self.coordinate_names(), points.T, strict=True))
+
+
+def _components(cylinder: Cylinder, names: tuple[str, ...], convention: Convention) -> list[Coordinate]:
+    def component(j: int) -> Coordinate:
+        return Coordinate(names[j], lambda points: cylinder.to_uv(points, convention=convention)[j])
+
+    return [component(0), component(1)]
+
+
+def _sense(convention: str) -> int:
+    if convention not in ("from", "to"):
+        raise ValueError(f'convention must be "from" (as for winds) or "to" (as for currents); got {convention!r}')
+    return -1 if convention == "from" else 1
 
 
 @kernel

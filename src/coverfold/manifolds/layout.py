@@ -11,9 +11,10 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
+from coverfold.manifolds.coordinates import Coordinate
 
 LAYOUTS: dict[str, type["Layout"]] = {}  # By the name that follows --manifold
-_OPTIONS = "period zero quaternion_order euler symmetry symmetry_side vectors low high"
+_OPTIONS = "period zero quaternion_order euler symmetry symmetry_side vectors low high convention"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Description:
     observed: tuple[str, ...] = ()  # The response's names, which a copy for predictions keeps
     low: float | None = None  # The ends of an interval
     high: float | None = None
+    convention: Any = None  # "from" or "to": which way the direction of a wind points
 
     @property
     def is_observed(self) -> bool:
@@ -57,6 +59,7 @@ class Layout(ABC):
     options: tuple[str, ...] = ()  # The fields of the description that apply
     roles: ClassVar[dict[str, str]] = {}  # What each of two columns is, and a pattern for its usual names
     is_stated = True  # False if the estimator is given no manifold, and learns the response's edges
+    is_place = False  # Whether the points lie on the Earth, so that sizes have kilometres
     has_turns = False  # Whether the tangent coordinates are turns, and a column means nothing alone
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -108,6 +111,14 @@ class Layout(ABC):
         """Names for the manifold's coordinates: those of the columns, if there is one for each."""
         own = [coordinate.name for coordinate in self.manifold.coordinates]
         return list(self.names) if len(own) == self.count else own
+
+    def derived(self) -> list[Coordinate]:
+        """More numbers that are given for each centre, and that `--of` may name."""
+        return []
+
+    def mean_columns(self, points: Array) -> dict[str, Array]:
+        """Means, one a row, as named columns."""
+        return dict(zip(self.names, self.to_values(points).T, strict=True))
 
     def tangent_axes(self) -> dict[str, float]:
         """Where a column means nothing alone: each tangent coordinate's name, and its scale in that unit."""

@@ -45,6 +45,7 @@ class Poses(Factored):
     record_kind = "poses/1"
     shape = (4, 4)
     picture = "pose"
+    radius_by_factor = True
 
     def __post_init__(self) -> None:
         set_fields(self, symmetry=self.factors[1].symmetry)

@@ -1,5 +1,6 @@
 """Directions in space."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import exp, pi
@@ -15,10 +16,11 @@ from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import EDGE, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate, entries
-from coverfold.manifolds.layout import Layout
+from coverfold.manifolds.layout import Layout, words
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
 
 EARTH_RADIUS = 6371.0088  # The mean, in kilometres
+_NOT_PLACES = r"\b(incl?|inclination|decl?|declination|ra|el|elevation|az|azimuth)\b"
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,7 @@ class DirectionLayout(Layout, name="sphere"):
         self.require_count(self.count >= 2)
         if self.count == 2:
             self.require_degrees(0.0, 360.0)
+            self.is_place = not any(re.search(_NOT_PLACES, words(name)) for name in self.names)
         return Sphere(max(self.count - 1, 2))
 
     def to_points(self, values: Array) -> Array:

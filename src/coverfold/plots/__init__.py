@@ -7,6 +7,7 @@ from coverfold.plots.dials import plot_polar, plot_ring
 from coverfold.plots.ellipses import plot_ellipses
 from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_evaluation, plot_groups
 from coverfold.plots.flat import plot_plane, plot_ternary, plot_torus
+from coverfold.plots.poses import plot_pose
 from coverfold.plots.regions import plot_band, plot_joint
 from coverfold.plots.report import report_page
 from coverfold.plots.spheres import plot_globe, plot_map, plot_stereonet
@@ -24,6 +25,7 @@ __all__ = [
     "plot_map",
     "plot_plane",
     "plot_polar",
+    "plot_pose",
     "plot_ranges",
     "plot_ring",
     "plot_set",

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from coverfold.manifolds import Manifold
-from coverfold.plots import bars, cones, dials, ellipses, flat, spheres, style
+from coverfold.plots import bars, cones, dials, ellipses, flat, poses, spheres, style
 from coverfold.plots.docstrings import documented
 from coverfold.plots.scene import Options, Sets, read_sets
 
@@ -17,6 +17,7 @@ _PICTURES: dict[str, Callable[..., Axes]] = {
     "globe": spheres.plot_globe,
     "plane": flat.plot_plane,
     "polar": dials.plot_polar,
+    "pose": poses.plot_pose,
     "ranges": bars.plot_ranges,
     "ring": dials.plot_ring,
     "stereonet": spheres.plot_stereonet,

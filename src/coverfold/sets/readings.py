@@ -271,6 +271,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         -------
         pandas.DataFrame
             One row a set. A range spans every piece, and errs outwards by about 0.3% at each end.
+            Places also get `radius_km` and `area_km2`, and poses a radius for each factor.
 
         Examples
         --------

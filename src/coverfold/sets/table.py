@@ -16,7 +16,7 @@ from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import final_log_volumes, volume_from_log
 
 _MOST_RANGED = 8  # In more dimensions, a search for each coordinate's range would take too long.
-_SUMMARIES = ("volume", "share", "radius", "radius_degrees")
+_SUMMARIES = ("volume", "share", "radius", "radius_degrees", "radius_km", "area_km2")
 
 
 def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
@@ -33,7 +33,8 @@ def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     for stem, coordinate in zip(stems, every, strict=True):
         if _is_ranged(manifold, coordinate):
             columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
-    return columns + atom_columns(manifold) + list(compress(_SUMMARIES, _has_summaries(manifold)))
+    columns += atom_columns(manifold) + list(compress(_SUMMARIES, _has_summaries(manifold)))
+    return columns + list(_factor_columns(manifold))
 
 
 def atom_columns(manifold: Manifold) -> list[str]:
@@ -54,8 +55,12 @@ def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
         logs, radius = particles.log_volume, ranges.radius(particles, precision)[:, 0]
     columns += list(holds_atoms(shapes, manifold).T)
     volume = volume_from_log(manifold, logs)
-    summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius))
+    km = manifold.kilometres or 1.0
+    summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius), km * radius, km**2 * volume)
     columns += compress(summaries, _has_summaries(manifold))
+    if by_factor := _factor_columns(manifold):
+        radii = ranges.factor_radii(shapes)[..., 0]
+        columns += [unit * radii[:, factor] for factor, unit in by_factor.values()]
     return np.column_stack(columns)
 
 
@@ -84,6 +89,11 @@ def describe(manifold: Manifold, shapes: Shapes) -> str:
             f"{c.name} {' to '.join(spell_ends(low, high, max(digits(low), digits(high))))}".strip()
             for c, (low, high) in zip(every, ends, strict=True)
         ]
+    elif manifold.radius_by_factor:
+        for name in manifold.factor_names():
+            degrees = row.get(f"{name}_radius_degrees")
+            size = spell(row[f"{name}_radius"] if degrees is None else degrees, 4, up=True)
+            words.append(f"{name} within {size}{'°' * (degrees is not None)}")
     elif "radius_degrees" in row:
         words.append(f"radius {spell(row['radius_degrees'], 4, up=True)}°")
     else:
@@ -101,4 +111,17 @@ def _is_ranged(manifold: Manifold, coordinate: Coordinate) -> bool:
 
 def _has_summaries(manifold: Manifold) -> tuple[bool, ...]:
     """Which of `_SUMMARIES` mean something on the manifold."""
-    return True, manifold.volume < np.inf, True, manifold.radius_in_degrees
+    is_place = bool(manifold.kilometres)
+    return True, manifold.volume < np.inf, True, manifold.radius_in_degrees, is_place, is_place
+
+
+def _factor_columns(manifold: Manifold) -> dict[str, tuple[int, float]]:
+    """The columns of radii in one factor, each with its factor and what its radius is multiplied by."""
+    if not manifold.radius_by_factor:
+        return {}
+    parts, columns = manifold.split_by_unit(np.empty((0, *manifold.shape))), {}
+    for factor, (name, part) in enumerate(zip(manifold.factor_names(), parts, strict=True)):
+        columns[f"{name}_radius"] = factor, 1.0
+        if part.manifold.radius_in_degrees:
+            columns[f"{name}_radius_degrees"] = factor, np.degrees(1)
+    return columns

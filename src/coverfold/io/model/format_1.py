@@ -192,8 +192,9 @@ def _table_model(
     response_format |= dict.fromkeys(("columns", "observed_columns"), response["names"])
     response_format |= {"manifold": {"pose": "pose-0.1"}.get(response["name"], response["name"])}
     response_format |= {"euler": None, "symmetry_side": None, "zero": None}
-    response_format |= {"low": None, "high": None}
+    response_format |= {"low": None, "high": None, "convention": None}
     options: Node = {"decimal": None, "date_order": None, "separator": None, "encoding": None, "header": []}
+    options["is_trajectory"] = False
     fields = {
         "model": model,
         "response": record("response_format/1", response_format),

@@ -213,13 +213,13 @@ RECORDS = ESTIMATORS | {
     "response_format/1": (
         "io.response:ResponseFormat",
         "manifold=name columns=names period quaternion_order symmetry vectors euler symmetry_side zero "
-        "observed_columns=observed low high",
+        "observed_columns=observed low high convention",
     ),
     "column/1": (
         "io.columns:Column",
         "name kind period missing_codes=codes range=span labels time_zone=zone unit",
     ),
-    "read_options/1": ("io.columns:Earlier", "decimal date_order separator encoding header"),
+    "read_options/1": ("io.columns:Earlier", "decimal date_order separator encoding header is_trajectory"),
 }
 
 # For each retired kind, a function from its fields and the file's arrays to the `record` that replaces it.
