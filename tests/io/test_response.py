@@ -12,6 +12,7 @@ from coverfold.io.table import Table
 from coverfold.manifolds.circle import check_zeros
 
 TURN = [[0.28, -0.96, 0], [0.96, 0.28, 0], [0, 0, 1]]
+POSE = np.r_[np.c_[TURN, [1, 2, 3]], [[0, 0, 0, 1]]]
 YAW = float(np.degrees(np.arccos(0.28)))
 
 
@@ -35,13 +36,17 @@ def responses(tmp_path, form, *rows):
         ("rotations", {"quaternion_order": "wxyz"}, [0.8, 0, 0, 0.6], TURN),
         ("rotations", {"quaternion_order": "xyzw", "symmetry": "D2"}, [0, 0, 0.6, 0.8], TURN),
         ("rotations", {}, np.ravel(TURN), TURN),
-        ("pose", {"quaternion_order": "xyzw"}, [1, 2, 3, 0, 0, 0.6, 0.8], [1, 2, 3, *np.ravel(TURN)]),
+        ("pose", {"quaternion_order": "xyzw"}, [1, 2, 3, 0, 0, 0.6, 0.8], POSE),
+        ("pose", {}, POSE[:3].ravel(), POSE),
+        ("pose", {}, POSE.ravel(), POSE),
+        ("uv", {}, [3, 0], [270, 3]),
+        ("uv", {"convention": "to"}, [0, -2], [180, 2]),
         ("rotations", {"euler": "intrinsic-zyx", "period": [360]}, [YAW, 0, 0], TURN),
         (
             "pose",
             {"euler": "extrinsic-xyz", "period": [1]},
             [1, 2, 3, 0, 0, YAW / 360],
-            [1, 2, 3, *np.ravel(TURN)],
+            POSE,
         ),
         ("stiefel", {"vectors": 2}, [0, 0.6, 0.8, 1, 0, 0], [[0, 1], [0.6, 0], [0.8, 0]]),
         ("grassmann", {"vectors": 2}, [0, 0.6, 0.8, 1, 0, 0], [[0, 1], [0.6, 0], [0.8, 0]]),
@@ -52,7 +57,7 @@ def responses(tmp_path, form, *rows):
     ],
 )
 def test_points_and_back(tmp_path, name, options, row, point):
-    form = ResponseFormat(name, list("abcdefghi"[: len(row)]), **options)
+    form = ResponseFormat(name, list("abcdefghijklmnop"[: len(row)]), **options)
     assert ResponseFormat(**json.loads(json.dumps(dataclasses.asdict(form)))) == form
     points = responses(tmp_path, form, ",".join(map(str, row))).points
     np.testing.assert_allclose(points, [point], atol=1e-12)

@@ -31,6 +31,8 @@ EVERY = {
     "spd10": cf.SPD(10),
     "spd13": cf.SPD(13),
     "simplex4": cf.Simplex(4, percent=True),
+    "poses": cf.Poses(),
+    "symmetric poses": cf.Poses("C3"),
     "nested": cf.Product(cf.Rotations(), cf.Product(cf.Cylinder(360), cf.SPD(2)), Positive()),
 }
 COMPACT = {name: manifold for name, manifold in EVERY.items() if manifold.volume < np.inf}

@@ -75,8 +75,9 @@ def check(
     from coverfold.compute.cluster import connect
     from coverfold.io.atomic import atomic_write, check_output
 
+    inputs = [model, file, *filter(None, [reading.estimate])]
     if report:
-        check_output(report, [model, file])
+        check_output(report, inputs)
     fitted = TableModel.load(model, jobs)
     if zero:
         fitted = replace(fitted, response=replace(fitted.response, zero=zero))
@@ -112,8 +113,9 @@ def check(
         if report:
             from coverfold.plots.report import report_page
 
-            page = report_page(evaluation, title=f"{model.name} on {file.name}", names=fitted.response.names)
-            with atomic_write(report, [model, file]) as written:
+            names = fitted.response.layout.coordinate_names()
+            page = report_page(evaluation, title=f"{model.name} on {file.name}", names=names)
+            with atomic_write(report, inputs) as written:
                 written.write(page.encode(errors="backslashreplace"))
 
     say_left_out(skipped, table.passed_over)

@@ -5,7 +5,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, FOREST, NOTHING_NAMED, Jobs, Method, Reading, Scheduler, Seed, Variables
+from coverfold.cli.options import (
+    AS_FOUND,
+    FOREST,
+    NOTHING_NAMED,
+    Jobs,
+    Method,
+    Reading,
+    Scheduler,
+    Seed,
+    Variables,
+)
 from coverfold.cli.terminal import counted, progress, say_left_out, show, show_json
 
 EXAMPLES = """

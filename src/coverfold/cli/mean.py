@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Seed, Variables
+from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Reading, Seed, Variables
 from coverfold.cli.terminal import by_cause, counted, progress, row_counts, say, say_left_out, show, show_json
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def mean(
     file: Path,
     /,
     *,
-    variables: Variables,
+    variables: Variables = NOTHING_NAMED,
     at: Annotated[Path, Parameter(metavar="POINTS")],
     level: Level = 0.95,
     out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
@@ -66,6 +66,8 @@ def mean(
     from coverfold.estimators.forest_regressor import ForestRegressor
     from coverfold.io.table import Table
 
+    if reading.estimate:
+        raise ValueError("--estimate applies to fit and check, and not to mean")
     response, covariates = variables.response_format(), variables.covariate_columns()
     if not (names := [column.name for column in covariates]):
         raise ValueError("give --covariates, the columns that the mean depends on")

@@ -72,7 +72,11 @@ def of_trajectories(variables: Variables, method: Method) -> tuple[Variables, Me
     """The options that `--estimate` stands for."""
     from coverfold.io.trajectories import ESTIMATE, TRUTH
 
-    given = {"--response": variables.response, "--predicted": method.predicted, "--method": method.method}
+    given: dict[str, Any] = {
+        "--response": variables.response,
+        "--predicted": method.predicted,
+        "--method": method.method,
+    }
     given |= {"--quaternion-order": variables.quaternion_order, "--euler": variables.euler}
     if named := [option for option, value in given.items() if value]:
         raise ValueError(f"{named[0]} does not apply to --estimate, whose files have a fixed format")

@@ -88,11 +88,17 @@ def read_trajectory(path: Path) -> Trajectory:
         if len(bad := np.flatnonzero(~np.isfinite(values[:, 0]))):
             raise PointError((bad[0],), "the time is not a finite number")
         header = text[lines[0] - 2] if lines[0] > 1 else ""
-        is_whole = bool(separator) and all(text[n - 1].partition(",")[0].strip().isdigit() for n in lines[:10])
+        is_whole = bool(separator) and all(
+            text[n - 1].partition(",")[0].strip().isdigit() for n in lines[:10]
+        )
         order = _order_in(header, separator) or ("wxyz" if is_whole else None if separator else "xyzw")
         if not order:
-            raise ValueError(f"{path}, line {lines[0]}: no header says whether qw is first or last; {_FORMATS}")
-        poses = Poses.from_quaternions(values[:, 1:4], values[:, 4:], order="wxyz" if order == "wxyz" else "xyzw")
+            raise ValueError(
+                f"{path}, line {lines[0]}: no header says whether qw is first or last; {_FORMATS}"
+            )
+        poses = Poses.from_quaternions(
+            values[:, 1:4], values[:, 4:], order="wxyz" if order == "wxyz" else "xyzw"
+        )
     except PointError as error:
         raise ValueError(f"{path}, line {lines[error.row or 0]}: {error.cause}; {_FORMATS}") from None
     in_nanoseconds = (is_whole and order == "wxyz") or values[:, 0].max() > _LEAST_NANOSECONDS

@@ -157,7 +157,7 @@ class Circle(Manifold):
 
 class AngleLayout(Layout, name="circle"):
     takes = "one angle"
-    options = ("period", "zero")
+    options: tuple[str, ...] = ("period", "zero")
 
     def build(self) -> Manifold:
         self.require_count(self.count == 1)

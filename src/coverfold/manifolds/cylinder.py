@@ -251,7 +251,8 @@ class ComponentLayout(Layout, name="uv"):
 
     def build(self) -> Cylinder:
         self.require_count(self.count == 2)
-        self.cylinder, self.convention = Cylinder(360), self.given.convention or "from"
+        self.convention: Convention = self.given.convention or "from"
+        self.cylinder = Cylinder(360)
         return self.cylinder
 
     def to_points(self, values: Array) -> Array:
@@ -280,7 +281,9 @@ def _components(cylinder: Cylinder, names: tuple[str, ...], convention: Conventi
 
 def _sense(convention: str) -> int:
     if convention not in ("from", "to"):
-        raise ValueError(f'convention must be "from" (as for winds) or "to" (as for currents); got {convention!r}')
+        raise ValueError(
+            f'convention must be "from" (as for winds) or "to" (as for currents); got {convention!r}'
+        )
     return -1 if convention == "from" else 1
 
 

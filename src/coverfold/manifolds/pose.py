@@ -75,7 +75,9 @@ class Poses(Factored):
         """
         places, turns = as_floats(positions, (3,)), Rotations.from_quaternions(quaternions, order=order)
         if places.shape[:-1] != turns.shape[:-2]:
-            raise ValueError(f"each position needs a quaternion; got {places.shape} and {np.shape(quaternions)}")
+            raise ValueError(
+                f"each position needs a quaternion; got {places.shape} and {np.shape(quaternions)}"
+            )
         refuse_non_finite(places, 1)
         return Poses().join([places, turns])
 
@@ -125,20 +127,23 @@ class Poses(Factored):
         return [*self.coordinates[:3], self._within(1, angle, angle.name)]
 
     def embedding_scale(self, points: Any) -> Array:
-        return self._product.embedding_scale(self._product.join(self.split(points)))
+        return self._product.embedding_scale(self._flat(points))
 
     def tangent_scale(self, points: Any) -> Array:
-        return self._product.tangent_scale(self._product.join(self.split(points)))
+        return self._product.tangent_scale(self._flat(points))
 
     def split_by_unit(self, points: Array) -> list[Factor]:
         return [Factor(factor, part) for factor, part in self._parts(points)]
 
     def spans(self, a: Array, b: Array, radial_share: float) -> Array:
-        return self._product.spans(*(self._product.join(self.split(p)) for p in (a, b)), radial_share)
+        return self._product.spans(self._flat(a), self._flat(b), radial_share)
 
     @cached_property
     def _product(self) -> Product:
         return Product(*self.factors)
+
+    def _flat(self, points: Any) -> Array:
+        return self._product.join(self.split(points))
 
     def _points(self, points: Any) -> Array:
         values = as_floats(points, ())
@@ -214,7 +219,7 @@ class ProductPoseLayout(PoseLayout, name="pose-0.1"):
         return self.poses._product
 
     def to_points(self, values: Array) -> Array:
-        return self.poses._product.join(self.poses.split(super().to_points(values)))
+        return self.poses._flat(super().to_points(values))
 
     def to_values(self, points: Array) -> Array:
         return super().to_values(self.poses.join(self.poses._product.split(points)))

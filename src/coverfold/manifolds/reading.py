@@ -117,7 +117,11 @@ def _convert(values: Any, shape: Index) -> Array:
 
 
 def _from_objects(objects: Array, rank: int) -> Array:
-    if objects.ndim == 1 and len(objects) and all(np.ndim(value) or hasattr(value, "as_matrix") for value in objects):
+    if (
+        objects.ndim == 1
+        and len(objects)
+        and all(np.ndim(value) or hasattr(value, "as_matrix") for value in objects)
+    ):
         return _convert(list(objects), ())  # A column whose cells are whole points.
     numbers = np.empty(objects.shape)
     for index, value in np.ndenumerate(objects):

@@ -34,7 +34,9 @@ def plot_pose(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     titles = "position within {}", "rotation within {}°"
     for row, (reach, title) in enumerate(zip(reaches, titles, strict=True)):
         top = 0.95 - 0.52 * row
-        ax.text(0.55, top + 0.01, title.format(spell(reach, 3, up=True)), ha="center", va="bottom", size="small")
+        ax.text(
+            0.55, top + 0.01, title.format(spell(reach, 3, up=True)), ha="center", va="bottom", size="small"
+        )
         for column, up in enumerate((1, 2)):
 
             def place(points: Array, row: int = row, up: int = up) -> tuple[Array, Array]:
@@ -58,6 +60,6 @@ def plot_pose(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
             panel.locator_params(nbins=3)
     for layer in scene.layers:
         ax.fill([], [], color=layer.tint, label=layer.label)
-    scene.mark(ax, lambda points: np.empty((2, 0)))  # For the legend
+    scene.mark(ax, lambda _: (np.empty(0), np.empty(0)))  # For the legend
     ax.set(xlim=(0, 1), ylim=(0, 1))
     return scene.finish(ax)

@@ -63,7 +63,7 @@ class Domain(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """For each of m sets and each factor, a distance from the centre that no point exceeds; NaN if unknown."""
+    """For m sets and each factor, a distance from the centre that no point exceeds; NaN if unknown."""
 
     most: Array
     least: Array  # What the furthest point is known to attain

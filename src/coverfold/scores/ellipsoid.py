@@ -93,7 +93,9 @@ class LocalEllipsoids(LocalScore):
         return cover_ellipsoids(self.manifold, self.centre, self.roots * self.stretches[:, None], thresholds)
 
     def radii(self, thresholds: Array) -> Reach:
-        return reach_of_ellipsoids(self.manifold, self.centre, self.roots * self.stretches[:, None], thresholds)
+        return reach_of_ellipsoids(
+            self.manifold, self.centre, self.roots * self.stretches[:, None], thresholds
+        )
 
     def take(self, rows: Array) -> Self:
         roots, whiteners = (part[rows] if part.ndim == 3 else part for part in (self.roots, self.whiteners))

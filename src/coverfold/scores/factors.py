@@ -44,7 +44,9 @@ def choose_factor(manifold: Manifold, which: Any) -> int:
     """The position of the factor that `which` names, by name or by position."""
     names = manifold.factor_names()
     if len(chosen := [j for j, name in enumerate(names) if which in (j, j - len(names), name)]) != 1:
-        known = ", ".join(f"{j} or {name!r}" if names.count(name) == 1 else str(j) for j, name in enumerate(names))
+        known = ", ".join(
+            f"{j} or {name!r}" if names.count(name) == 1 else str(j) for j, name in enumerate(names)
+        )
         raise ValueError(f"name one factor of {manifold!r} ({known}); got {which!r}")
     return chosen[0]
 
@@ -62,6 +64,8 @@ def ellipsoid_radii(manifold: Manifold, centres: Array, roots: Array) -> Array:
         tips[:, j] = (roots @ turns[:, 0, :, None])[..., 0] * (radii[:, j] / lengths[:, 0])[:, None]
     if manifold.atoms or any(own.bend is None for own, *_ in parts):
         with np.errstate(all="ignore"):
-            reached = np.einsum("mjj->mj", distances(manifold, centres[:, None], manifold.exp(centres[:, None], tips)))
+            reached = np.einsum(
+                "mjj->mj", distances(manifold, centres[:, None], manifold.exp(centres[:, None], tips))
+            )
         radii[~np.isclose(reached, radii, rtol=1e-6, atol=0)] = np.nan
     return radii

@@ -61,7 +61,9 @@ class MixtureDistribution(LocalDistribution):
             levels += np.log1p(near.odds)
             heights = near.weights * model.kernels.volume_ratios[near.rows] * np.exp(-levels)[:, None]
             heights /= (np.sqrt(2 * np.pi) * near.bandwidths) ** model.manifold.dim
-            kernels = Gaussians(heights, model.kernels.centres_of(near) * model.scale, near.bandwidths, model.scale)
+            kernels = Gaussians(
+                heights, model.kernels.centres_of(near) * model.scale, near.bandwidths, model.scale
+            )
         # A chart's density is divided by the volume per coordinate, which counts as no less than its floor.
         levels = levels + np.log(model.networks.floors)[:, None]
         radii = mixture_radii(model.manifold, self.centre, self.charts, levels, kernels)

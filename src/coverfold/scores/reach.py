@@ -2,7 +2,7 @@
 
 A point at a distance r or more lies past a plane at nearly r, in one of a fixed list of directions. Past a
 plane, a formula gives the most that a component can be. Where the sum of these is under the level in every
-direction, no point of the set lies. Each chart takes its own worst direction, so no chart is mapped to another:
+direction, no point of the set lies. Each chart takes its own worst direction, so none is mapped to another:
 where curvature is never negative, tangent coordinates at any base are at least as far apart as their points.
 """
 
@@ -38,7 +38,7 @@ def mixture_radii(
     log_levels: Array,
     kernels: Gaussians | None,
 ) -> Array | None:
-    """`(m, factors)` for the sets on which the charts and kernels add up to 1, or `None` if there is no bound.
+    """`(m, factors)` for the sets on which the charts and kernels add up to 1; `None` if it has no bound.
 
     Each chart's density counts in units of its `log_levels`, which are `(charts, m)`.
     """
@@ -46,7 +46,9 @@ def mixture_radii(
     if any(own.dim > 3 or not own.is_homogeneous or (kernels and own.bend is None) for own, *_ in parts):
         return None
     with np.errstate(over="ignore"):
-        heights = [np.exp(c._log_peaks() - level[:, None]) for c, level in zip(charts, log_levels, strict=True)]
+        heights = [
+            np.exp(c._log_peaks() - level[:, None]) for c, level in zip(charts, log_levels, strict=True)
+        ]
     offsets = [chart.means - manifold.log(chart.base, centre)[:, None] for chart in charts]
     # A t is height · (1 + x)^(−power/2), where x is the squared distance in the metric of its `roots`.
     roots = [chart.roots * np.sqrt(chart.dof) for chart in charts]
@@ -66,17 +68,24 @@ def mixture_radii(
         if own.is_flat and own.bend:  # An angle's component may lie whole turns away.
             means[:, :first, 0] = (means[:, :first, 0] + np.pi) % (2 * np.pi) - np.pi
         if kernels and own.bend is not None:
-            steps, scale = kernels.centres[..., embedded] - own.embed(points)[:, None], kernels.scale[embedded]
+            steps, scale = (
+                kernels.centres[..., embedded] - own.embed(points)[:, None],
+                kernels.scale[embedded],
+            )
             if own.bend:  # Along the manifold and across it, in units of the radius of its geodesics
                 steps, scale, bends[-1] = steps * own.bend, np.full(own.dim, scale.max() * own.bend), 1
                 along = steps @ own.embedding_jacobian(points) * own.bend
                 means[:, first:, 3] = np.sqrt(((steps**2).sum(axis=2) - (along**2).sum(axis=2)).clip(0))
                 steps = along
             means[:, first:, axes] = steps
-            spreads[:, first:, axes, axes] = kernels.widths[..., None, None] ** 2 * np.diag(scale**2 * powers[-1])
+            spreads[:, first:, axes, axes] = kernels.widths[..., None, None] ** 2 * np.diag(
+                scale**2 * powers[-1]
+            )
         groups = np.column_stack([ends[:-1], ends[1:], powers, bends]).astype(np.int64)
         scratch, worst = np.empty((3, _DIRECTIONS)), np.empty(len(groups), np.int64)
-        _radii(all_heights, means, spreads, groups, *_directions(), float(own.diameter), scratch, worst, radius)
+        _radii(
+            all_heights, means, spreads, groups, *_directions(), float(own.diameter), scratch, worst, radius
+        )
     return radii.T
 
 
@@ -85,7 +94,10 @@ def _directions() -> tuple[Array, float]:
     """`(3, n)` unit vectors on a spiral, and the least cosine between any other and the nearest of them."""
     from scipy.spatial import ConvexHull
 
-    z, turns = 1 - (2 * np.arange(_DIRECTIONS) + 1) / _DIRECTIONS, np.arange(_DIRECTIONS) * np.pi * (3 - 5**0.5)
+    z, turns = (
+        1 - (2 * np.arange(_DIRECTIONS) + 1) / _DIRECTIONS,
+        np.arange(_DIRECTIONS) * np.pi * (3 - 5**0.5),
+    )
     units = np.array([np.sqrt(1 - z * z) * np.cos(turns), np.sqrt(1 - z * z) * np.sin(turns), z])
     return units, float(-ConvexHull(units.T).equations[:, 3].max())
 
@@ -105,7 +117,10 @@ def _radii(
             if _most(h, mean, spread, groups, units, cosine, r, worst, every, scratch) < 1:
                 break
             low, high = r, min(2 * r if r else 1e-3 * np.sqrt(spread[0, 0, 0]) + 1e-300, diameter)
-            while high < diameter and not _most(h, mean, spread, groups, units, cosine, high, worst, one, scratch) < 1:
+            while (
+                high < diameter
+                and not _most(h, mean, spread, groups, units, cosine, high, worst, one, scratch) < 1
+            ):
                 low, high = high, min(4 * high, diameter)
             for _ in range(9):
                 r = (low + high) / 2
@@ -122,7 +137,7 @@ def _most(
     heights: Array, means: Array, spreads: Array, groups: Array, units: Array, cosine: float,
     r: float, worst: Array, count: int, scratch: Array,
 ) -> float:  # fmt: skip
-    """The most that the sum is at r or beyond, in `count` directions from each group's `worst`, which it moves."""
+    """The most that the sum is past r, in `count` directions from each group's `worst`, which it moves."""
     sums, base, power = scratch[0], scratch[1], scratch[2]
     total, sine, cos_r, sin_r = 0.0, np.sqrt(1 - cosine * cosine), np.cos(r), np.sin(r)
     for g in range(len(groups)):
@@ -148,7 +163,9 @@ def _most(
                 for j in range(count):
                     x, y, z = xs[j], ys[j], zs[j]
                     gap = max(r * cosine - (x * a + y * b + z * c), 0.0)
-                    base[j] = 1 + gap * gap / (x * (xx * x + xy * y + xz * z) + y * (yy * y + yz * z) + zz * z * z)
+                    base[j] = 1 + gap * gap / (
+                        x * (xx * x + xy * y + xz * z) + y * (yy * y + yz * z) + zz * z * z
+                    )
             left = groups[g, 2]
             for j in range(count):
                 power[j] = np.sqrt(base[j]) if left & 1 else 1.0

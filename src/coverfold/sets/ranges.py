@@ -58,7 +58,9 @@ def _bounds(particles: Particles, f: Function, precision: float) -> Array:
 def radius(particles: Particles, precision: float = EXACT, factor: int | None = None) -> Array:
     """`(m, 2)`: the distance from each centre to the furthest point of its set, and its error."""
     shapes, manifold = particles.shapes, particles.shapes.manifold
-    part = Factor(manifold, shapes.centre) if factor is None else manifold.split_by_unit(shapes.centre)[factor]
+    part = (
+        Factor(manifold, shapes.centre) if factor is None else manifold.split_by_unit(shapes.centre)[factor]
+    )
 
     def between(centres: Array, points: Array) -> Array:
         if factor is None:
@@ -94,6 +96,8 @@ def factor_radii(shapes: Shapes, precision: float = EXACT, *, search: bool = Fal
         particles = particles_of(shapes.take(rows))
         for factor in np.flatnonzero(is_open.any(axis=0)).tolist():
             found[is_open[:, factor], factor] = radius(particles, precision, factor)[is_open[rows, factor]]
+        if reach:  # A search may miss the tip of a union's part, which a formula knows.
+            found[rows, :, 0] = np.fmax(found[rows, :, 0], np.minimum(reach.least[rows], diameters))
     return found
 
 

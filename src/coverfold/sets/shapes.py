@@ -63,7 +63,7 @@ class Shapes(ABC):
         return None
 
     def radii(self) -> Reach | None:
-        """How far the sets reach in each factor, if that needs no search. Whole and empty rows are ignored."""
+        """How far the sets reach in each factor, if that needs no search. Whole rows are ignored."""
         return None
 
     def outer(self) -> "Shapes":

@@ -28,7 +28,7 @@ class Union(Shapes):
 
     def radii(self) -> Reach | None:
         first, second = (part.radii() for part in self.parts)
-        if first is None or second is None or not np.array_equal(*(part.centre for part in self.parts)):
+        if first is None or second is None or not np.array_equal(self.centre, self.parts[1].centre):
             return None
         return Reach(*map(np.maximum, first, second))
 
