@@ -41,7 +41,7 @@ def test_version(run):
     ("line", "words"),
     [
         ("fot", '"fit"'),
-        ("fit a.csv", "--response"),
+        ("fit a.csv --out m", "--response"),
         ("check m a.csv --lvel 0.9", "--level"),
         ("predict m a.csv", "no model file m"),
         ("predict a.csv a.csv", "a.csv is not a"),

@@ -74,6 +74,8 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
         save(model, tmp_path / f"{name}.model")
     for name, (model, *_) in edged_models().items():
         save(model, tmp_path / f"{name}.model")
+    poses = np.eye(4)[None]
+    save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
 

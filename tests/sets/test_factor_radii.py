@@ -6,6 +6,7 @@ from scipy.optimize import brentq
 
 import coverfold as cf
 from coverfold.learners.mixture import TangentMixture
+from coverfold.scores import mixture_distribution
 from coverfold.scores.factors import distances
 from coverfold.scores.reach import Gaussians, mixture_radii
 
@@ -111,7 +112,7 @@ def test_the_bound_is_close_for_one_kernel_on_a_sphere():
     assert 1 <= mixture_radii(sphere, centre, [nothing], np.zeros((1, 1)), kernel).item() / truth < 1.01
 
 
-def test_a_learnt_density_is_bounded_closely_and_searched_on_request():
+def test_a_learnt_density_is_bounded_closely():
     predicted = poses(600)
     model = cf.conformalize(POSES, predicted, errors_about(POSES, predicted, SPREAD), random_state=0)
     asked = predicted[:3].copy()
@@ -123,7 +124,25 @@ def test_a_learnt_density_is_bounded_closely_and_searched_on_request():
         truth = climbed(POSES, one.contains, starts, one.centre, 2 * SPREAD)
         for factor in (0, 1):
             assert truth[factor] <= one.radius(factor) == sets.radius(factor)[row] < 1.35 * truth[factor]
-            assert truth[factor] <= one.radius(factor, search=True) < 1.1 * truth[factor]
+
+
+def test_the_bound_is_given_every_term_of_the_score(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, stops = rng.uniform(size=(500, 1)), errors_about(POSES, np.tile(np.eye(4), (25, 1, 1)), 0.05)
+    y = errors_about(POSES, stops[rng.integers(25, size=500)], 0.003)
+    one, given = cf.ConformalForest(POSES, random_state=0).fit(X, y).predict_set(X[:1])[0], []
+    monkeypatch.setattr(
+        mixture_distribution, "mixture_radii", lambda *terms: given.extend(terms) or np.ones((1, 2))
+    )
+    one.radius("position")
+    *_, charts, levels, kernels = given
+    points = errors_about(POSES, y, 0.003, seed=1)
+    squares = (((POSES.embed(points)[:, None] - kernels.centres) / kernels.scale) ** 2).sum(axis=2)
+    total = (kernels.heights * np.exp(-squares / (2 * kernels.widths**2))).sum(axis=1)
+    for chart, level in zip(charts, levels, strict=True):
+        total += np.exp(chart.log_density(POSES.log(chart.base, points)[None])[0] - level)
+    ratios = total / np.exp(one.margin(points))
+    assert 1 - 1e-6 < ratios.min() <= ratios.max() < 1.05
 
 
 @pytest.mark.parametrize("shape", ["ellipsoid", "density"])

@@ -47,9 +47,9 @@ class LazySets:
         """Each set's share of the manifold's volume."""
         return self._read("share")
 
-    def radius(self, of: int | str | None = None, *, search: bool = False) -> Any:
+    def radius(self, of: int | str | None = None) -> Any:
         """The distance from each centre to the furthest point of the set, in all factors or in one."""
-        return self._read("radius", of=of, search=search)
+        return self._read("radius", of=of)
 
     def to_frame(self, names: Sequence[str] | None = None) -> Any:
         """A row for each set: its centre, ranges, volume and radius."""

@@ -53,7 +53,7 @@ class MixtureDistribution(LocalDistribution):
 
     def radii(self, thresholds: Array) -> Reach | None:
         model, near = self.model, self.near
-        if model.manifold.dim <= 3:  # A search is then quick, and closer.
+        if model.manifold.dim <= 3 or model.manifold.atoms:  # In few dimensions a search is sure, and closer.
             return None
         levels = np.where(np.isfinite(thresholds), thresholds, 0)
         levels, kernels = levels - self._allowing_for_height(np.zeros((len(levels), 1)))[:, 0], None
@@ -67,7 +67,7 @@ class MixtureDistribution(LocalDistribution):
         # A chart's density is divided by the volume per coordinate, which counts as no less than its floor.
         levels = levels + np.log(model.networks.floors)[:, None]
         radii = mixture_radii(model.manifold, self.centre, self.charts, levels, kernels)
-        return None if radii is None else Reach(radii, np.zeros_like(radii))
+        return Reach(radii, np.zeros_like(radii))
 
     def log_likelihood(self, points: Array) -> Array:
         manifold = self.model.manifold

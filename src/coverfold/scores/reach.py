@@ -37,14 +37,12 @@ def mixture_radii(
     charts: Sequence[TangentMixture],
     log_levels: Array,
     kernels: Gaussians | None,
-) -> Array | None:
-    """`(m, factors)` for the sets on which the charts and kernels add up to 1; `None` if it has no bound.
+) -> Array:
+    """`(m, factors)` for the sets on which the charts and kernels add up to 1; NaN if it has no bound.
 
     Each chart's density counts in units of its `log_levels`, which are `(charts, m)`.
     """
     parts = manifold.split_by_unit(centre)
-    if any(own.dim > 3 or not own.is_homogeneous or (kernels and own.bend is None) for own, *_ in parts):
-        return None
     with np.errstate(over="ignore"):
         heights = [
             np.exp(c._log_peaks() - level[:, None]) for c, level in zip(charts, log_levels, strict=True)
@@ -60,8 +58,10 @@ def mixture_radii(
     m, first, all_heights = len(centre), ends[len(charts)], np.concatenate(heights, axis=1)
     all_offsets, all_roots = np.concatenate(offsets, axis=1), np.concatenate(roots, axis=1)
 
-    radii = np.zeros((len(parts), m))
+    radii = np.full((len(parts), m), np.nan)
     for radius, (own, points, *_), (tangent, embedded) in zip(radii, parts, axes_of(parts), strict=True):
+        if own.dim > 3 or not own.is_homogeneous or (kernels and own.bend is None):
+            continue
         means, spreads = np.zeros((m, ends[-1], 4)), np.zeros((m, ends[-1], 3, 3))
         axes, rows, bends = slice(own.dim), all_roots[:, :, tangent], np.zeros(len(powers))
         means[:, :first, axes], spreads[:, :first, axes, axes] = all_offsets[..., tangent], rows @ rows.mT

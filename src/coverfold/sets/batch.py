@@ -99,15 +99,10 @@ class Batch:
         """The predicted points."""
         return self.array(lambda shapes: shapes.centre, *self.manifold.shape, size=self.block_size)
 
-    def factor_radii(self, *, search: bool) -> Array:
-        """`(rows, factors, 2)` radii and their errors."""
-        read = partial(ranges.factor_radii, search=search)
-        return self.array(read, len(self.manifold.factor_names()), 2)
-
     @cached_property
-    def quick_radii(self) -> Array:
-        """Those that need no search if it can be helped. One is seldom wanted without the others."""
-        return self.factor_radii(search=False)
+    def factor_radii(self) -> Array:
+        """`(rows, factors, 2)` radii and their errors. One factor's are seldom wanted without the others'."""
+        return self.array(ranges.factor_radii, len(self.manifold.factor_names()), 2)
 
     def sample(self, n: int, seed: int) -> Array:
         """`(rows, n, *shape)` uniform points. Rows that share a set are dealt its draws in turn."""

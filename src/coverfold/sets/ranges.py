@@ -82,8 +82,8 @@ def radius(particles: Particles, precision: float = EXACT, factor: int | None = 
     return np.c_[furthest, maxima.error]
 
 
-def factor_radii(shapes: Shapes, precision: float = EXACT, *, search: bool = False) -> Array:
-    """`(m, factors, 2)`: the same in each factor alone. It searches only where nothing quicker is known."""
+def factor_radii(shapes: Shapes) -> Array:
+    """`(m, factors, 2)`: the same in each factor alone. It searches only where no formula or bound is known."""
     diameters = np.array([own.diameter for own, *_ in shapes.manifold.split_by_unit(shapes.centre)])
     found = np.full((len(shapes), len(diameters), 2), np.nan)
     if reach := shapes.outer().radii():
@@ -91,13 +91,11 @@ def factor_radii(shapes: Shapes, precision: float = EXACT, *, search: bool = Fal
         np.subtract(found[..., 0], reach.least, out=found[..., 1], where=found[..., 0] < np.inf)
     found[shapes.empty] = 0
     found[shapes.whole, :, 0], found[shapes.whole, :, 1] = diameters, 0
-    is_open = ~(found[..., 1] <= precision * found[..., 0]) if search else np.isnan(found[..., 0])
+    is_open = np.isnan(found[..., 0])
     if len(rows := np.flatnonzero(is_open.any(axis=1))):
         particles = particles_of(shapes.take(rows))
         for factor in np.flatnonzero(is_open.any(axis=0)).tolist():
-            found[is_open[:, factor], factor] = radius(particles, precision, factor)[is_open[rows, factor]]
-        if reach:  # A search may miss the tip of a union's part, which a formula knows.
-            found[rows, :, 0] = np.fmax(found[rows, :, 0], np.minimum(reach.least[rows], diameters))
+            found[is_open[:, factor], factor] = radius(particles, EXACT, factor)[is_open[rows, factor]]
     return found
 
 

@@ -149,7 +149,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         found = self._batch.array(partial(_bounds, f), 3)
         return Bounds(*map(self._numbers, found.T))
 
-    def radius(self, of: int | str | None = None, *, search: bool = False) -> Distance:
+    def radius(self, of: int | str | None = None) -> Distance:
         """The worst error in each set: the distance from the centre to its furthest point, or a little more.
 
         Parameters
@@ -157,14 +157,12 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         of : str or int, optional
             Measure one factor alone, such as a pose's "rotation" or "position", or a wind's "direction" or
             "speed". Angles are in radians.
-        search : bool, default False
-            In over three dimensions, a density's radius in one factor is a quick bound, whose `error` is all
-            of it. A search is closer, and a hundred times slower.
 
         Returns
         -------
         Radius or array of shape (rows,)
-            Either has an `error`, by which it may be too large.
+            Either has an `error`, by which it may be too large. A density's bound in one factor does not
+            know how close it is, so its `error` is all of it.
 
         Examples
         --------
@@ -174,8 +172,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         if of is None:
             found = self._batch.array(_radii, 2)
         else:
-            factor, batch = choose_factor(self.manifold, of), self._batch
-            found = (batch.factor_radii(search=True) if search else batch.quick_radii)[:, factor].copy()
+            found = self._batch.factor_radii[:, choose_factor(self.manifold, of)].copy()
         return self._radius(*map(self._numbers, found.T))
 
     def arcs(self, coordinate: int | str | None = None) -> Arcs:
