@@ -83,7 +83,7 @@ def radius(particles: Particles, precision: float = EXACT, factor: int | None = 
 
 
 def factor_radii(shapes: Shapes) -> Array:
-    """`(m, factors, 2)`: the same in each factor alone. It searches only where no formula or bound is known."""
+    """`(m, factors, 2)`: the same in each factor alone. It searches only if it has no formula or bound."""
     diameters = np.array([own.diameter for own, *_ in shapes.manifold.split_by_unit(shapes.centre)])
     found = np.full((len(shapes), len(diameters), 2), np.nan)
     if reach := shapes.outer().radii():
