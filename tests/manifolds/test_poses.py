@@ -110,4 +110,4 @@ def test_a_table_and_a_picture_give_both_radii(frames):
     assert "position within 0.1" in repr(sets[0])
     panels = cf.plots.plot_set(sets, Figure().add_subplot(), y[0]).child_axes
     for panel, name in zip(panels[::2], ["position_radius", "rotation_radius_degrees"], strict=True):
-        assert 0.8 < np.hypot(*panel.patches[0].get_xy().T).max() / row[name] <= 1
+        assert 0.85 < np.hypot(*panel.patches[0].get_xy().T).max() / row[name] <= 1

@@ -9,6 +9,7 @@ from coverfold.learners.mixture import TangentMixture
 from coverfold.scores import mixture_distribution
 from coverfold.scores.factors import distances
 from coverfold.scores.reach import Gaussians, mixture_radii
+from tests.cases import MANIFOLDS, regression
 
 POSES = cf.Poses()
 SPREAD = np.array([1, 2, 6, 0.01, 0.02, 0.04])
@@ -161,6 +162,14 @@ def test_a_calm_centre_may_err_in_any_direction():
     wind, predicted = cf.Cylinder(360), np.c_[np.arange(99.0), np.linspace(1, 9, 99)]
     model = cf.conformalize(wind, predicted, errors_about(wind, predicted, 0.1), shape="ball")
     assert model.predict_set([[0, 0]])[0].radius("direction") == np.pi
+
+
+@pytest.mark.parametrize("manifold", MANIFOLDS.values(), ids=MANIFOLDS)
+def test_the_factors_of_any_manifold_bound_its_radius(manifold):
+    y = regression(manifold, 60, np.random.default_rng(0))[1]
+    one = cf.conformalize(manifold, y[::-1], y, shape="ball").predict_set(y[:1])[0]
+    radii = [one.radius(name) for name in manifold.factor_names()]
+    assert 0.999 * max(radii) <= one.radius() <= 1.001 * np.linalg.norm(radii)
 
 
 def test_a_name_must_fit_one_factor():

@@ -350,7 +350,7 @@ class Manifold(ABC):
         >>> cf.Poses().factor_names(), cf.Cylinder(360).factor_names()
         (['position', 'rotation'], ['direction', 'speed'])
         """
-        return [type(self).__name__.lower()]
+        return [type(own).__name__.lower() for own, *_ in self.split_by_unit(np.empty((0, *self.shape)))]
 
     @property
     def coordinates(self) -> list[Coordinate]:

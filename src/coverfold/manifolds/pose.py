@@ -132,6 +132,9 @@ class Poses(Factored):
     def tangent_scale(self, points: Any) -> Array:
         return self._product.tangent_scale(self._flat(points))
 
+    def factor_names(self) -> list[str]:
+        return self._product.factor_names()
+
     def split_by_unit(self, points: Array) -> list[Factor]:
         return [Factor(factor, part) for factor, part in self._parts(points)]
 

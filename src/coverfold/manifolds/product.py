@@ -60,9 +60,6 @@ class Factored(Manifold):
             for own in factor.coordinates
         ]
 
-    def factor_names(self) -> list[str]:
-        return [name for factor in self.factors for name in factor.factor_names()]
-
     def split(self, points: Any) -> list[Array]:
         """Each factor's points, in its own shape.
 
@@ -257,6 +254,9 @@ class Product(Factored):
             for k, (factor, part) in enumerate(self._parts(centre))
             for own in factor.coordinates_about(part)
         ]
+
+    def factor_names(self) -> list[str]:
+        return [name for factor in self.factors for name in factor.factor_names()]
 
     def split_by_unit(self, points: Array) -> list[Factor]:
         return [own for factor, part in self._parts(points) for own in factor.split_by_unit(part)]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from coverfold.compute.arrays import Array
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
-from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.plots.scene import Layer, Options, Scene, Sets
 from coverfold.sets.results import spell
 
 
@@ -29,7 +29,7 @@ def plot_pose(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     names, ax = scene.names(list("xyz")), style.own_axes(ax)
     ax.set_axis_off()
     widest, manifold = scene.layers[0].region, scene.manifold
-    rims = [layer.rim(scene.centre, layer.members) if len(layer.members) else None for layer in scene.layers]
+    rims = [_rim(layer, scene.centre) if len(layer.members) else None for layer in scene.layers]
     reaches = widest.radius("position"), np.degrees(widest.radius("rotation"))
     titles = "position within {}", "rotation within {}°"
     for row, (reach, title) in enumerate(zip(reaches, titles, strict=True)):
@@ -63,3 +63,16 @@ def plot_pose(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     scene.mark(ax, lambda _: (np.empty(0), np.empty(0)))  # For the legend
     ax.set(xlim=(0, 1), ylim=(0, 1))
     return scene.finish(ax)
+
+
+def _rim(layer: Layer, centre: Array) -> Array:
+    """Points on the set's edge. In six dimensions few lie near an outline, so more are aimed at it."""
+    manifold, angles = layer.region.manifold, np.linspace(0, 2 * np.pi, 48, endpoint=False)[:, None]
+    steps, axes = manifold.log(centre, layer.members), np.eye(6)
+    views = np.concatenate(
+        [np.cos(angles) * axes[a] + np.sin(angles) * axes[a + up] for a in (0, 3) for up in (1, 2)]
+    )
+    moments = steps.T @ steps / len(steps)
+    tips = views @ moments / np.sqrt((views @ moments * views).sum(axis=1, keepdims=True) + 1e-300)
+    aimed = manifold.exp(centre, 2 * tips)
+    return layer.rim(centre, np.r_[layer.members, aimed[layer.region.contains(aimed)]])

@@ -55,13 +55,15 @@ def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
         logs, radius = particles.log_volume, ranges.radius(particles, precision)[:, 0]
     columns += list(holds_atoms(shapes, manifold).T)
     volume = volume_from_log(manifold, logs)
+    in_factors = []
+    if by_factor := _factor_columns(manifold):
+        radii = ranges.factor_radii(shapes)[..., 0]
+        in_factors = [unit * radii[:, factor] for factor, unit in by_factor.values()]
+        radius = np.maximum(radius, radii.max(axis=1))  # A factor's bound may exceed the whole's search.
     km = manifold.kilometres or 1.0
     summaries = (volume, share_of(manifold, volume), radius, np.degrees(radius), km * radius, km**2 * volume)
     columns += compress(summaries, _has_summaries(manifold))
-    if by_factor := _factor_columns(manifold):
-        radii = ranges.factor_radii(shapes)[..., 0]
-        columns += [unit * radii[:, factor] for factor, unit in by_factor.values()]
-    return np.column_stack(columns)
+    return np.column_stack(columns + in_factors)
 
 
 def share_of(manifold: Manifold, volume: Array) -> Array:
