@@ -27,6 +27,7 @@ from .manifolds import Euclidean as Euclidean
 from .manifolds import Grassmann as Grassmann
 from .manifolds import Interval as Interval
 from .manifolds import Manifold as Manifold
+from .manifolds import Paths as Paths
 from .manifolds import PointError as PointError
 from .manifolds import Poses as Poses
 from .manifolds import Product as Product

@@ -76,6 +76,8 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
         save(model, tmp_path / f"{name}.model")
     poses = np.eye(4)[None]
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
+    walks = np.random.default_rng(0).normal(size=(60, 2))
+    save(cf.conformalize(cf.Paths(cf.Euclidean(), 2), 0 * walks, walks), tmp_path / "paths.model")
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
 

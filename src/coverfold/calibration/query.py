@@ -23,6 +23,7 @@ from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.distribution import Distributions, LocalDistribution
 from coverfold.sets.prediction_sets import PredictionSets, joined
 from coverfold.sets.shapes import LevelSets, LooseLevelSets
+from coverfold.sets.tubes import Tubes
 
 _TIE = 1e-5  # In log-odds: more than the error of inverting a cdf, so that a value that recurs stays inside
 _NO_DENSITY = (
@@ -128,7 +129,7 @@ class Query(ABC):
         """The sets of the points that score at least each row's threshold. `lenient` ones may cross edges."""
         domain, size, keys = scorer.score._domain, scorer.score.block_size, np.arange(len(scorer))
         shapes = partial(LevelSets.of, domain.strict, scorer, thresholds)
-        sets = PredictionSets(
+        sets = (Tubes if self.manifold.step_manifold else PredictionSets)(
             self.manifold, level, shapes, keys, n_jobs=self.n_jobs, block_size=size, names=self.names
         )
         if domain.floor > -np.inf and len(rows := np.flatnonzero((thresholds < domain.floor) | lenient)):

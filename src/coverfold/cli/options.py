@@ -80,6 +80,8 @@ class Variables:
         Its upper end: 1 by default, or inf for none.
     convention
         Whether a direction is where a wind comes from (the default for uv) or where it goes to. With cylinder, it adds u and v to the answers.
+    steps
+        The response is a path of so many steps. Give the manifold's columns for one step after another.
     """  # noqa: E501  (Help keeps line breaks.)
 
     manifold: Annotated[str, Parameter(metavar="NAME", show_default=False)] = "numbers"
@@ -97,6 +99,7 @@ class Variables:
     low: End = None
     high: End = None
     convention: Literal["from", "to"] | None = None
+    steps: Annotated[int | None, Parameter(metavar="N")] = None
 
     def response_format(self) -> "ResponseFormat":
         """How the response's columns make points."""
@@ -117,6 +120,7 @@ class Variables:
             low=self.low,
             high=self.high,
             convention=self.convention,
+            steps=self.steps,
         )
 
     def covariate_columns(self) -> "tuple[Column, ...]":

@@ -80,7 +80,8 @@ def predict(
         connect(scheduler) as client,
         progress("Predicting", wanted=out is not None or not sys.stdout.isatty()) as advance,
     ):
-        if writer.needs_geometry and fitted.response.manifold.picture != "globe":
+        manifold = fitted.response.manifold
+        if writer.needs_geometry and (manifold.step_manifold or manifold).picture != "globe":
             raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
         size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
         if hasattr(fitted.estimator, "cells_") and not writer.needs_geometry:

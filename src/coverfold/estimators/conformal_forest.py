@@ -1,7 +1,7 @@
 """The default estimator: level sets of a learnt conditional density, calibrated on held-out rows."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import count_blocks, split_rows
+from coverfold.calibration.tubes import learn_tube
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
@@ -24,6 +25,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
 from coverfold.scores.edged import EdgedDensity, learn_with_edges
+from coverfold.scores.tube import Tube
 
 
 class ConformalForest(SetEstimator):
@@ -57,7 +59,7 @@ class ConformalForest(SetEstimator):
 
     _allows_missing = True
     features_: Features
-    density_: LearntDensity | EdgedDensity
+    density_: LearntDensity | EdgedDensity | Tube
     ranking_: Ranking
     ranked_: RankedRows | None = None
     widening_: Widening | None = None
@@ -129,9 +131,12 @@ class ConformalForest(SetEstimator):
             data = rows.features, responses, units, rng, self.n_jobs
             return LearntDensity.learn(manifold, *data, effort=self.effort, codes=codes)
 
+        def edged(*own: Any) -> Any:
+            return learn_with_edges(learn, *own, rng, self.n_jobs, codes, is_stated=self.manifold is not None)
+
         data = self.manifold_, Rows(features=features), points[learning], clusters
-        self.density_ = learn_with_edges(
-            learn, *data, rng, self.n_jobs, codes, is_stated=self.manifold is not None
+        self.density_ = (
+            learn_tube(edged, *data, rng, self.n_jobs) if self.manifold_.step_manifold else edged(*data)
         )
         self._rank(values[ranked], points[ranked], info[ranked])
         if self.widening_:
@@ -215,13 +220,9 @@ class ConformalForest(SetEstimator):
         super()._check_state()
         require(self.density_.manifold == self.manifold_, "a density on the model's manifold")
         require(self.features_.width == len(self.covariates_), "features of the model's covariates")
-        density = self.density_
-        count = (
-            density.feature_count
-            if isinstance(density, EdgedDensity)
-            else density.pilot.columns.feature_count
-        )
-        require(len(self.features_) == count, "a scale for each feature")
+        for own in self.density_.scores if isinstance(self.density_, Tube) else [self.density_]:
+            columns: Any = own if isinstance(own, EdgedDensity) else cast("LearntDensity", own).pilot.columns
+            require(len(self.features_) == columns.feature_count, "a scale for each feature")
         if self.ranked_:
             self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.fit_widening_)):

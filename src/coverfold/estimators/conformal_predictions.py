@@ -12,6 +12,7 @@ from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
+from coverfold.calibration.tubes import plain_tube, tube_maker
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
@@ -29,6 +30,7 @@ from coverfold.scores.base import Rows, Score, Scorer
 from coverfold.scores.choice import choose_score
 from coverfold.scores.distribution import LocalDistribution, is_number
 from coverfold.scores.ellipsoid import GivenEllipsoid
+from coverfold.scores.tube import Tube
 from coverfold.sets.prediction_sets import PredictionSets
 
 
@@ -139,6 +141,8 @@ class ConformalPredictions(BaseEstimator):
         info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
 
         uses_X = X is not None and (make_score is not None or predicts_from_X)
+        if manifold.step_manifold:
+            make_score, learns = tube_maker(self.shape, make_score), True
         table = Table.read(X, self.periodic, embedded) if uses_X else None
         split, table = split_calibration_rows(
             self, table, manifold.embed(centres), embedded, info, rng, learns=learns
@@ -155,18 +159,21 @@ class ConformalPredictions(BaseEstimator):
                 table.values[learning if len(learning) else ranked],
                 coded=isinstance(self.shape, str),
             )
-        if len(learning) and not (predicts_from_X and table):
-            self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
 
         rows = self._rows(centres, X, None if self.shape == "ball" else covariance, make_score is not None)
         if make_score:
             codes = self.feature_map_.features.codes if self.feature_map_ else ()
             score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs, codes)
             self.learnt_ = self._rank(score, rows[ranked], points[ranked], info[ranked])
+        is_simple = self.learnt_ and isinstance(self.learnt_.score, Tube) and self.learnt_.score.is_simple
+        if len(learning) and not (predicts_from_X and table) and not is_simple:
+            self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
         kept = np.sort(np.r_[learning, ranked])
-        plain = (
-            Ball.of(manifold, centres[kept], points[kept]) if rows.roots is None else GivenEllipsoid(manifold)
-        )
+        plain: Score = GivenEllipsoid(manifold)
+        if manifold.step_manifold:
+            plain = plain_tube(manifold, has_roots=rows.roots is not None)
+        elif rows.roots is None:
+            plain = Ball.of(manifold, centres[kept], points[kept])
         self.plain_ = self._rank(plain, rows[kept], points[kept], info[kept])
         return self
 
@@ -199,7 +206,8 @@ class ConformalPredictions(BaseEstimator):
         >>> len(cf.conformalize(None, 10 * X[:, 0], y, shape="ball").ask([1.0, 2.0]).sets(0.8))
         2
         """
-        centres, has_roots = self.predict(predicted), isinstance(self.plain_.score, GivenEllipsoid)
+        plain = self.plain_.score.scores[0] if isinstance(self.plain_.score, Tube) else self.plain_.score
+        centres, has_roots = self.predict(predicted), isinstance(plain, GivenEllipsoid)
         if has_roots != (covariance is not None) and self.shape != "ball":
             raise ValueError("covariance must be given here if, and only if, it was given to calibrate")
         rows = self._rows(centres, X, covariance if has_roots else None, self.learnt_ is not None)

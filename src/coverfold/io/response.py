@@ -13,6 +13,7 @@ from coverfold.io.table import Chunk
 from coverfold.manifolds import Manifold, PointError
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.layout import LAYOUTS, Description, Layout
+from coverfold.manifolds.paths import PathLayout
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class ResponseFormat(Description):
     @cached_property
     def layout(self) -> Layout:
         """All that is particular to the manifold's columns."""
-        return LAYOUTS[self.name](Description(**asdict(self)))
+        return (LAYOUTS[self.name] if self.steps is None else PathLayout)(Description(**asdict(self)))
 
     @property
     def manifold(self) -> Manifold:

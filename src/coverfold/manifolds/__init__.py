@@ -9,6 +9,7 @@ from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.grassmann import Grassmann
 from coverfold.manifolds.interval import Counts, Interval, LearntLine
 from coverfold.manifolds.laws import check_manifold
+from coverfold.manifolds.paths import Paths
 from coverfold.manifolds.pose import Poses
 from coverfold.manifolds.product import Product
 from coverfold.manifolds.reading import PointError
@@ -30,6 +31,7 @@ __all__ = [
     "Interval",
     "LearntLine",
     "Manifold",
+    "Paths",
     "PointError",
     "Poses",
     "Product",

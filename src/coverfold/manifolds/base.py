@@ -381,6 +381,11 @@ class Manifold(ABC):
         return "plane" if self.dim == 2 and self.shape == (2,) else "ranges"
 
     @property
+    def step_manifold(self) -> "Manifold | None":
+        """Where each step lies, if a point is a path along its first axis. Its sets are then tubes."""
+        return None
+
+    @property
     def atoms(self) -> dict[str, Array]:
         """The outcomes that have a probability but no volume, by name."""
         if type(self).is_atom is Manifold.is_atom:

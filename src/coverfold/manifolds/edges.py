@@ -9,6 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.euclidean import Euclidean
 from coverfold.manifolds.interval import LearntLine, Line
+from coverfold.manifolds.paths import Paths
 from coverfold.manifolds.product import Product
 
 
@@ -37,6 +38,7 @@ def whole_axes(manifold: Manifold) -> Array:
 
 def nearest(manifold: Manifold, points: Array, *, rounds: bool = True) -> Array:
     """The points, with each number moved within its ends, and rounded if it must be whole."""
+    manifold = manifold.step_manifold or manifold
     if not (lines := lines_of(manifold)):
         return points
     moved = np.array(points)
@@ -69,6 +71,8 @@ def with_atoms_alone(manifold: Manifold) -> Manifold:
 
 
 def _with_lines(manifold: Manifold, change: Callable[[Line], Manifold]) -> Manifold:
+    if isinstance(manifold, Paths):
+        return Paths(_with_lines(manifold.manifold, change), manifold.steps)
     if isinstance(manifold, Product) and lines_of(manifold):
         return Product(*(_with_lines(factor, change) for factor in manifold.factors))
     return change(manifold) if isinstance(manifold, Line) else manifold

@@ -34,6 +34,7 @@ class Description:
     low: float | None = None  # The ends of an interval
     high: float | None = None
     convention: Any = None  # "from" or "to": which way the direction of a wind points
+    steps: int | None = None  # Of a path, whose columns are those of each step in turn
 
     @property
     def is_observed(self) -> bool:

@@ -11,6 +11,7 @@ from coverfold.plots.poses import plot_pose
 from coverfold.plots.regions import plot_band, plot_joint
 from coverfold.plots.report import report_page
 from coverfold.plots.spheres import plot_globe, plot_map, plot_stereonet
+from coverfold.plots.tubes import plot_tube
 
 __all__ = [
     "plot_band",
@@ -32,6 +33,7 @@ __all__ = [
     "plot_stereonet",
     "plot_ternary",
     "plot_torus",
+    "plot_tube",
     "report_page",
     "subplot_kw",
     "subplots",

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 
 from coverfold.manifolds import Manifold
-from coverfold.plots import bars, cones, dials, ellipses, flat, poses, spheres, style
+from coverfold.plots import bars, cones, dials, ellipses, flat, poses, spheres, style, tubes
 from coverfold.plots.docstrings import documented
 from coverfold.plots.scene import Options, Sets, read_sets
 
@@ -22,6 +22,7 @@ _PICTURES: dict[str, Callable[..., Axes]] = {
     "ring": dials.plot_ring,
     "stereonet": spheres.plot_stereonet,
     "ternary": flat.plot_ternary,
+    "tube": tubes.plot_tube,
 }
 
 

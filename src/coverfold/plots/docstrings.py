@@ -19,6 +19,7 @@ color : Matplotlib colour, optional
 legend : bool, default True
 **options
     `names` are the coordinates' names, shown as plain text. `background` holds points to show faintly.
+    `path` is a predicted path, to draw in place of the predicted point.
     `color` is the sets' colour; higher levels are paler. `legend=False` leaves the legend to the caller."""
 
 

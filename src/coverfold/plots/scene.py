@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
 
     names: Sequence[str] | str | None
     background: Any
+    path: Any
     color: ColorType
     legend: bool
 
@@ -102,6 +103,7 @@ class Scene:
         *,
         names: Sequence[str] | str | None = None,
         background: Any = None,
+        path: Any = None,
         color: ColorType = style.BLUE,
         legend: bool = True,
     ) -> None:
@@ -113,13 +115,14 @@ class Scene:
             )
         self.layers = [Layer(*pair) for pair in zip(regions, style.tints(color, len(regions)), strict=True)]
         self.observed = self._read("observed", observed)
-        self.background = self._read("background", background)
+        self.background, self.path = self._read("background", background), self._read("path", path)
         self.color, self._names, self._legend = color, [names] if isinstance(names, str) else names, legend
 
     @property
     def subject(self) -> Array:
         """The points that the view must hold."""
-        return np.concatenate([self.centre[None], self.observed, *(layer.members for layer in self.layers)])
+        members = [layer.members for layer in self.layers]
+        return np.concatenate([self.centre[None], self.path, self.observed, *members])
 
     def names(self, defaults: Sequence[str]) -> list[str]:
         """The caller's names for the coordinates, or else these, as literal text."""
@@ -130,9 +133,10 @@ class Scene:
 
     def mark(self, ax: Axes, place: Place, within: float = np.inf) -> None:
         """Draw the prediction and the caller's points, if `place` puts them `within` reach of the origin."""
+        predicted, line = (self.path, "-") if len(self.path) else (self.centre[None], "")
         for points, look in (
             (self.background, style.background(len(self.background))),
-            (self.centre[None], {"label": "predicted", **style.PREDICTED}),
+            (predicted, {"label": "predicted", **style.PREDICTED, "linestyle": line, "linewidth": 1}),
             (self.observed, {"label": "observed", **style.observed(len(self.observed))}),
         ):
             if len(points):

@@ -169,6 +169,11 @@ class LocalChords(LocalScore):
     def take(self, rows: Array) -> Self:
         return type(self)(self.manifold, self.scale, self.centre[rows])
 
+    def slices(self, step: int, thresholds: Array) -> tuple[Manifold, LocalScore, Array]:
+        manifold, scales = self.manifold.step_manifold, self.scale.reshape(self.manifold.shape[0], -1)
+        assert manifold
+        return manifold, LocalChords(manifold, scales[step], self.centre[:, step]), thresholds
+
 
 def radii_of(thresholds: Array) -> Array:
     """Positive radii, from the least scores inside. Whole and empty sets get a stand-in."""

@@ -215,6 +215,10 @@ class LocalScore(ABC):
         """How far the level sets reach from their centres, where a formula or a bound says."""
         return None
 
+    def slices(self, step: int, thresholds: Array) -> tuple[Manifold, "LocalScore", Array]:
+        """For a score of paths: the manifold, score and thresholds of the level sets' slices at a step."""
+        raise ValueError("these sets are not tubes, so they have no slices")
+
     @property
     def unit(self) -> Array | float:
         """For a response that is one number: the size of each row's errors, up to a common factor."""

@@ -58,6 +58,11 @@ class Batch:
         keys[rows] = len(self.sources) * _KEYS_PER_SOURCE + keys[rows] % _KEYS_PER_SOURCE
         return replace(self, sources=(*self.sources, source), keys=keys)
 
+    def mapped(self, change: Callable[[Shapes], Shapes], manifold: Manifold) -> Self:
+        """The batch of the sets that `change` makes of these, on another manifold."""
+        sources = tuple(partial(_changed, change, source) for source in self.sources)
+        return replace(self, manifold=manifold, sources=sources, names=None)
+
     def joined(self, rows: Array, others: Callable[[Array, Array], Shapes], outside: bool) -> Self:
         """The batch in which the set of each of `rows` is a union with one of the `others`."""
 
@@ -137,3 +142,7 @@ class Batch:
             for first, stop in pairwise(ends)
             for start in range(first, stop, max(size, 1))
         ]
+
+
+def _changed(change: Callable[[Shapes], Shapes], source: Callable[[Array], Shapes], keys: Array) -> Shapes:
+    return change(source(keys))

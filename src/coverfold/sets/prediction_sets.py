@@ -70,7 +70,7 @@ class PredictionSets(Readings[Array, Array, Radii, list[list[Arc]], list[list[Bo
     def __getitem__(self, index: slice | Array | list[int] | list[bool]) -> Self: ...
     def __getitem__(self, index: Any) -> "PredictionSet | Self":
         if isinstance(index, Integral):
-            return PredictionSet(self._batch.take([int(index)]), self.confidence_level)
+            return self._one(self._batch.take([int(index)]))
         if not isinstance(index, slice):
             index = np.asarray(index)
             if index.ndim != 1:
@@ -104,6 +104,9 @@ class PredictionSets(Readings[Array, Array, Radii, list[list[Arc]], list[list[Bo
         points = read_points(self.manifold, by_name(y, self._batch.names))
         check_lengths(sets=len(self), y=len(points))
         return self._batch.contains(points)
+
+    def _one(self, batch: Batch) -> "PredictionSet":
+        return PredictionSet(batch, self.confidence_level)
 
 
 class PredictionSet(Readings[float, bool, Radius, list[Arc], list[Bounds], list[Piece]]):

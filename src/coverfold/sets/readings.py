@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Integral
+from operator import methodcaller
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -19,6 +21,7 @@ from coverfold.sets.particles import holds_atoms, particles_of
 from coverfold.sets.pieces import pieces
 from coverfold.sets.results import Bounds
 from coverfold.sets.shapes import Shapes
+from coverfold.sets.swept import Swept
 from coverfold.sets.volumes.integrals import TOLERANCE, final_log_volumes, log_volumes, volume_from_log
 
 # The types of the answers: one value for a single set, and an array or a list of them for a batch.
@@ -82,6 +85,49 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         if name is not None and name not in names:
             raise ValueError(f"the atoms of {self.manifold!r} are {names}; got {name!r}")
         return self._holds(names if name is None else [name])
+
+    def at(self, step: int) -> Any:
+        """The slices of tubes on `Paths`, as sets on the manifold of one step.
+
+        Parameters
+        ----------
+        step : int
+            Counted from 0, or back from the end if it is negative.
+
+        Returns
+        -------
+        PredictionSet or PredictionSets
+            Their level is the tube's: it is the probability that every slice holds its step at once.
+
+        Examples
+        --------
+        >>> walks = rng.normal(size=(200, 12)).cumsum(axis=1)
+        >>> model = cf.conformalize(cf.Paths(cf.Euclidean(), 12), 0 * walks, walks, shape="ball")
+        >>> model.predict_set(np.zeros((2, 12))).at(0).contains([1, 9])
+        array([ True, False])
+        """
+        steps = self._step_count()
+        if not isinstance(step, Integral) or isinstance(step, bool) or not -steps <= int(step) < steps:
+            raise IndexError(f"step must be a whole number from 0 to {steps - 1}; got {step!r}")
+        return self._on_steps(methodcaller("at", int(step) % steps))
+
+    def swept(self) -> Any:
+        """The region that each tube on `Paths` sweeps, such as a storm's cone.
+
+        Returns
+        -------
+        PredictionSet or PredictionSets
+            Sets on the manifold of one step. Each holds every slice, and joins each slice to the next.
+
+        Examples
+        --------
+        >>> walks = rng.normal(size=(200, 2)).cumsum(axis=1)
+        >>> model = cf.conformalize(cf.Paths(cf.Euclidean(), 2), 0 * walks, walks, shape="ball")
+        >>> model.predict_set([[0, 100]])[0].swept().contains([50, 150])
+        array([ True, False])
+        """
+        self._step_count()
+        return self._on_steps(Swept.of)
 
     def volume(self) -> Number:
         """The volume of each set, within 2%.
@@ -302,6 +348,12 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
             raise ValueError(f"GeoJSON describes sets on Sphere(2), and these are on {self.manifold!r}")
         geometries = self._batch.objects(lambda shapes: [geojson.geometry(shapes)], size=1)
         return geometries[0] if self._is_single else geojson.collection(geometries, self.confidence_level)
+
+    def _step_count(self) -> int:
+        raise ValueError(f"these sets on {self.manifold!r} are not tubes, so they have no steps")
+
+    def _on_steps(self, change: Callable[[Shapes], Shapes]) -> Any:
+        raise NotImplementedError
 
     def _log_volumes(self) -> Array:
         logs, errors = self._batch.array(_log_volumes, 2).T

@@ -66,6 +66,10 @@ class Shapes(ABC):
         """How far the sets reach in each factor, if that needs no search. Whole rows are ignored."""
         return None
 
+    def at(self, step: int) -> "Shapes":
+        """For tubes: their slices at a step."""
+        raise ValueError("these sets are not tubes, so they have no slices")
+
     def outer(self) -> "Shapes":
         """Sets that hold these, and have no lone points but atoms and counts: as a rule, the same sets."""
         return self
@@ -111,6 +115,9 @@ class LevelSets(Shapes):
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.manifold, self.local.take(rows), self.thresholds[rows])
+
+    def at(self, step: int) -> Shapes:
+        return LevelSets(*self.local.slices(step, self.thresholds))
 
     def exact_log_volume(self) -> Array | None:
         return self.local.exact_log_volume(self.thresholds)

@@ -33,7 +33,12 @@ def column_names(manifold: Manifold, names: Sequence[str] | None) -> list[str]:
     for stem, coordinate in zip(stems, every, strict=True):
         if _is_ranged(manifold, coordinate):
             columns += [stem + end for end in (("from", "to") if coordinate.period else ("low", "high"))]
-    columns += atom_columns(manifold) + list(compress(_SUMMARIES, _has_summaries(manifold)))
+    return columns + summary_columns(manifold)
+
+
+def summary_columns(manifold: Manifold) -> list[str]:
+    """The names of the columns that belong to no coordinate."""
+    columns = atom_columns(manifold) + list(compress(_SUMMARIES, _has_summaries(manifold)))
     return columns + list(_factor_columns(manifold))
 
 

@@ -32,6 +32,9 @@ class Union(Shapes):
             return None
         return Reach(*map(np.maximum, first, second))
 
+    def at(self, step: int) -> Shapes:
+        return Union(*(part.at(step) for part in self.parts))
+
     def outer(self) -> Shapes:
         return Union(*(part.outer() for part in self.parts))
 

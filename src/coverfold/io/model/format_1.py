@@ -192,7 +192,7 @@ def _table_model(
     response_format |= dict.fromkeys(("columns", "observed_columns"), response["names"])
     response_format |= {"manifold": {"pose": "pose-0.1"}.get(response["name"], response["name"])}
     response_format |= {"euler": None, "symmetry_side": None, "zero": None}
-    response_format |= {"low": None, "high": None, "convention": None}
+    response_format |= {"low": None, "high": None, "convention": None, "steps": None}
     options: Node = {"decimal": None, "date_order": None, "separator": None, "encoding": None, "header": []}
     options["is_trajectory"] = False
     fields = {

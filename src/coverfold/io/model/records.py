@@ -164,6 +164,10 @@ RECORDS = ESTIMATORS | {
         "manifold support=found unfolding trend density chances typical_height=height unit floor_depth "
         "edge_bonuses floor_width atom_factor=atom_favour chance_power",
     ),
+    "tube/1": ("scores.tube:Tube", "manifold step_rows scores scales copula densities"),
+    "step_rows/1": ("scores.tube:StepRows", "manifold whole_features roots"),
+    "step_scales/1": ("learners.step_scales:StepScales", "tops units in_logs"),
+    "copula/1": ("learners.copula:Copula", "root"),
     "unfolding/1": ("learners.unfolding:Unfolding", "shape maps sharpness"),
     "same_map/1": ("learners.unfolding:SameMap", "manifold"),
     "number_map/1": ("learners.unfolding:NumberMap", "manifold warp depths prediction_limits=bulk"),
@@ -213,7 +217,7 @@ RECORDS = ESTIMATORS | {
     "response_format/1": (
         "io.response:ResponseFormat",
         "manifold=name columns=names period quaternion_order symmetry vectors euler symmetry_side zero "
-        "observed_columns=observed low high convention",
+        "observed_columns=observed low high convention steps",
     ),
     "column/1": (
         "io.columns:Column",
