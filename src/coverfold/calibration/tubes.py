@@ -34,7 +34,7 @@ def tube_maker(shape: str | Score, make_step: MakeScore | None) -> MakeScore:
     """What makes a tube about predictions, from what makes that `shape` of score for one step."""
 
     def make(
-        paths: Manifold, rows: Rows, points: Array, clusters: Array, rng: Any, n_jobs: int | None
+        paths: Manifold, rows: Rows, points: Array, clusters: Array, rng: Any, n_jobs: int | None, codes: Any
     ) -> Tube:
         rival = None
         if isinstance(shape, str):
@@ -44,7 +44,7 @@ def tube_maker(shape: str | Score, make_step: MakeScore | None) -> MakeScore:
             return rival
 
         def learn(*data: Any) -> Score:
-            return make_step(*data, rng, n_jobs)
+            return make_step(*data, rng, n_jobs, codes)
 
         is_fixed = isinstance(shape, Score) and type(shape).fit is Score.fit
         settings: Any = {"rival": rival, "pools": shape == "density", "held_share": 1.0 if is_fixed else 0.3}

@@ -115,7 +115,7 @@ def _read_sets(
     # The library has its own order for quaternions and frames, and the user's must come back.
     centres = {f"{name}_centre": column for name, column in model.response.readable(sets.centre).items()}
     centres |= {f"{own.name}_centre": own.read(sets.centre) for own in layout.derived()}
-    in_kilometres = [] if layout.is_place else frame.columns.intersection(["radius_km", "area_km2"])
+    in_kilometres = [] if layout.is_place else frame.filter(regex="(radius_km|area_km2)$").columns
     frame = frame.drop(columns=[*frame.columns[: len(names)], *in_kilometres])
     for place, (name, column) in enumerate(centres.items()):
         frame.insert(place, name, column)

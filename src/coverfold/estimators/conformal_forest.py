@@ -131,8 +131,9 @@ class ConformalForest(SetEstimator):
             data = rows.features, responses, units, rng, self.n_jobs
             return LearntDensity.learn(manifold, *data, effort=self.effort, codes=codes)
 
-        def edged(*own: Any) -> Any:
-            return learn_with_edges(learn, *own, rng, self.n_jobs, codes, is_stated=self.manifold is not None)
+        def edged(on: Manifold, rows: Rows, responses: Array, units: Array) -> Any:
+            data = on, rows, responses, units, rng, self.n_jobs, codes
+            return learn_with_edges(learn, *data, is_stated=self.manifold is not None)
 
         data = self.manifold_, Rows(features=features), points[learning], clusters
         self.density_ = (

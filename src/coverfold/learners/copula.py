@@ -37,7 +37,7 @@ class Copula:
         normal = ndtri(rankdata(errors, axis=0) / (count + 1)).reshape(count, -1)
         # The noise stands in wherever a coordinate never varies, or there are too few rows to span a step.
         normal = np.r_[normal, 1e-3 * rng.normal(size=(dim, steps * dim))]
-        factors = np.linalg.qr(normal, mode="r").reshape(-1, steps, dim)
+        factors = np.asarray(np.linalg.qr(normal, mode="r")).reshape(-1, steps, dim)
         bases, triangles = np.linalg.qr(factors.swapaxes(0, 1))
         signs = np.where(np.einsum("sii->si", triangles) < 0, -1.0, 1.0)
         return cls(np.ascontiguousarray((bases * signs[:, None]).swapaxes(0, 1)))
@@ -53,7 +53,7 @@ class Copula:
         paths = np.empty((len(seeds), n, steps, *manifold.shape))
         for start in range(0, len(seeds), size):
             rows = np.arange(start, min(start + size, len(seeds)))
-            generators = [np.random.default_rng(seeds[row]) for row in rows]
+            generators = [np.random.default_rng(seed) for seed in seeds[start : start + size]]
             ranks = ndtr([np.tensordot(rng.normal(size=(n, factors)), self.root, 1) for rng in generators])
             for step in range(steps):
                 pool = draw(step, rows, 2**bits, [int(rng.integers(2**62)) for rng in generators])

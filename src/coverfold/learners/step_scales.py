@@ -36,12 +36,12 @@ class StepScales:
         scores = np.log(scores) if in_logs else scores
         is_finite = np.isfinite(scores)
         scores = np.where(is_finite, scores, np.where(is_finite, scores, 0).min(axis=0))
-        tops = np.zeros(scores.shape[1]) if are_distances else np.quantile(scores, 0.9, axis=0)
+        share = 1.0 if are_distances else min(1.0, _TAIL_ROWS / len(scores))
+        tops = np.zeros(scores.shape[1]) if are_distances else np.quantile(scores, min(0.9, 3 * share), 0)
         depths = (tops - scores).clip(0, 1e150)
         # A few wild rows must not set a unit, unless they are all that a step ever errs by.
         caps = 3 * np.quantile(depths, 0.98, axis=0, method="lower")
         depths = np.minimum(depths, np.where(caps > 0, caps, np.inf))
-        share = 1.0 if are_distances else min(1.0, _TAIL_ROWS / len(depths))
         least = 1e-6 * depths.mean() or 1.0
 
         def log_units(rows: Array) -> Array:

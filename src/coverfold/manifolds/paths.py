@@ -86,11 +86,7 @@ class Paths(Manifold):
 
     @property
     def coordinates(self) -> list[Coordinate]:
-        def of_step(step: int, own: Coordinate) -> Coordinate:
-            name = f"step{step}_{own.name}".rstrip("_")
-            return own._of_part(name, lambda points: np.take(points, step, axis=-len(self.shape)))
-
-        return [of_step(step, own) for step in range(self.steps) for own in self.manifold.coordinates]
+        return [_of_step(self, step, own) for step in range(self.steps) for own in self.manifold.coordinates]
 
     def embed(self, points: Any) -> Array:
         return flatten(self.manifold.embed(self._points(points)), 2)
@@ -179,6 +175,11 @@ class PathLayout(Layout):
         first = self._layouts[0]
         self.given, self.names, self.count, self.manifold = given, given.names, len(given.names), self.build()
         self.periods, self.rule = first.periods * steps, f"{first.rule} for each step"
+        self.is_place = first.is_place
+
+    def derived(self) -> list[Coordinate]:
+        each = enumerate(self._layouts)
+        return [_of_step(self.manifold, step, own) for step, layout in each for own in layout.derived()]
 
     def build(self) -> Manifold:
         return Paths(self._layouts[0].manifold, len(self._layouts))
@@ -217,3 +218,8 @@ class PathLayout(Layout):
 
     def _parts(self, values: Array) -> list[tuple[Layout, Array]]:
         return [(layout, values[:, at]) for layout, at in zip(self._layouts, self._columns, strict=True)]
+
+
+def _of_step(paths: Manifold, step: int, own: Coordinate) -> Coordinate:
+    name = f"step{step}_{own.name}".rstrip("_")
+    return own._of_part(name, lambda points: np.take(points, step, axis=-len(paths.shape)))

@@ -42,9 +42,8 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
         return _fan(scene, style.own_axes(ax, size=(6.4, 4.6)))
 
     def draw(regions: Any, axes: Axes | None, of: Callable[[Array], Array], **changes: Any) -> Axes:
-        return plot_set(
-            regions, axes, of(scene.observed), **options | changes | {"background": of(scene.background)}
-        )
+        changed: Any = {**options, **changes, "background": of(scene.background)}
+        return plot_set(regions, axes, of(scene.observed), **changed)
 
     if manifold.picture == "globe" or (
         manifold.picture == "plane" and not manifold.tangent_periods.min() < np.inf
@@ -68,7 +67,7 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
 
 def _fan(scene: Scene, ax: Axes) -> Axes:
     """Each slice's span. An angle is unwound along the predicted path, so that the fan does not tear."""
-    manifold, steps = scene.manifold.step_manifold, np.arange(len(scene.centre))
+    manifold, steps = scene.manifold.step_manifold, range(len(scene.centre))
     assert manifold
     [coordinate] = manifold.coordinates
     period, centre = coordinate.period, coordinate.read(scene.centre)
@@ -82,14 +81,16 @@ def _fan(scene: Scene, ax: Axes) -> Axes:
         if layer.region.is_whole:
             style.flood(ax, facecolor=layer.tint, label=f"{label}: everything")
             continue
-        low, high = np.array([layer.region.at(step).to_frame().iloc[0, 1:3] for step in steps], float).T
+        low, high = (
+            np.array([layer.region.at(step).to_frame().iloc[0, 1:3] for step in steps]).astype(float).T
+        )
         if period:
             widths = np.where(high - low >= period, period, (high - low) % period)
             low = np.where(widths < period, unwound(low + widths / 2), centre) - widths / 2
             high = low + widths
         ax.fill_between(steps, low, high, facecolor=layer.tint, edgecolor=scene.color, label=label)
     for paths, label, look in (
-        (scene.background, None, style.background(len(scene.background)) | {"marker": "", "lw": 0.6}),
+        (scene.background, "", style.background(len(scene.background)) | {"marker": "", "lw": 0.6}),
         (scene.centre[None], "predicted", style.PREDICTED),
         (scene.observed, "observed", style.observed(scene.observed.size)),
     ):

@@ -72,8 +72,8 @@ class Tube(PreparedScore):
         require(len(self.scales.units) == self.steps, "a scale for each step")
         require(len(self.scores) in (1, self.steps), "a score for each step")
         require(len(self.densities) in (0, 1, self.steps), "a density for each step")
-        for part in (self.step_rows, *self.scores, *self.densities):
-            require(part.manifold.shape == self.manifold.shape[1:], "scores of single steps")
+        for own in (self.step_rows.manifold, *(score.manifold for score in (*self.scores, *self.densities))):
+            require(own.shape == self.manifold.shape[1:], "scores of single steps")
         if self.copula:
             require_array(
                 "copula", self.copula.root, np.float64, None, self.steps, self.step_rows.manifold.dim

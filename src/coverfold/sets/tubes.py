@@ -55,7 +55,7 @@ class _ByStep(Readings[Any, Any, Any, Any, Any, Any]):
         frames = [own.to_frame(names[step * width : (step + 1) * width]) for step, own in enumerate(slices)]
         summaries = table.summary_columns(slices[0].manifold)
         for step, frame in enumerate(frames):
-            frame.rename(columns={name: f"step{step}_{name}" for name in summaries}, inplace=True)
+            frame.columns = [f"step{step}_{name}" if name in summaries else name for name in frame]
         centres, others = [own.iloc[:, :width] for own in frames], [own.iloc[:, width:] for own in frames]
         with np.errstate(divide="ignore"):
             logs = np.log([own[f"step{step}_volume"] for step, own in enumerate(frames)]).sum(axis=0)
@@ -73,7 +73,7 @@ class _ByStep(Readings[Any, Any, Any, Any, Any, Any]):
 
     def _on_steps(self, change: Callable[[Shapes], Shapes]) -> Any:
         assert self.manifold.step_manifold
-        sets = object.__new__(PredictionSet if self._is_single else PredictionSets)
+        sets: Any = object.__new__(PredictionSet if self._is_single else PredictionSets)
         Readings.__init__(
             sets, self._batch.mapped(change, self.manifold.step_manifold), self.confidence_level
         )
