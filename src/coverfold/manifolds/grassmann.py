@@ -190,7 +190,8 @@ class AxisLayout(DirectionLayout, name="axis"):
     to_angles = staticmethod(Grassmann.to_plunge_azimuth)
 
     def build(self) -> Grassmann:
-        return Grassmann(super().build().shape[0], 1)
+        width, self.is_place = super().build().shape[0], False
+        return Grassmann(width, 1)
 
 
 def _facing(target: Array, axes: Array) -> Array:
