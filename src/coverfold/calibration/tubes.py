@@ -27,7 +27,8 @@ Learn = Callable[[Manifold, Rows, Array, Array], Score]  # From a manifold, rows
 
 _POOLED_PAIRS = 3000  # A density for all steps learns from so many rows and steps, or from two steps a row.
 _MOST_HELD_OUT = 600
-_MEASURED_ROWS, _MEASURED_STEPS = 48, 4
+_MEASURED_ROWS, _MEASURED_STEPS = 48, 5
+_KNOWN = 1e-4  # A slice this much narrower than the widest is a step that is known, such as the start.
 
 
 def tube_maker(shape: str | Score, make_step: MakeScore | None) -> MakeScore:
@@ -94,7 +95,7 @@ def learn_tube(
     """A tube of the scores that `learn` makes: one for each step, or one that `pools` them all.
 
     Some rows are held out to put the scores on a common scale. A simple `rival` makes the sets instead,
-    unless these rows show the learnt ones to be clearly smaller.
+    unless these rows show the learnt ones to be clearly smaller, and no larger at any step that is measured.
     """
     manifold, steps = _step_of(paths), paths.shape[0]
     step_rows = StepRows(manifold)
@@ -129,7 +130,9 @@ def learn_tube(
     if not rival:
         return tube
     own, simple = (_log_widths(each, rows[held], points[held], n_jobs) for each in (tube, rival))
-    if np.median(simple - own) > 0.6 / np.sqrt(len(held)):  # About the standard error of their difference
+    gains = (simple - own)[simple >= simple.max() + np.log(_KNOWN)]
+    # The margin is about the standard error of a gain.
+    if len(gains) and gains.min() > 0 and np.median(gains) > 0.8 / np.sqrt(len(held)):
         return tube
     return replace(tube, scores=rival.scores, scales=rival.scales, densities=scores) if tube.copula else rival
 
@@ -194,6 +197,6 @@ def _log_widths(tube: Tube, rows: Rows, points: Array, n_jobs: int | None) -> Ar
     threshold = np.quantile(scores, np.linspace(0.05, 0.15, 11), method="higher").mean()
     local: Any = tube.at(rows[:: 1 + len(rows) // _MEASURED_ROWS])
     sets = LevelSets(tube.manifold, local, np.full(len(local.rows), threshold))
-    steps = np.unique(np.ceil(np.linspace(0, tube.steps - 1, _MEASURED_STEPS + 1)[1:]).astype(int))
+    steps = np.unique(np.geomspace(1, tube.steps, _MEASURED_STEPS).round().astype(int) - 1)
     logs = [logsumexp(log_volumes(sets.at(step))[:, 0]) for step in steps]
     return np.array(logs) / tube.step_rows.manifold.dim
