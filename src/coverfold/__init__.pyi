@@ -16,6 +16,14 @@ from .estimators.likelihood_ratio import LikelihoodRatio as LikelihoodRatio
 from .estimators.online_conformal import OnlineConformal as OnlineConformal
 from .estimators.pnn_regressor import PNNRegressor as PNNRegressor
 from .evaluation import evaluate as evaluate
+from .evaluation.comparison import compare as compare
+from .evaluation.comparison import compare_scores as compare_scores
+from .evaluation.importance import importance as importance
+from .evaluation.rules import crps as crps
+from .evaluation.rules import energy_score as energy_score
+from .evaluation.rules import interval_score as interval_score
+from .evaluation.rules import rank_histogram as rank_histogram
+from .evaluation.scorer import scorer as scorer
 from .io.model_file import load as load
 from .io.model_file import save as save
 from .manifolds import SPD as SPD

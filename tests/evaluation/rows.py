@@ -28,4 +28,4 @@ def ball(errors, **per_row):
 
 def check(model, errors, **options):
     """The evaluation of predictions of zero."""
-    return cf.evaluate(model, np.zeros(len(errors)), errors, **{"volume_rows": 0} | options)
+    return cf.evaluate(model, np.zeros(len(errors)), errors, **{"volume_rows": 0, "scored_rows": 0} | options)

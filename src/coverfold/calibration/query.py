@@ -99,6 +99,11 @@ class Query(ABC):
         """The manifold, with any edges that were learnt."""
         return self.manifold
 
+    @property
+    def has_distribution(self) -> bool:
+        """Whether `distributions` has any to read."""
+        return True
+
     def read(self, y: Any) -> Array:
         """The rows' responses, as checked points."""
         points = read_points(self.manifold, by_name(y, self.names))
@@ -182,14 +187,14 @@ class SplitQuery(Query):
         return Sizes(codes, *np.array([*sizes, (0, 0)]).T)
 
     def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
-        if not self._has_distribution:
+        if not self.has_distribution:
             raise ValueError(_NO_DENSITY)
         if self.per_row:  # They are not needed, but a wrong one should not pass.
             self.calibrated.ranking.read(len(self), **self.per_row)
         return self.scorer.map(read, *shape, most=most)
 
     def predictive(self, quantity: Quantity) -> Predictive:
-        if not (self._has_distribution or (self.ranked and quantity.is_response)):
+        if not (self.has_distribution or (self.ranked and quantity.is_response)):
             raise ValueError(_NOT_KEPT if quantity.is_response else _NO_DENSITY)
         if not self.ranked:
             warn(f"these are the fitted density's own estimates, since {_NOT_KEPT}")
@@ -197,7 +202,7 @@ class SplitQuery(Query):
         return Predictive(partial(map_numbers, self.scorer, quantity), positions, self.info, self._tie)
 
     def intervals(self, quantity: Quantity, level: float) -> Array:
-        if not (self.ranked and self._has_distribution):
+        if not (self.ranked and self.has_distribution):
             return np.full((len(self), 2), np.nan)
         rule, calibrated = (
             self.ranked.rule,
@@ -215,10 +220,10 @@ class SplitQuery(Query):
 
     @property
     def _tie(self) -> float:
-        return self.calibrated.score.tie + _TIE if self._has_distribution else 0.0
+        return self.calibrated.score.tie + _TIE if self.has_distribution else 0.0
 
     @cached_property
-    def _has_distribution(self) -> bool:
+    def has_distribution(self) -> bool:
         if not len(self) or (self.ranked and self.ranked.scores is not None):
             return True
         return isinstance(self.scorer.at(slice(1)), LocalDistribution)

@@ -1,4 +1,4 @@
-"""Checks of prediction sets on labelled rows: coverage, size and drift.
+"""Checks of prediction sets on labelled rows: coverage, size, drift and proper scores.
 
 `evaluate` takes rows that fit in memory, or a Dask frame. For any other stream of chunks:
 
@@ -10,20 +10,26 @@
 from typing import Any
 
 from coverfold.estimators.lazy import is_lazy
+from coverfold.evaluation.comparison import Comparison
 from coverfold.evaluation.drift import Drift
+from coverfold.evaluation.means import Mean
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.scoring import Scored, score_rows
 from coverfold.evaluation.slices import Slice
 from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 from coverfold.evaluation.tally import Tally
+from coverfold.manifolds.units import Unit
 
 __all__ = [
+    "Comparison",
     "Drift",
     "Evaluation",
     "Examples",
+    "Mean",
     "Scored",
     "Slice",
     "Tally",
+    "Unit",
     "evaluate",
     "score_rows",
     "summarise",
@@ -38,11 +44,13 @@ def evaluate(
     *,
     by: Any = None,
     groups: Any = None,
+    time: Any = None,
     strata: Any = None,
     likelihood_ratio: Any = None,
     covariates: Any = None,
     covariance: Any = None,
     volume_rows: int = VOLUME_ROWS,
+    scored_rows: int | None = None,
 ) -> Evaluation:
     """Check a model's prediction sets on rows that it has not seen, in their own order.
 
@@ -60,17 +68,23 @@ def evaluate(
     groups
         One label a row, or the name of a column, if rows come in independent groups, such as storms.
         Otherwise only rows near each other are taken to depend on each other.
+    time
+        One date or number a row, or the name of a column. Rows in memory are then taken in its order. By
+        default, a frame's index or first column of dates labels the results, if the rows are in its order.
     strata, likelihood_ratio, covariance
         As the model's `p_value` takes them. `strata` may name a column.
     covariates
         What a model from `conformalize` takes as `X=`.
     volume_rows
         How many rows' sets to measure, with up to as many again for the groups. Coverage counts every row.
+    scored_rows
+        How many rows give the proper scores and the rank histogram: at most 20,000. By default it is 5,000
+        for one number, and otherwise 1,000, or fewer past ten dimensions.
 
     Returns
     -------
     Evaluation
-        Coverage with its interval, the sets' sizes, the worst slice and a test for drift.
+        Coverage with its interval, the sets' sizes, proper scores, the worst slice and a test for drift.
 
     Examples
     --------
@@ -84,6 +98,7 @@ def evaluate(
         "confidence_level": confidence_level,
         "by": by,
         "groups": groups,
+        "time": time,
         "strata": strata,
         "likelihood_ratio": likelihood_ratio,
         "covariates": covariates,
@@ -94,5 +109,6 @@ def evaluate(
 
         tally = tally_partitions(model, arguments)
     else:
-        tally = Tally.of(score_rows(model, **arguments))
-    return summarise(model, tally, volume_rows=volume_rows)
+        scored = score_rows(model, **arguments)
+        tally = Tally.of(scored if time is None else scored._in_order_of_time())
+    return summarise(model, tally, volume_rows=volume_rows, scored_rows=scored_rows)

@@ -11,6 +11,7 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.columns import seconds_since_1970, stored_kind
 from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER, as_frame, as_label
+from coverfold.inputs.labels import learn_labels
 
 MISSING = "(missing)"
 MOST_LABELS = 1000
@@ -102,6 +103,14 @@ def column_of(X: Any, key: Any, argument: str) -> Any:
         return np.asarray(X)[:, key] if frame is None else frame[:, int(key)].to_native()
     known = f"has shape {shape} and no names" if frame is None else f"has the columns {frame.columns}"
     raise ValueError(f"{argument} names the column {key!r}, but X {known}")
+
+
+def group_keys(groups: Any, rows: int) -> Array | None:
+    """A hash of each row's group, which is the same in every chunk and process."""
+    if groups is None:
+        return None
+    labels, codes = learn_labels(groups, rows, "groups")
+    return pd.util.hash_array(np.array(labels, dtype=object), categorize=False)[codes]
 
 
 def show(kind: str | None, value: Any, digits: int = 15) -> str:

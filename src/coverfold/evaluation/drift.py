@@ -1,6 +1,7 @@
 """A test for drift along the rows, which shuffles blocks of p-values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,8 @@ class Drift:
         The rows at positions [`start`, `stop`) are the likeliest to differ.
     coverage_within, coverage_elsewhere
         The coverage of those rows, and of all the others.
+    start_time, stop_time
+        The times of the first and last of those rows, if the rows have times and are in their order.
 
     Examples
     --------
@@ -53,6 +56,8 @@ class Drift:
     stop: int
     coverage_within: float
     coverage_elsewhere: float
+    start_time: Any = None
+    stop_time: Any = None
 
 
 UNTESTED = Drift(np.nan, False, 0, 0, 0, np.nan, np.nan)

@@ -1,7 +1,7 @@
 """What an evaluation asks of a model, whatever its kind."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from coverfold.calibration.ranks import significance
 from coverfold.compute.arrays import Array
 from coverfold.estimators.conformal_pipeline import with_answers
 from coverfold.estimators.online_conformal import OnlineConformal
+from coverfold.evaluation.ensembles import Ruler
+from coverfold.evaluation.forecasts import INTERVAL, LOG, Forecasts, distance_score
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.manifolds import Manifold
@@ -24,6 +26,7 @@ class Subject:
 
     model: Any
     level: float
+    is_place: bool = field(default=True, kw_only=True)  # If the responses can be places on the Earth
 
     @staticmethod
     def of(model: Any, confidence_level: float | None) -> "Subject":
@@ -76,12 +79,31 @@ class Subject:
         """The calibrations behind `count` rows."""
         return self.model.ask(arguments["X"], **_keywords(arguments)).sizes()
 
+    def forecasts(self, arguments: dict[str, Any], y: Any) -> Forecasts:
+        """The model's answers for the rows, to be scored."""
+        query = self.model.ask(arguments["X"], **_keywords(arguments))
+        return Forecasts(query, query.read(y), self.level, self.ruler)
+
+    @property
+    def ruler(self) -> Ruler:
+        """What measures the responses."""
+        return Ruler(self.manifold, self.is_place)
+
+    @property
+    def score_names(self) -> list[str]:
+        """The proper scores that a model of this kind may have."""
+        return [LOG, distance_score(self.manifold), INTERVAL]
+
 
 @dataclass(frozen=True)
 class OnlineSubject(Subject):
     """An online model as it stands: every row gets the set that it would issue now."""
 
     online: OnlineConformal
+
+    @property
+    def score_names(self) -> list[str]:
+        return super().score_names[:-1]  # Its levels move the sets, and not the intervals.
 
     def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
         p = self.online.p_value(arguments["X"], y, **_keywords(arguments))
@@ -104,6 +126,10 @@ class BoundSubject(Subject):
     @property
     def predictor(self) -> Any:
         return self.model.model
+
+    @property
+    def score_names(self) -> list[str]:
+        return []
 
     def readable(self, points: Array) -> dict[str, Array]:
         return {} if self.model._sees_predictions else {"f(y)": values_of(self.model.f, points)}

@@ -9,7 +9,9 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.evaluation import wording
 from coverfold.evaluation.drift import Drift
+from coverfold.evaluation.means import Mean
 from coverfold.evaluation.slices import Slice
+from coverfold.manifolds.units import Unit
 from coverfold.sets.prediction_sets import PredictionSets
 
 
@@ -23,6 +25,8 @@ class Examples:
         Their positions, or their `row_numbers` if `score_rows` was given any.
     sets, observed, p_values
         Each row's prediction set, its response, and that response's p-value.
+    times
+        Their times, if the rows have any.
 
     Examples
     --------
@@ -36,6 +40,7 @@ class Examples:
     sets: PredictionSets
     observed: Array
     p_values: Array
+    times: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +68,17 @@ class Evaluation:
         the manifold, all measured on `volume_rows` rows.
     manifold_volume
         Infinite unless the manifold is compact.
+    dim, volume_unit
+        The manifold's dimension, and the `Unit` in which the printed result and the report give volumes.
+        The attributes count angles in radians.
+    scores, score_unit, scored_rows
+        The `Mean` of each proper score that the model has, by name: "log_score", "crps" or "energy_score",
+        and "interval_score". All but the first are in `score_unit`, and all are from `scored_rows` rows.
+    rank_histogram, ranks_by_size
+        A frame of the share of those rows in each tenth of their distributions, or `None`; and whether the
+        tenths run from low to high, as a number's do, or else from the middle outwards.
+    period
+        The first and last time, if the rows have times and are in their order.
     sampled_rows
         The rows, at most 20,000, on which bins and the worst slice were measured.
     by_group, calibration, timeline
@@ -97,6 +113,14 @@ class Evaluation:
     nearly_whole: float
     volume_rows: int
     manifold_volume: float
+    dim: int
+    volume_unit: Unit
+    scores: dict[str, Mean]
+    score_unit: str
+    scored_rows: int
+    rank_histogram: pd.DataFrame | None
+    ranks_by_size: bool
+    period: tuple[Any, Any] | None
     sampled_rows: int
     by_group: pd.DataFrame
     worst_slice: Slice | None
@@ -131,19 +155,22 @@ class Evaluation:
         0.9
         """
         kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("typical", "missed")}
-        return _plain({"status": self.status, "verdict": self.verdict, **kept})
+        return plain({"status": self.status, "verdict": self.verdict, **kept})
 
     def __repr__(self) -> str:
         return wording.describe(self)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A result as values that strict JSON can hold."""
+    if isinstance(value, pd.Timestamp):
+        return value.isoformat()
     if isinstance(value, pd.DataFrame):
-        return _plain(value.to_dict("records"))
+        return plain(value.to_dict("records"))
     if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value))
+        return plain(asdict(value))
     if isinstance(value, dict):
-        return {name: _plain(entry) for name, entry in value.items()}
+        return {name: plain(entry) for name, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
+        return [plain(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

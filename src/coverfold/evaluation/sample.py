@@ -18,7 +18,7 @@ SAMPLE_ROWS = 20_000
 class Sample:
     """The rows whose positions hash lowest, in that order: so any first few are a uniform sample too."""
 
-    fields: dict[str, Array]  # position, number, p, covered, y, and group_key if there are groups
+    fields: dict[str, Array]  # position, number, p, covered, y, and any group_key and time
     by: dict[str, Array]
     arguments: dict[str, Any]
 
@@ -33,6 +33,8 @@ class Sample:
         fields["y"] = scored.y
         if scored.group_keys is not None:
             fields["group_key"] = scored.group_keys
+        if scored.times is not None:
+            fields["time"] = scored.times
         by = {name: column.values for name, column in scored.by.items()}
         return cls(fields, by, scored.arguments)._subsampled()
 
@@ -43,7 +45,7 @@ class Sample:
 
     def take(self, rows: Array) -> Self:
         """Some of the rows, copied."""
-        return type(self)(*({name: _take(v, rows) for name, v in table.items()} for table in self._tables))
+        return type(self)(*({name: take(v, rows) for name, v in table.items()} for table in self._tables))
 
     @property
     def _tables(self) -> tuple[dict[str, Any], ...]:
@@ -72,7 +74,8 @@ def _as_array(values: Any) -> Array:
     return values.as_matrix() if hasattr(values, "as_matrix") else np.asarray(values)  # A SciPy rotation
 
 
-def _take(values: Any, rows: Array) -> Any:
+def take(values: Any, rows: Array) -> Any:
+    """Some rows of any argument that has one entry a row."""
     if (frame := as_frame(values)) is not None:
         return nw.maybe_reset_index(frame[rows]).to_native()
     return values.tocsr()[rows] if sparse.issparse(values) else _as_array(values)[rows]

@@ -1,14 +1,14 @@
 """The costly step of an evaluation, which needs neither other rows nor a position among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import Column, column_of, read_by
+from coverfold.evaluation.columns import Column, column_of, group_keys, read_by
 from coverfold.evaluation.models import Subject
+from coverfold.evaluation.times import Clock, dates_in, read_times
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import learn_labels
@@ -37,13 +37,22 @@ class Scored:
     p: Array
     covered: Array
     by: dict[str, Column]
-    group_keys: Array | None  # A hash of each row's group, the same in every chunk and process
+    group_keys: Array | None
     arguments: dict[str, Any]  # What the model needs to give these rows' sets, one entry a row each
     y: Array
     row_numbers: Array | None
+    clock: Clock | None
+    times: Array | None
+    places: Array | None = None  # Where each row comes among these, if they are not to be taken in order
 
     def __len__(self) -> int:
         return len(self.p)
+
+    def _in_order_of_time(self) -> "Scored":
+        """The same rows, to be tallied from the earliest to the latest. They keep their numbers."""
+        assert self.times is not None
+        places = self.times.argsort(kind="stable").argsort()
+        return replace(self, places=places, row_numbers=np.arange(len(self)))
 
 
 def score_rows(
@@ -54,6 +63,7 @@ def score_rows(
     *,
     by: Any = None,
     groups: Any = None,
+    time: Any = None,
     strata: Any = None,
     likelihood_ratio: Any = None,
     covariates: Any = None,
@@ -64,7 +74,7 @@ def score_rows(
 
     Parameters
     ----------
-    model, X, y, confidence_level, by, groups, strata, likelihood_ratio, covariates, covariance
+    model, X, y, confidence_level, by, groups, time, strata, likelihood_ratio, covariates, covariance
         As for `evaluate`.
     row_numbers
         What the result calls these rows, such as their lines in a file. By default, their positions.
@@ -93,19 +103,16 @@ def score_rows(
     }
     arguments = {name: value for name, value in given.items() if value is not None}
     p, covered = subject.judge(arguments, y)
-    columns = read_by(by, X if as_frame(covariates) is None else covariates, len(p))
+    table = X if as_frame(covariates) is None else covariates
+    columns = read_by(by, table, len(p))
     if strata is not None:
         labels, codes = learn_labels(strata, len(p), "strata")
         arguments["strata"] = np.array(labels, dtype=object)[codes]
     if row_numbers is not None:
         row_numbers = np.asarray(row_numbers, dtype=np.int64)
         check_lengths(X=len(p), row_numbers=len(row_numbers))
-    keys, points = _keys(groups, len(p)), subject.points(y)
-    return Scored(subject.level, p, covered, columns, keys, arguments, points, row_numbers)
-
-
-def _keys(groups: Any, rows: int) -> Array | None:
-    if groups is None:
-        return None
-    labels, codes = learn_labels(groups, rows, "groups")
-    return pd.util.hash_array(np.array(labels, dtype=object), categorize=False)[codes]
+    time = column_of(table, time, "time") if isinstance(time, str) else time
+    time = next((own for own in (time, dates_in(table), dates_in(y)) if own is not None), None)
+    clock, times = (None, None) if time is None else read_times(time, len(p), allows_missing=True)
+    keys, points = group_keys(groups, len(p)), subject.points(y)
+    return Scored(subject.level, p, covered, columns, keys, arguments, points, row_numbers, clock, times)

@@ -13,17 +13,21 @@ from coverfold.compute.outcomes import attempt
 from coverfold.evaluation import slices
 from coverfold.evaluation.columns import MISSING, Column, cut_points, show, show_range
 from coverfold.evaluation.dependence import measure_dependence, pool
-from coverfold.evaluation.drift import ALPHA, UNTESTED, find_drift
+from coverfold.evaluation.drift import ALPHA, UNTESTED, Drift, find_drift
+from coverfold.evaluation.ensembles import histogram_shares
+from coverfold.evaluation.forecasts import distance_score
 from coverfold.evaluation.intervals import Estimate, SamplingDesign
+from coverfold.evaluation.means import Layout, Mean
 from coverfold.evaluation.models import OnlineSubject, Subject
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.selection import Outcomes, Readable
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, check_complete, count, sampled_units
 from coverfold.inputs.checks import check_count
+from coverfold.scores.distribution import is_number
 
 VOLUME_ROWS = 500
 
-_BINS = 5
+_BINS, _RANK_BINS = 5, 10
 _NEARLY_WHOLE = 0.9
 _EXAMPLES = 4
 _QUICK_CHECK_ROWS = 500  # Enough to see that a file is not sorted
@@ -53,7 +57,13 @@ class Group(NamedTuple):
 
 
 def summarise(
-    model: Any, tally: Tally, *, volume_rows: int = VOLUME_ROWS, readable: Readable | None = None
+    model: Any,
+    tally: Tally,
+    *,
+    volume_rows: int = VOLUME_ROWS,
+    scored_rows: int | None = None,
+    readable: Readable | None = None,
+    is_place: bool = True,
 ) -> Evaluation:
     """Turn a finished tally into an evaluation.
 
@@ -63,10 +73,12 @@ def summarise(
         The model that scored the rows.
     tally
         The merged tally of all the chunks, which must neither overlap nor leave a gap.
-    volume_rows
+    volume_rows, scored_rows
         As for `evaluate`.
     readable
         A function from points to the response's own columns, by name, if they were read from a table.
+    is_place
+        False gives sizes on `Sphere(2)` in degrees, and not in kilometres on the Earth.
 
     Returns
     -------
@@ -82,7 +94,11 @@ def summarise(
     """
     check_complete(tally)
     volume_rows = check_count("volume_rows", volume_rows, least=0)
-    outcome = attempt(lambda: _Summary(Subject.of(model, tally.level), tally, volume_rows, readable).result())
+    subject = replace(Subject.of(model, tally.level), is_place=is_place)
+    if scored_rows is None:  # A number is scored by formulas, and any other point by costlier integrals.
+        scored_rows = 5000 if is_number(subject.manifold) else min(1000, 50 + 10_000 // subject.manifold.dim)
+    scored_rows = check_count("scored_rows", scored_rows, least=0)
+    outcome = attempt(lambda: _Summary(subject, tally, volume_rows, readable).result(scored_rows))
     # Rows are counted within the sample here. Scoring has already warned of the true ones.
     general = [warning for warning in outcome.warnings if warning.row is None]
     return replace(outcome, warnings=general).unpack(lambda _: "a row")
@@ -102,10 +118,12 @@ class _Summary:
         self.design = SamplingDesign(tally, self.dependence, drift)
         self.effect = self.design.calibration_effect(self.ranked.effective())
 
-    def result(self) -> Evaluation:
+    def result(self, scored_rows: int) -> Evaluation:
         tally, fitted, ranked = self.tally, self.design.overall(), self.ranked.effective(effect=self.effect)
         overall, measured = fitted.with_calibration(ranked), np.arange(self.volume_rows)
         volume, volume_error, nearly_whole = self._size(measured, tally.rows)
+        scored_rows, units = min(scored_rows, len(tally.sample)), self.subject.ruler.units
+        scores, ranks = self._scores(scored_rows)
         return Evaluation(
             confidence_level=tally.level,
             rows=tally.rows,
@@ -124,10 +142,18 @@ class _Summary:
             nearly_whole=nearly_whole,
             volume_rows=self.volume_rows,
             manifold_volume=float(self.subject.manifold.volume),
+            dim=self.subject.manifold.dim,
+            volume_unit=units.volume,
+            scores=scores,
+            score_unit=units.length.name,
+            scored_rows=scored_rows if scores else 0,
+            rank_histogram=ranks,
+            ranks_by_size=is_number(self.subject.manifold),
+            period=self._span(0, tally.rows),
             sampled_rows=len(tally.sample),
             by_group=self._by_group(),
             worst_slice=self._worst_slice(),
-            drift=self.design.drift,
+            drift=self._drift(),
             calibration=self._calibration(overall),
             timeline=self._timeline(),
             typical=self._examples(covered=True),
@@ -149,6 +175,49 @@ class _Summary:
             return set()
         outcomes = self._outcomes(len(self.tally.sample))
         return {name for name, column in self.columns.items() if outcomes.determine(name, column)}
+
+    @cached_property
+    def calendar(self) -> tuple[Array, Array] | None:
+        """The positions and times of the sampled rows, if these ascend together."""
+        if not self.tally.clock:
+            return None
+        order = self.fields["position"].argsort()
+        order = order[~np.isnan(self.fields["time"][order])]
+        times = self.fields["time"][order]
+        is_ordered = len(times) and times[0] < times[-1] and (np.diff(times) >= 0).all()
+        return (self.fields["position"][order], times) if is_ordered else None
+
+    def _times_at(self, positions: Any) -> Any:
+        """Those of the first sampled rows from these positions on."""
+        assert self.calendar
+        assert self.tally.clock
+        known, times = self.calendar
+        return self.tally.clock.restore(times.take(known.searchsorted(positions), mode="clip"))
+
+    def _span(self, start: int, stop: int) -> tuple[Any, Any] | None:
+        return tuple(self._times_at([start, stop - 1]).tolist()) if self.calendar and stop else None
+
+    def _drift(self) -> Drift:
+        drift = self.design.drift
+        first, last = self._span(drift.start, drift.stop) or (None, None)
+        return replace(drift, start_time=first, stop_time=last)
+
+    def _scores(self, count: int) -> tuple[dict[str, Mean], pd.DataFrame | None]:
+        """The scores that the model has what it needs for, and the ranks, on the first sampled rows."""
+        if not (count and self.subject.score_names):
+            return {}, None
+        sample = self.tally.sample.take(self.fields["position"][:count].argsort())
+        times = sample.fields["time"] if self.calendar else None
+        is_timed = times is not None and not np.isnan(times).any()
+        layout = Layout(sample.fields.get("group_key"), times if is_timed else None)
+        forecasts = self.subject.forecasts(sample.arguments, sample.fields["y"])
+        found = {name: attempt(forecasts.scores, name).result for name in self.subject.score_names}
+        scores = {name: layout.mean(own) for name, own in found.items() if own is not None}
+        if distance_score(self.subject.manifold) not in scores:
+            return scores, None
+        means = [layout.mean(own) for own in histogram_shares(forecasts.places, _RANK_BINS).T]
+        ranks = pd.DataFrame([(m.value, m.low, m.high) for m in means], columns=["share", "low", "high"])
+        return scores, ranks.clip(0, 1)
 
     def _is_sorted(self, rows: int) -> bool:
         return self._outcomes(rows).are_sorted(self.fields["position"][:rows])
@@ -247,9 +316,10 @@ class _Summary:
     def _timeline(self) -> pd.DataFrame:
         blocks = min(self.dependence.blocks, max(1, self.tally.rows // 20))
         rows, covered, p_sums = (pool(sums, self.slots[0], blocks) for sums in self.slots)
-        return pd.DataFrame(
+        timeline = pd.DataFrame(
             {"start": rows.cumsum() - rows, "rows": rows, "coverage": covered / rows, "mean_p": p_sums / rows}
         )
+        return timeline.assign(time=self._times_at(timeline["start"])) if self.calendar else timeline
 
     def _examples(self, covered: bool) -> Examples | None:
         """Covered rows from small sets to large, or missed ones from the worst miss to the narrowest."""
@@ -261,6 +331,6 @@ class _Summary:
         rows = rows[np.argsort(self.volumes[rows] if covered else self.fields["p"][rows], kind="stable")]
         if len(rows) > _EXAMPLES:
             rows = rows[((np.arange(_EXAMPLES) + 0.5) * len(rows) / _EXAMPLES).astype(int)]
-        return Examples(
-            self.fields["number"][rows], self.sets[rows], self.fields["y"][rows], self.fields["p"][rows]
-        )
+        numbers, observed, p_values = (self.fields[name][rows] for name in ("number", "y", "p"))
+        times = self.tally.clock.restore(self.fields["time"][rows]) if self.tally.clock else None
+        return Examples(numbers, self.sets[rows], observed, p_values, times)

@@ -10,6 +10,7 @@ from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, check_label_count, needs_bins
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.scoring import Scored
+from coverfold.evaluation.times import Clock
 from coverfold.inputs.checks import check_count
 
 SLOTS = 1024
@@ -80,6 +81,7 @@ class Tally:
     curve: Array  # The rows covered at each of `LEVELS`
     breakdowns: dict[str, Breakdown]
     sample: Sample
+    clock: Clock | None
 
     @classmethod
     def of(cls, scored: Scored, start: int = 0) -> Self:
@@ -104,7 +106,8 @@ class Tally:
         50
         """
         start = check_count("start", start, least=0)
-        end, positions = start + len(scored), np.arange(start, start + len(scored))
+        end = start + len(scored)
+        positions = np.arange(start, end) if scored.places is None else start + scored.places
         slots = positions >> _doublings(end)
         p_sums = np.bincount(slots, np.rint(scored.p * P_UNIT), SLOTS).astype(np.int64)
         units = slots if scored.group_keys is None else _classes(scored.group_keys)
@@ -118,6 +121,7 @@ class Tally:
             levels_held[::-1].cumsum()[:-1],
             {name: Breakdown.of(column, units, scored.covered) for name, column in scored.by.items()},
             Sample.of(scored, positions),
+            scored.clock,
         )
 
     @property
@@ -161,11 +165,12 @@ class Tally:
             self.curve + other.curve,
             {name: breakdown.merge(theirs[name], name) for name, breakdown in ours.items()},
             self.sample.merge(other.sample),
+            self.clock or other.clock,
         )
 
     @property
     def _settings(self) -> tuple[Any, ...]:
-        return self.level, self.by_unit is None, list(self.breakdowns), list(self.sample.arguments)
+        return self.level, list(self.sample.fields), list(self.breakdowns), list(self.sample.arguments)
 
     def _stretched(self, end: int) -> tuple[Array, dict[str, Breakdown]]:
         doublings = _doublings(end) - _doublings(self.end)

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from coverfold.evaluation.forecasts import INTERVAL, LOG, TITLES, VOLUME
+
 if TYPE_CHECKING:
+    from coverfold.evaluation.comparison import Comparison
     from coverfold.evaluation.result import Evaluation
 
 OUTCOME_NOTE = "This column follows from the response, so even a true model covers its groups unevenly."
@@ -29,10 +32,42 @@ def span(interval: tuple[float, float]) -> str:
 
 
 def number(value: float) -> str:
-    """A volume, to three digits."""
+    """A volume or a score, to three digits."""
     if not math.isfinite(value):
         return "–" if math.isnan(value) else "infinite"
-    return f"{value:,.0f}" if 999 <= value < 1e9 else f"{value:.3g}"
+    return f"{value:,.0f}" if 999 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def amount(value: float, unit: str) -> str:
+    """A number with its unit."""
+    if not (unit and math.isfinite(value)):
+        return number(value)
+    return f"{number(value)}{' ' * (unit[0] not in '°%')}{unit}"
+
+
+def size(result: "Evaluation", volume: float) -> str:
+    """A volume as a bare number, in the response's own units."""
+    return number(volume * result.volume_unit.scale)
+
+
+def size_title(result: "Evaluation") -> str:
+    """What a volume is called in so many dimensions."""
+    return {1: "width", 2: "area"}.get(result.dim, "volume")
+
+
+def moment(time: Any) -> str:
+    """A date to the minute, or a number."""
+    if isinstance(time, pd.Timestamp):
+        return time.strftime("%Y-%m-%d %H:%M").removesuffix(" 00:00")
+    return "an unknown time" if pd.isna(time) else f"{time:.15g}"
+
+
+def stretch(first: Any, last: Any) -> str:
+    """From one time to another: by the day if they are long apart, and by the second if they are close."""
+    if isinstance(first, pd.Timestamp) and not pd.Timedelta(hours=1) < last - first < pd.Timedelta(days=14):
+        form = "%Y-%m-%d" if last - first > pd.Timedelta(hours=1) else "%Y-%m-%d %H:%M:%S"
+        return f"from {first.strftime(form)} to {last.strftime(form)}"
+    return f"from {moment(first)} to {moment(last)}"
 
 
 def shorten(name: Any, length: int = _LONGEST_NAME) -> str:
@@ -44,6 +79,11 @@ def shorten(name: Any, length: int = _LONGEST_NAME) -> str:
 def worst_groups(table: pd.DataFrame, count: int) -> pd.DataFrame:
     """The groups whose coverage is most surely lowest, in the table's own order."""
     return table.nsmallest(count, "high").sort_index()
+
+
+def period(result: "Evaluation") -> str:
+    """The time that the rows span, if it is known."""
+    return f"The rows run {stretch(*result.period)}." if result.period else ""
 
 
 def level(result: "Evaluation") -> str:
@@ -93,8 +133,11 @@ def findings(result: "Evaluation") -> list[str]:
         changed = f"after the first {drift.start:,}"
         if drift.stop < result.rows:
             changed = f"in the {drift.stop - drift.start:,} that follow the first {drift.start:,}"
+        if result.period:
+            changed = stretch(drift.start_time, drift.stop_time)
         found.append(
-            f"The errors drift along the rows: coverage is {percent(drift.coverage_within)} {changed}, "
+            f"The errors drift {'over time' if result.period else 'along the rows'}: "
+            f"coverage is {percent(drift.coverage_within)} {changed}, "
             f"and {percent(drift.coverage_elsewhere)} in the rest."
         )
     if len(short := result.by_group[result.by_group["too_low"]].sort_values("high", kind="stable")):
@@ -116,15 +159,16 @@ def findings(result: "Evaluation") -> list[str]:
 
 def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
     """The main figures, each with a remark on how to read it."""
+    unit = result.volume_unit
     sampled = "all rows" if result.volume_rows == result.rows else f"a sample of {result.volume_rows:,} rows"
     if result.volume_error > 0:
-        sampled += f", with standard error {result.volume_error:.2g}"
-    size = f"median {number(result.median_volume)}"
+        sampled += f", with standard error {size(result, result.volume_error)}"
+    usual, title = f"median {size(result, result.median_volume)}", f"Mean {size_title(result)}"
     if math.isfinite(result.manifold_volume):
-        size += f", of {number(result.manifold_volume)} in all"
+        usual += f", of {size(result, result.manifold_volume)} in all"
     lines = {
         "Coverage": (percent(result.coverage), f"95% interval {span(result.interval)}"),
-        "Mean volume": (number(result.volume), f"on {sampled}; {size}"),
+        title: (amount(result.volume * unit.scale, unit.name), f"on {sampled}; {usual}"),
         "Nearly whole": (percent(result.nearly_whole), "of those sets fill nine tenths of the space"),
         "Drift": (
             "detected" if result.drift.detected else "not detected",
@@ -134,27 +178,46 @@ def figures(result: "Evaluation") -> dict[str, tuple[str, str]]:
     if not result.drift.blocks:
         lines["Drift"] = ("not tested", "the rows are sorted by their response")
     if not result.volume_rows:
-        del lines["Mean volume"], lines["Nearly whole"]
+        del lines[title], lines["Nearly whole"]
     if (worst := result.worst_slice) is not None:
         where = f"{span(worst.interval)}, where {_where(worst.column, worst.values)}"
         lines["Worst slice"] = (percent(worst.coverage), where)
     return lines
 
 
+def scores(result: "Evaluation") -> dict[str, tuple[str, str]]:
+    """The proper scores, each with its interval."""
+    lines = {}
+    for name, mean in result.scores.items():
+        remark = f"95% interval {number(mean.low)} to {number(mean.high)}" if mean.error >= 0 else ""
+        if name == INTERVAL:
+            remark = f"of the {level(result)} intervals; {remark}".removesuffix("; ")
+        lines[TITLES[name]] = amount(mean.value, "" if name == LOG else result.score_unit), remark
+    return lines
+
+
+def scores_note(result: "Evaluation") -> str:
+    """How to read the scores."""
+    sampled = f" These are means over a sample of {result.scored_rows:,} rows."
+    return "Lower scores are better." + sampled * (result.scored_rows < result.rows)
+
+
 def describe(result: "Evaluation") -> str:
     """The verdict, the figures and the groups."""
-    lines = [*textwrap.wrap(result.verdict, 100), ""]
-    lines += [f"{name:<14}{value:<14} {remark}" for name, (value, remark) in figures(result).items()]
+    lines = [*textwrap.wrap(result.verdict, 100, break_on_hyphens=False), *filter(None, [period(result)]), ""]
+    shown_figures, title = figures(result) | scores(result), size_title(result)
+    lines += [f"{name:<16}{value:<16} {remark}".rstrip() for name, (value, remark) in shown_figures.items()]
+    lines += [scores_note(result)] * bool(result.scores)
     for column, table in result.by_group.groupby("column", sort=False):
         shown = worst_groups(table, _GROUPS_PRINTED)
         width = max(len(shorten(name)) for name in [column, *shown["group"]])
         lines += [
             "",
-            f"{shorten(column):<{width}} {'rows':>10} {'coverage':>9} {'95% interval':>17} {'volume':>9}",
+            f"{shorten(column):<{width}} {'rows':>10} {'coverage':>9} {'95% interval':>17} {title:>9}",
         ]
         lines += [
             f"{shorten(row.group):<{width}} {row.rows:>10,} {percent(row.coverage):>9} "
-            f"{span((row.low, row.high)):>17} {number(row.volume):>9}{'  too low' * row.too_low}"
+            f"{span((row.low, row.high)):>17} {size(result, row.volume):>9}{'  too low' * row.too_low}"
             for row in shown.itertuples()
         ]
         if len(shown) < len(table):
@@ -164,6 +227,34 @@ def describe(result: "Evaluation") -> str:
         if table["sampled"].any():
             lines.append(f"Bins count a sample of {result.sampled_rows:,} rows.")
     return "\n".join(lines)
+
+
+def ranking(result: "Comparison") -> str:
+    """Which model is best, and which cannot be told from it."""
+    table, title = result.table, TITLES.get(result.score, result.score)
+    title = title if title.isupper() else title.lower().removeprefix("mean ")
+    rows = f"{len(result.scores):,} row{'s' * (len(result.scores) != 1)}"
+    found = f"{shorten(result.best)} has the lowest mean {title} on {rows}"
+    if close := [shorten(name) for name in table.index[1:][~table["is_worse"].iloc[1:]]]:
+        found += f", but chance could explain its lead over {', '.join(close)}."
+    else:
+        found += ", and chance cannot explain its lead."
+    return found + " A small set is good only if its coverage holds." * (result.score == VOLUME)
+
+
+def describe_comparison(result: "Comparison") -> str:
+    """The verdict and the table."""
+    title = TITLES.get(result.score, result.score) + f" ({result.unit})" * bool(result.unit)
+    cells = [["model", title, "above the best", "95% interval", "coverage", ""]]
+    for place, row in enumerate(result.table.itertuples()):
+        interval = f"{number(row.low)} to {number(row.high)}" if row.error >= 0 else "–"
+        gap = [number(row.difference), interval] if place else ["", ""]
+        cells.append(
+            [shorten(row.Index), number(row.score), *gap, percent(row.coverage), "worse" * row.is_worse]
+        )
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]
+    return "\n".join([*textwrap.wrap(result.verdict, 100), "", *lines])
 
 
 def _where(column: str, values: str) -> str:

@@ -1,0 +1,121 @@
+"""Whatever can be given a score on some rows: a conformal model, a plain regressor, or its forecasts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.estimators.conformal_pipeline import with_answers
+from coverfold.evaluation import rules
+from coverfold.evaluation.columns import column_of
+from coverfold.evaluation.forecasts import (
+    CRPS,
+    ENERGY,
+    INTERVAL,
+    VOLUME,
+    Forecasts,
+    check_name,
+    distance_score,
+)
+from coverfold.evaluation.models import Subject
+from coverfold.inputs.responses import by_name, read_responses
+from coverfold.manifolds import Manifold
+from coverfold.scores.distribution import is_number
+
+
+@dataclass(frozen=True, eq=False)
+class ModelEntry:
+    """A model that gives sets."""
+
+    subject: Subject
+    arguments: dict[str, Any]
+    y: Any
+
+    @classmethod
+    def of(
+        cls, model: Any, arguments: Mapping[str, Any], y: Any, level: float, is_place: bool = True
+    ) -> Self:
+        """`arguments` has `X`, and whatever else `evaluate` would pass on to the model."""
+        subject, given = Subject.of(model, level), {k: v for k, v in arguments.items() if v is not None}
+        if type(subject) is not Subject:
+            raise ValueError(
+                f"{type(model).__name__} has no distribution of its own; score the model inside it"
+            )
+        if isinstance(given.get("strata"), str):
+            given["strata"] = column_of(given["X"], given["strata"], "strata")
+        return cls(replace(subject, is_place=is_place), given, y)
+
+    @property
+    def manifold(self) -> Manifold:
+        """Where the responses lie."""
+        return self.subject.manifold
+
+    @property
+    def observed(self) -> Array:
+        """The responses, as points."""
+        return self.forecasts.observed
+
+    @property
+    def default_score(self) -> str:
+        """The energy score, if the model has what it needs."""
+        has_one = is_number(self.manifold) or self.forecasts.query.has_distribution
+        return distance_score(self.manifold) if has_one else VOLUME
+
+    @cached_property
+    def forecasts(self) -> Forecasts:
+        """Its answers for the rows."""
+        return self.subject.forecasts(self.arguments, self.y)
+
+    def scores(self, name: str) -> Array:
+        """One a row."""
+        return self.forecasts.scores(name)
+
+    def covered(self) -> Array:
+        """Which rows its sets hold."""
+        return self.subject.judge(self.arguments, self.y)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class MembersEntry:
+    """An ensemble for each row, or one point, which is an ensemble of one."""
+
+    manifold: Manifold
+    observed: Array
+    members: Any
+
+    @property
+    def default_score(self) -> str:
+        """The only one that it has."""
+        return distance_score(self.manifold)
+
+    def scores(self, name: str) -> Array:
+        """One a row."""
+        check_name(name, self.manifold)
+        if name not in (CRPS, ENERGY):
+            lacks = "sets" if name in (INTERVAL, VOLUME) else "density"
+            raise ValueError(f"it gives only points, and no {lacks}; use {self.default_score!r}")
+        # Weighted members come as an object that holds both.
+        points, weights = (getattr(self.members, part, None) for part in ("points", "weights"))
+        if points is None or hasattr(self.members, "columns"):
+            points, weights = self.members, None
+        return rules.energy_score(self.observed, points, self.manifold, weights=weights)
+
+
+Entry = ModelEntry | MembersEntry
+
+
+def entry_of(given: Any, arguments: Mapping[str, Any], y: Any, level: float, like: Any = None) -> Entry:
+    """From a model or an array. One that knows no manifold reads the responses as the model `like` does."""
+    given = with_answers(given)
+    if hasattr(given, "ask") or hasattr(given, "p_value"):
+        return ModelEntry.of(given, arguments, y, level)
+    like = given if hasattr(given, "manifold_") else like
+    y = by_name(y, names := getattr(like, "response_names_", None))
+    manifold, observed = read_responses(getattr(like, "manifold_", like), y)
+    members = given.predict(arguments["X"]) if hasattr(given, "predict") else given
+    return MembersEntry(
+        manifold, observed, members if isinstance(members, np.ndarray) else by_name(members, names)
+    )
