@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 import coverfold as cf
 from coverfold.evaluation import Examples
+from coverfold.plots.gallery import draw_alike
 from tests.cases import MANIFOLDS, regression
 from tests.evaluation.rows import ball, check
 
@@ -127,7 +128,32 @@ def test_every_manifold_gets_a_picture_under_its_columns_names(name):
     model = cf.conformalize(manifold, points[:20], points[20:], shape="ball")
     result = cf.evaluate(model, points[:1], points[20:21])
     count = {"sphere": 2, "rotations": 4, "spd": 3, "grassmann": 2}.get(name, points[0].size)
-    assert len(Page(cf.plots.report_page(result, names=list("abcdefghi")[:count])).pictures) == 3
+    pictures = Page(cf.plots.report_page(result, names=list("abcdefghi")[:count])).pictures
+    assert len(pictures) == 3 + (result.rank_histogram is not None)
+
+
+@pytest.mark.parametrize("name", ["numbers", "euclidean", "cylinder", "sphere"])
+def test_a_small_set_and_a_large_one_are_drawn_to_one_scale(name):
+    manifold = MANIFOLDS[name]
+    points = regression(manifold, 200, np.random.default_rng(0))[1]
+    model = cf.conformalize(manifold, points[:100], points[100:], shape="ball")
+    sets = [model.predict_set(points[:1], level)[0] for level in (0.1, 0.9)]
+    axes = [Figure(layout="constrained").add_subplot(**cf.plots.subplot_kw(manifold)) for _ in sets]
+    draw_alike(sets, points[[0, 0]], axes)
+    small, large = (
+        [*np.diff(ax.get_xlim()), *np.diff(ax.get_ylim()), *ax.get_position().size] for ax in axes
+    )
+    np.testing.assert_allclose(small, large)
+
+
+def test_the_page_has_dates_and_scores():
+    y, dates = np.random.default_rng(0).normal(size=400), np.datetime64("2031-03-01") + np.arange(300)
+    html = cf.plots.report_page(result := check(ball(y[:100]), y[100:], time=dates, scored_rows=None))
+    page = Page(html)
+    assert "from 2031-03-01 to 2031-12-25" in html
+    assert f"{result.scores['crps'].value:.3g} " in page.texts
+    assert str(dates[result.missed.rows[0]]) in page.texts
+    assert "Jul" in [element.text for element in page.pictures[1].iter("{http://www.w3.org/2000/svg}text")]
 
 
 def test_many_groups_show_their_worst_and_a_page_is_reproducible():

@@ -5,7 +5,7 @@ from coverfold.plots.choice import plot_set, subplot_kw, subplots
 from coverfold.plots.cones import plot_cones
 from coverfold.plots.dials import plot_polar, plot_ring
 from coverfold.plots.ellipses import plot_ellipses
-from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_evaluation, plot_groups
+from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_evaluation, plot_groups, plot_ranks
 from coverfold.plots.flat import plot_plane, plot_ternary, plot_torus
 from coverfold.plots.poses import plot_pose
 from coverfold.plots.regions import plot_band, plot_joint
@@ -28,6 +28,7 @@ __all__ = [
     "plot_polar",
     "plot_pose",
     "plot_ranges",
+    "plot_ranks",
     "plot_ring",
     "plot_set",
     "plot_stereonet",

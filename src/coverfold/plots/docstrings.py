@@ -19,7 +19,8 @@ color : Matplotlib colour, optional
 legend : bool, default True
 **options
     `names` are the coordinates' names, shown as plain text. `background` holds points to show faintly.
-    `path` is a predicted path, to draw in place of the predicted point.
+    `path` is a predicted path, to draw in place of the predicted point. `extent` holds points that
+    the view must take in.
     `color` is the sets' colour; higher levels are paler. `legend=False` leaves the legend to the caller."""
 
 

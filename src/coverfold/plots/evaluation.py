@@ -1,9 +1,11 @@
 """Pictures of an evaluation."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
@@ -106,21 +108,57 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
     >>> ax = cf.plots.plot_drift(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
     """
     ax, blocks, drift = style.own_axes(ax), result.timeline, result.drift
-    edges = np.r_[blocks["start"], result.rows]
+    edges, changed = np.r_[blocks["start"], result.rows], np.array([drift.start, drift.stop])
+    if result.period:
+        edges = _along([*blocks["time"], result.period[1]])
+        changed = _along([drift.start_time, drift.stop_time]) if drift.detected else changed
     if drift.detected:
-        ax.axvspan(drift.start, drift.stop, color=style.VERMILION, alpha=0.1, linewidth=0, label="changed")
+        ax.axvspan(changed[0], changed[1], color=style.VERMILION, alpha=0.1, linewidth=0, label="changed")
     for column, label, color, due in (
         ("coverage", "coverage", style.BLUE, result.confidence_level),
         ("mean_p", "mean p-value", style.ORANGE, 0.5),
     ):
         ax.stairs(blocks[column], edges, baseline=None, color=color, linewidth=1.6, label=label)
         ax.axhline(due, **_LEVEL).set_color(color)
-    ax.set(xlim=(0, result.rows), ylim=(0, 1.02), xlabel="rows, in order")
-    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.02), xlabel="time" if result.period else "rows, in order")
+    if not result.period:
+        ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    elif isinstance(first := result.period[0], datetime):
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(first.tzinfo, minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, first.tzinfo))
+        ax.set_xlabel(style.literal(first.tzinfo or ""))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="lower left", ncols=3, columnspacing=1, **style.LEGEND)
     return _finish(ax)
+
+
+@documented
+def plot_ranks(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """The rank histogram, with 95% intervals. Honest distributions give level bars.
+
+    Examples
+    --------
+    >>> model = cf.conformalize(None, 10 * X[:100, 0], y[:100], shape="ball")
+    >>> ax = cf.plots.plot_ranks(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
+    """
+    if (ranks := result.rank_histogram) is None:
+        raise ValueError("there are no ranks to draw: the model has no distribution, or no rows were scored")
+    ax, width = style.own_axes(ax), 1 / len(ranks)
+    middles = (np.arange(len(ranks)) + 0.5) * width
+    ax.bar(middles, ranks["share"], 0.92 * width, color=style.BLUE, alpha=0.35)
+    ax.vlines(middles, ranks["low"], ranks["high"], color=style.BLUE, linewidth=1.5)
+    ax.axhline(width, **_LEVEL)
+    ax.set_xticks([0.05, 0.95], ["low", "high"] if result.ranks_by_size else ["central", "outlying"])
+    ax.set(xlim=(0, 1), xlabel="the observed value's rank in its forecast", ylabel="share of rows")
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    return _finish(ax)
+
+
+def _along(times: list[Any]) -> Any:
+    """Times as positions on an axis."""
+    return date2num(times) if isinstance(times[0], datetime) else np.array(times)
 
 
 def _label(column: str, values: str) -> str:

@@ -3,20 +3,22 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverfold import __version__
 from coverfold.evaluation import Evaluation, Examples, wording
-from coverfold.plots.choice import plot_set, subplot_kw
-from coverfold.plots.evaluation import plot_calibration, plot_drift
+from coverfold.plots.choice import subplot_kw
+from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_ranks
+from coverfold.plots.gallery import draw_alike
 
 _MOST_GROUPS = 60
 # Text stays text, for the browser's fonts to draw in any script; and the same result gives the same page.
@@ -26,7 +28,7 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "coverfold", "font.size": 11}
 def report_page(
     result: Evaluation, *, title: str = "Prediction sets", names: Sequence[str] | None = None
 ) -> str:
-    """A self-contained page of the verdict, groups, calibration, drift and some sets.
+    """A self-contained page of the verdict, groups, calibration, drift, scores and some sets.
 
     Parameters
     ----------
@@ -49,7 +51,7 @@ def report_page(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    for spell in (wording.percent, wording.span, wording.number, wording.shorten):
+    for spell in (wording.percent, wording.span, wording.moment, wording.shorten):
         environment.filters[spell.__name__] = spell
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     names = [names] if isinstance(names, str) else names
@@ -62,6 +64,7 @@ def report_page(
             version=__version__,
             result=result,
             level=wording.level(result),
+            period=wording.period(result),
             headline=wording.headline(result),
             findings=wording.findings(result),
             outcome_note=wording.OUTCOME_NOTE,
@@ -71,31 +74,45 @@ def report_page(
                 for column, table in result.by_group.groupby("column", sort=False)
             ],
             place=lambda share: f"{100 * (share - lowest) / (1 - lowest):.1f}%",
-            calibration=_picture(partial(plot_calibration, result), (4.8, 3.7)),
-            drift=_picture(partial(plot_drift, result), (4.8, 3.7)),
-            typical=_gallery(result.typical, names),
-            missed=_gallery(result.missed, names),
+            size=partial(wording.size, result),
+            size_title=wording.size_title(result),
+            scores=wording.scores(result),
+            scores_note=wording.scores_note(result),
+            calibration=_picture(plot_calibration(result, _axes())),
+            drift=_picture(plot_drift(result, _axes())),
+            ranks=result.rank_histogram is not None and _picture(plot_ranks(result, _axes((4.8, 2.8)))),
+            **_galleries(result, names),
         )
 
 
-def _gallery(examples: Examples | None, names: Sequence[str] | None) -> list[tuple[int, float, str]]:
-    """Each example's row, p-value and picture."""
-    if examples is None:
-        return []
-    coordinates, axes = examples.sets.manifold.coordinates, subplot_kw(examples.sets.manifold)
-    labels = None
+def _galleries(result: Evaluation, names: Sequence[str] | None) -> dict[str, list[tuple[Any, ...]]]:
+    """The typical and the missed examples, each with its row, time, p-value and picture."""
+    if result.typical is None or result.missed is None:
+        return {"typical": [], "missed": []}
+    both, manifold, labels = (result.typical, result.missed), result.typical.sets.manifold, None
+    coordinates = manifold.coordinates
     if names is not None and len(names) == len(coordinates) and all(each.has_range for each in coordinates):
         labels = [wording.shorten(name, 24) for name in names]
-    pictures = [
-        _picture(partial(plot_set, one, observed=point, names=labels), (3.3, 3.8), **axes)
-        for one, point in zip(examples.sets, examples.observed, strict=True)
-    ]
-    return list(zip(examples.rows.tolist(), examples.p_values.tolist(), pictures, strict=True))
+    sets = [one for examples in both for one in examples.sets]
+    is_bar = manifold.picture == "ranges" and manifold.dim == 1
+    axes = [_axes((3.3, 2.0 if is_bar else 3.8), **subplot_kw(manifold)) for _ in sets]
+    draw_alike(sets, np.concatenate([examples.observed for examples in both]), axes, names=labels)
+    pictures = map(_picture, axes)
+
+    def gallery(examples: Examples) -> list[tuple[Any, ...]]:
+        times = [None] * len(examples.rows) if examples.times is None else examples.times
+        rows = zip(examples.rows.tolist(), times, examples.p_values.tolist(), strict=True)
+        return [(*row, next(pictures)) for row in rows]
+
+    return {"typical": gallery(result.typical), "missed": gallery(result.missed)}
 
 
-def _picture(draw: Callable[[Axes], Any], size: tuple[float, float], **axes: Any) -> str:
+def _axes(size: tuple[float, float] = (4.8, 3.7), **options: Any) -> Axes:
+    return Figure(figsize=size, layout="constrained").add_subplot(**options)
+
+
+def _picture(ax: Any) -> str:
     """A data address of an SVG image. As an image, it can run nothing and fetch nothing."""
-    figure, file = Figure(figsize=size, layout="constrained"), io.BytesIO()
-    draw(figure.add_subplot(**axes))
-    figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    file = io.BytesIO()
+    ax.figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     names: Sequence[str] | str | None
     background: Any
     path: Any
+    extent: Any
     color: ColorType
     legend: bool
 
@@ -104,6 +105,7 @@ class Scene:
         names: Sequence[str] | str | None = None,
         background: Any = None,
         path: Any = None,
+        extent: Any = None,
         color: ColorType = style.BLUE,
         legend: bool = True,
     ) -> None:
@@ -116,13 +118,14 @@ class Scene:
         self.layers = [Layer(*pair) for pair in zip(regions, style.tints(color, len(regions)), strict=True)]
         self.observed = self._read("observed", observed)
         self.background, self.path = self._read("background", background), self._read("path", path)
+        self.extent = self._read("extent", extent)
         self.color, self._names, self._legend = color, [names] if isinstance(names, str) else names, legend
 
     @property
     def subject(self) -> Array:
         """The points that the view must hold."""
         members = [layer.members for layer in self.layers]
-        return np.concatenate([self.centre[None], self.path, self.observed, *members])
+        return np.concatenate([self.centre[None], self.path, self.observed, self.extent, *members])
 
     def names(self, defaults: Sequence[str]) -> list[str]:
         """The caller's names for the coordinates, or else these, as literal text."""

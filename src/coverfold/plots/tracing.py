@@ -49,6 +49,8 @@ def draw(scene: Scene, ax: Axes, chart: Chart, disc: Circle | None = None) -> No
             if disc is not None:
                 patch.set_clip_path(disc)
         ax.update_datalim(inside.vertices)
+    if len(scene.extent):
+        ax.update_datalim(np.column_stack(chart.place(scene.extent)))
     scene.mark(ax, chart.place, np.inf if disc is None else disc.radius)
 
 

@@ -42,7 +42,7 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
         return _fan(scene, style.own_axes(ax, size=(6.4, 4.6)))
 
     def draw(regions: Any, axes: Axes | None, of: Callable[[Array], Array], **changes: Any) -> Axes:
-        changed: Any = {**options, **changes, "background": of(scene.background)}
+        changed: Any = {**options, **changes, "background": of(scene.background), "extent": of(scene.extent)}
         return plot_set(regions, axes, of(scene.observed), **changed)
 
     if manifold.picture == "globe" or (
