@@ -11,7 +11,7 @@ from inspect import cleandoc
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from coverfold import __version__
-from coverfold.cli import check, demo, fit, mean, predict
+from coverfold.cli import check, compare, demo, fit, mean, predict
 from coverfold.cli.terminal import say, warning_lines
 from coverfold.io.atomic import writing
 
@@ -75,6 +75,7 @@ def _app() -> App:
         (fit.fit, fit.EXAMPLES),
         (predict.predict, predict.EXAMPLES),
         (check.check, check.EXAMPLES),
+        (compare.compare, compare.EXAMPLES),
         (mean.mean, mean.EXAMPLES),
     ]
     for place, (command, examples) in enumerate(commands):

@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +16,6 @@ from coverfold.cli.terminal import progress, say_left_out, show, show_json
 if TYPE_CHECKING:
     from coverfold.cli.table_model import TableModel
     from coverfold.evaluation import Evaluation, Tally
-    from coverfold.io.table import Table
 
 EXAMPLES = """
     coverfold check wind.model next_year.csv --level 0.9 --report page.html
@@ -37,13 +35,15 @@ def check(
     report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
     by: Names = (),
     groups: Name = None,
+    time: Name = None,
     zero: Zero = None,
     volume_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=1))] = None,
+    scored_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=0))] = None,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
     reading: Reading = AS_FOUND,
 ) -> None:
-    """Measure the coverage and size of a model's sets, on rows that fit has not seen.
+    """Measure the coverage, size and scores of a model's sets, on rows that fit has not seen.
 
     Parameters
     ----------
@@ -54,22 +54,27 @@ def check(
     level
         The share of responses that the sets should hold.
     json
-        Print the counts of rows, the coverage and the mean volume as JSON.
+        Print the counts of rows, the coverage, the mean volume and the scores as JSON.
     report
         Also write one self-contained HTML page, with pictures.
     by
         Also give the coverage for each label, or each range, of these columns.
     groups
         Rows that belong together, which widens the error bars. By default, the column given to fit.
+    time
+        Dates or numbers by which to name the rows and any drift. By default, the dates that fit read.
     zero
         What a direction of 0 is, in a response that also has 360. By default, as given to fit.
     volume_rows
         How many rows' sets to measure: 500, or 20 past three dimensions. Coverage counts every row.
+    scored_rows
+        How many rows give the scores: 5,000 for one number, or else up to 1,000.
     jobs
         Threads; -1 is every core.
     scheduler
         Work on the Dask cluster at this address.
     """
+    from coverfold.cli.labelled import Labelled
     from coverfold.cli.rows import Rows, map_rows, require_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
@@ -78,27 +83,18 @@ def check(
     inputs = [model, file, *filter(None, [reading.estimate])]
     if report:
         check_output(report, inputs)
-    fitted = TableModel.load(model, jobs)
-    if zero:
-        fitted = replace(fitted, response=replace(fitted.response, zero=zero))
-    table, by, groups = _open(file, fitted, by, groups, reading)
+    labelled = Labelled.open(
+        file, TableModel.load(model, jobs), reading, zero=zero, groups=groups, time=time, by=by
+    )
+    fitted, table = labelled.model, labelled.table
 
-    def tasks() -> Iterator[tuple[Rows, tuple[Any, ...]]]:
+    def tasks() -> Iterator[tuple[Rows, tuple[int, dict[str, Any]]]]:
         start = 0
-        for rows in map(Rows, table.chunks()):
-            if not start:
-                fitted.response.check_zeros(rows.chunk)
-            rows.need_points(fitted.response)
-            fitted.screen(rows)
-            rows.need_cells(groups)
-            if not start and fitted.was_fitted_on(rows):
-                message = f"{file} starts with rows that the model was fitted on, which flatter its coverage"
-                warnings.warn(message, stacklevel=1)
-            first, named = fitted.question(rows)
-            named["covariates"] = named.pop("X", None)
-            named |= {"by": rows.values(list(by)), "groups": rows.values(groups)}
-            named["row_numbers"] = rows.chunk.lines[rows.kept]
-            yield rows, (start, first, rows.points(fitted.response), named)
+        for rows in labelled.chunks():
+            named = labelled.arguments(rows) | {"y": rows.points(fitted.response)}
+            named |= {"by": rows.values(list(labelled.by)), "groups": rows.values(labelled.groups)}
+            named |= {"time": rows.values(labelled.time), "row_numbers": rows.chunk.lines[rows.kept]}
+            yield rows, (start, named)
             start += len(rows)
 
     tally, used, skipped = None, 0, Counter[str]()
@@ -109,7 +105,10 @@ def check(
             advance(len(rows.chunk))
         require_rows(used, skipped, file)
         assert tally is not None
-        evaluation = _summarise(fitted, tally, volume_rows)
+        evaluation = _summarise(fitted, tally, volume_rows, scored_rows)
+        if time and not evaluation.period and used > 1:
+            message = f"the rows are not in the order of {time!r}; sort the file to see drift over time"
+            warnings.warn(message, stacklevel=1)
         if report:
             from coverfold.plots.report import report_page
 
@@ -125,37 +124,24 @@ def check(
         show(repr(evaluation))
 
 
-def _open(
-    file: Path, model: "TableModel", by: tuple[str, ...], groups: str | None, reading: Reading
-) -> tuple["Table", tuple[str, ...], str | None]:
-    """The table, and the names under which it holds the columns of `by` and `groups`."""
-    from coverfold.inputs.covariates import CATEGORY
-    from coverfold.io.columns import Column, spelt_as
-    from coverfold.io.table import Table
-
-    known, needed = {column.name: column for column in model.columns}, [*model.response.names, *model.inputs]
-    if groups is None and model.groups:
-        plain = Table(file, needed, model.read_options(reading, needed))
-        groups = model.groups if plain.offers(model.groups) else None
-    groups = groups and spelt_as(groups, list(known))
-    if groups:
-        known.setdefault(groups, Column(groups, CATEGORY))
-    by = tuple(dict.fromkeys(spelt_as(name, list(known)) for name in by))
-    names = [*needed, *by, *([groups] if groups else [])]
-    table = Table(file, [known.get(name, name) for name in names], model.read_options(reading, names))
-    table.learn_top()
-    return table, by, groups
-
-
-def _summarise(model: "TableModel", tally: "Tally", volume_rows: int | None) -> "Evaluation":
+def _summarise(
+    model: "TableModel", tally: "Tally", volume_rows: int | None, scored_rows: int | None
+) -> "Evaluation":
     from coverfold.evaluation.summary import VOLUME_ROWS, summarise
 
     volume_rows = volume_rows or (_COSTLY_VOLUME_ROWS if model.has_costly_sets else VOLUME_ROWS)
-    return summarise(model.estimator, tally, volume_rows=volume_rows, readable=model.response.readable)
+    return summarise(
+        model.estimator,
+        tally,
+        volume_rows=volume_rows,
+        scored_rows=scored_rows,
+        readable=model.response.readable,
+        is_place=model.response.layout.is_place,
+    )
 
 
 def _tally(estimator: Any, level: float, task: tuple[Any, ...]) -> "Tally":
     from coverfold.evaluation import Tally, score_rows
 
-    start, first, observed, named = task
-    return Tally.of(score_rows(estimator, first, observed, level, **named), start)
+    start, named = task
+    return Tally.of(score_rows(estimator, confidence_level=level, **named), start)

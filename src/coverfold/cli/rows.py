@@ -89,9 +89,13 @@ class Rows:
 
     def sort_by(self, name: str) -> None:
         """Put the kept rows in the order of a column. Ties keep the file's order."""
+        self.require_times(name)
+        self.kept = self.kept[self.values(name).array.argsort(kind="stable")]
+
+    def require_times(self, name: str) -> None:
+        """Refuse a column that cannot be `--time`."""
         if self.chunk.values[name].dtype == "category":
             raise ValueError(f"--time needs dates or numbers, but {name!r} holds labels")
-        self.kept = self.kept[self.values(name).array.argsort(kind="stable")]
 
     def points(self, form: ResponseFormat) -> Array:
         """The kept rows' points, after `need_points`."""
