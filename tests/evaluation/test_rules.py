@@ -51,6 +51,8 @@ def test_one_member_scores_its_distance_in_the_responses_units():
     assert cf.energy_score(Rotation.identity(1), turn, cf.Rotations()) == pytest.approx(2, rel=1e-3)
     equator = cf.Sphere.from_lat_lon([0, 0], [0, 1])
     assert cf.energy_score(equator[:1], equator[1:], cf.Sphere(2)) == pytest.approx(111.19, rel=1e-3)
+    paths = cf.energy_score([[0, 0]], [[357, 4]], cf.Paths(cf.Circle(360), 2))
+    assert paths == pytest.approx(5, rel=1e-3)
     winds = cf.energy_score([[0, 3], [0, 0]], [[90, 4], [123, 7]], cf.Cylinder(360))
     assert winds == pytest.approx([5, 7])
     assert cf.energy_score([[50, 50, 0]], [[50, 47, 3]], cf.Simplex(3)) == pytest.approx(18**0.5)

@@ -56,6 +56,7 @@ def test_a_model_without_a_density_has_the_scores_that_it_can():
     assert result.scores["crps"].value == pytest.approx(sr.crps_normal(y, 0, 1, backend="numpy").mean(), 0.01)
     np.testing.assert_allclose(result.rank_histogram["share"][[0, 9]], 0.26, atol=0.03)
     assert np.isfinite(check(ball(y[:12]), y, scored_rows=99).scores["crps"].value)
+    assert check(model, np.sort(y), scored_rows=None).scores["crps"].error < 1.2 * result.scores["crps"].error
     assert check(model, y).scores == {}
     assert "a sample of 100 rows" in repr(check(model, y, scored_rows=100))
     vectors = rng.normal(size=(200, 2))

@@ -12,6 +12,7 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.estimators.conformal_pipeline import with_answers
+from coverfold.estimators.lazy import gathers
 from coverfold.evaluation import wording
 from coverfold.evaluation.drift import ALPHA
 from coverfold.evaluation.entries import Entry, ModelEntry, entry_of
@@ -101,8 +102,10 @@ class Comparison:
         return wording.describe_comparison(self)
 
 
+@gathers
 def compare(
     models: Mapping[Any, Any] | Sequence[Any],
+    /,
     X: Any,
     y: Any,
     score: str | None = None,

@@ -51,7 +51,7 @@ class ModelEntry:
     @property
     def manifold(self) -> Manifold:
         """Where the responses lie."""
-        return self.subject.manifold
+        return self.forecasts.query.manifold
 
     @property
     def observed(self) -> Array:

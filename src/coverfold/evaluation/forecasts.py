@@ -118,10 +118,12 @@ class Forecasts:
         )
 
     def _by_points(self, local: Distributions, block: slice) -> Array:
-        rows = zip(self.observed[block], local.weighted_points(_POINTS), strict=True)
-        return np.vstack(
-            [self.ruler.both(y[None], points[None], weights[None]) for y, (points, weights) in rows]
-        )
+        found, support = np.empty((len(self.observed[block]), 4)), self.query.support
+        for row, (points, weights) in enumerate(local.weighted_points(_POINTS)):
+            found[row] = self.ruler.both(self.observed[block][row, None], points[None], weights[None])
+            # A point stands for a cell, whose own spread is missed: nearly all of it, in many dimensions.
+            found[row, 1] /= 1 - (weights**2 @ ~support.is_atom(points)) * _POINTS ** (-1 / support.dim)
+        return found
 
     def _map(self, read: Callable[[Distributions, slice], Array], *shape: int) -> Array:
         return self.query.distributions(read, *shape, most=_ROWS_AT_ONCE)

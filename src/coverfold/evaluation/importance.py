@@ -11,6 +11,7 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
+from coverfold.estimators.lazy import gathers
 from coverfold.evaluation.comparison import gaps
 from coverfold.evaluation.drift import ALPHA
 from coverfold.evaluation.entries import ModelEntry, entry_of
@@ -21,8 +22,10 @@ from coverfold.inputs.checks import check_count, check_lengths, check_level, gen
 from coverfold.inputs.covariates import as_frame
 
 
+@gathers
 def importance(
     model: Any,
+    /,
     X: Any,
     y: Any,
     score: str | None = None,

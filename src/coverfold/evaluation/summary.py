@@ -209,7 +209,9 @@ class _Summary:
         sample = self.tally.sample.take(self.fields["position"][:count].argsort())
         times = sample.fields["time"] if self.calendar else None
         is_timed = times is not None and not np.isnan(times).any()
-        layout = Layout(sample.fields.get("group_key"), times if is_timed else None)
+        # Rows that are sorted by their response show no dependence, so each is a group of its own.
+        groups = sample.fields.get("group_key", np.arange(count) if self.is_sorted else None)
+        layout = Layout(groups, times if is_timed else None)
         forecasts = self.subject.forecasts(sample.arguments, sample.fields["y"])
         found = {name: attempt(forecasts.scores, name).result for name in self.subject.score_names}
         scores = {name: layout.mean(own) for name, own in found.items() if own is not None}

@@ -67,6 +67,14 @@ def _power(unit: Unit, dim: int) -> Unit:
 
 def units_of(manifold: Manifold, is_place: bool = True) -> Units:
     """The units of a manifold: kilometres, if its points are places on the Earth."""
+    if manifold.step_manifold:
+        step = units_of(manifold.step_manifold, is_place)
+
+        def vectors(paths: Array) -> Array:
+            each = step.vectors(paths.reshape(-1, *manifold.shape[1:]))
+            return each.reshape(len(paths), manifold.shape[0] * each.shape[1])
+
+        return Units(vectors, step.length, Unit())
     if not (is_place and manifold.kilometres):
         return _units(manifold)
     length = Unit("km", manifold.kilometres)
@@ -124,5 +132,6 @@ def _(manifold: Factored) -> Units:
     # Unlike units have no common one, so a radian counts as 1, as it does in `distance`.
     if len(each) > 3 or all(own.volume == Unit() for own in each):
         return Units(vectors, Unit(), Unit())
-    name = " × ".join(_spelt(own.volume) or "own units" for own in each)
+    plain = (_power(Unit("unit"), factor.dim).name or "volume" for factor in manifold.factors)
+    name = " × ".join(_spelt(own.volume) or other for own, other in zip(each, plain, strict=True))
     return Units(vectors, Unit(), Unit(name, prod(own.volume.scale for own in each)))
