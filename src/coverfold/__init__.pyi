@@ -24,6 +24,7 @@ from .evaluation.rules import energy_score as energy_score
 from .evaluation.rules import interval_score as interval_score
 from .evaluation.rules import rank_histogram as rank_histogram
 from .evaluation.scorer import scorer as scorer
+from .inputs.samples import Samples as Samples
 from .io.model_file import load as load
 from .io.model_file import save as save
 from .manifolds import SPD as SPD

@@ -74,6 +74,8 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
         save(model, tmp_path / f"{name}.model")
     for name, (model, *_) in edged_models().items():
         save(model, tmp_path / f"{name}.model")
+    errors = np.random.default_rng(0).normal([0, 9], size=(60, 2))
+    save(cf.conformalize(None, cf.Samples(errors + errors[:, :1]), errors[:, 0]), tmp_path / "members.model")
     poses = np.eye(4)[None]
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     walks = np.random.default_rng(0).normal(size=(60, 2))

@@ -58,6 +58,7 @@ class Query(ABC):
     manifold: Manifold
     names: Names  # Of the response's columns
     n_jobs: int | None
+    align: Callable[[Any], Any] | None = None  # Puts labelled responses in the order of the rows
     widenings: tuple[tuple[Widening, Array], ...] = ()  # Each with the values that it judges the rows by
 
     def __len__(self) -> int:
@@ -106,7 +107,7 @@ class Query(ABC):
 
     def read(self, y: Any) -> Array:
         """The rows' responses, as checked points."""
-        points = read_points(self.manifold, by_name(y, self.names))
+        points = read_points(self.manifold, by_name(self.align(y) if self.align else y, self.names))
         check_lengths(X=len(self), y=len(points))
         return points
 

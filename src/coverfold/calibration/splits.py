@@ -11,7 +11,7 @@ from coverfold.compute.arrays import Array
 SPLITS = ("blocks", "random", "ordered")
 BLOCKS = 300
 _FEWEST_BLOCKS = 18
-_FEWEST_TO_LEARN = 40
+FEWEST_TO_LEARN, FEWEST_FOR_MEMBERS = 40, 14  # Members bring a shape with them, so less is left to learn.
 _FEWEST_RUNS = 45  # On a sorted file, coverage moves in steps of one over their number.
 
 
@@ -83,14 +83,17 @@ def split_rows(info: RowInfo, size: Any, split: str, rng: np.random.Generator, b
     )
 
 
-def split_to_rank_first(info: RowInfo, size: Any, split: str, rng: np.random.Generator, blocks: int) -> Split:
+def split_to_rank_first(
+    info: RowInfo, size: Any, split: str, rng: np.random.Generator, blocks: int, fewest: int = FEWEST_TO_LEARN
+) -> Split:
     """As `split_rows`, but "auto" ranks more: a model already exists, so less is left to learn."""
     count = len(info)
     if not isinstance(size, str) or size != "auto":
         return split_rows(info, size, split, rng, blocks)
     # With one less than a multiple of 20, ranks meet the usual levels exactly.
-    parts = split_rows(info, max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0), split, rng, blocks)
-    return parts if count >= _FEWEST_TO_LEARN else Split.ranking_all(np.arange(count))
+    ranked = max(20 * round(min(count / 2, 25 * count**0.5) / 20) - 1, 0)
+    parts = split_rows(info, 9 if fewest <= count < 28 else ranked, split, rng, blocks)
+    return parts if count >= fewest else Split.ranking_all(np.arange(count))
 
 
 def ranked_count(size: Any, rows: int, total: int) -> int:

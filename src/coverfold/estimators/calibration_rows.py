@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.calibration.row_info import RowInfo
-from coverfold.calibration.splits import BLOCKS, Split, count_blocks, split_to_rank_first
+from coverfold.calibration.splits import BLOCKS, FEWEST_TO_LEARN, Split, count_blocks, split_to_rank_first
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import originals
@@ -57,6 +57,7 @@ def split_calibration_rows(
     rng: np.random.Generator,
     *,
     learns: bool,
+    fewest: int = FEWEST_TO_LEARN,
 ) -> tuple[Split, Table | None]:
     """Leave out copies, and split the rest by the estimator's settings, if anything `learns` from them.
 
@@ -66,7 +67,7 @@ def split_calibration_rows(
     values, is_label = (table.values, table.covariates.is_label) if table else (guesses, False)
     kept = originals(values, responses, info.strata, is_label)
     blocks = count_blocks(responses[kept], guesses[kept]) if learns else BLOCKS
-    split = split_to_rank_first(info[kept], estimator.calibration_size, estimator.split, rng, blocks)
+    split = split_to_rank_first(info[kept], estimator.calibration_size, estimator.split, rng, blocks, fewest)
     split = split.among(kept) if learns else Split.ranking_all(kept)
     return split, table and table.recurring(split.or_learning_all().learning, info)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +14,7 @@ from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranked_rows import RankedRows
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
+from coverfold.calibration.splits import FEWEST_FOR_MEMBERS, FEWEST_TO_LEARN
 from coverfold.calibration.tubes import plain_tube, tube_maker
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arrays import Array, require
@@ -22,16 +25,22 @@ from coverfold.estimators.calibration_rows import Table, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
 from coverfold.inputs.checks import check_lengths, generator
 from coverfold.inputs.responses import Names, by_name, names_of, read_responses
+from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.inputs.side_inputs import read_predictions, read_roots, read_table
 from coverfold.learners.feature_map import FeatureMap
+from coverfold.learners.members.summary import mean_of, thinned
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Score, Scorer
 from coverfold.scores.choice import choose_score
 from coverfold.scores.distribution import LocalDistribution, is_number
 from coverfold.scores.ellipsoid import GivenEllipsoid
+from coverfold.scores.members import member_features
+from coverfold.scores.own_density import LogDensity, OwnDensity
 from coverfold.scores.tube import Tube
 from coverfold.sets.prediction_sets import PredictionSets
+
+_MOST_MEMBERS = 256  # More are thinned, which moves their mean by under a sixteenth of their spread.
 
 
 class ConformalPredictions(BaseEstimator):
@@ -46,7 +55,8 @@ class ConformalPredictions(BaseEstimator):
         a `Score` of your own.
     calibration_size
         The rows to rank, where the others learn a shape: a share, a count, or "auto", which is half of
-        them up to 2,500 and about 25√n of more. With under 40 rows, "auto" ranks all and learns nothing.
+        them up to 2,500 and about 25√n of more. With under 40 rows, "auto" ranks all and learns nothing;
+        with `Samples`, under 14.
     split, periodic, random_state, n_jobs
         As for `ConformalForest`.
 
@@ -73,6 +83,8 @@ class ConformalPredictions(BaseEstimator):
     prediction_widening_: Widening | None = None
     response_names_: Names = None
     prediction_names_: Names = None
+    most_members_: int = 0  # Of the `Samples` that it takes; 0 if it takes one point a row
+    has_own_density_: bool = False
 
     def __init__(
         self,
@@ -101,13 +113,14 @@ class ConformalPredictions(BaseEstimator):
         groups: Any = None,
         likelihood_ratio: Any = None,
         predicts_from_X: bool = False,
+        own_density: LogDensity | None = None,
     ) -> Self:
         """Calibrate on predictions for rows that the model was not trained on.
 
         Parameters
         ----------
         predicted, observed
-            The model's predictions and the responses, one point a row each.
+            The model's predictions, which may be `Samples`, and the responses.
         X
             Covariates that tell how a prediction errs, such as a lead time.
         covariance
@@ -118,6 +131,8 @@ class ConformalPredictions(BaseEstimator):
         predicts_from_X
             Whether `X` is the model's own input. A new row is then outside the data if it is new in any
             column that moves the response, and not only in one that moves the errors.
+        own_density
+            How `ConformalRegressor` passes on a model's `log_density`, which `ask` then needs too.
 
         Returns
         -------
@@ -130,10 +145,19 @@ class ConformalPredictions(BaseEstimator):
         """
         thread_count(self.n_jobs)
         make_score, learns = choose_score(self.shape, covariance is not None, self.manifold is not None)
-        manifold, points = read_responses(self.manifold, observed)
+        predicted = as_samples(predicted, getattr(self.manifold, "shape", None))
+        given = {"X": X, "strata": strata, "groups": groups, "likelihood_ratio": likelihood_ratio}
+        X, strata, groups, likelihood_ratio = (aligned(predicted, v, name) for name, v in given.items())
+        manifold, points = read_responses(self.manifold, aligned(predicted, observed, "observed"))
         self.manifold_, self.response_names_ = manifold, names_of(observed)
-        predicted = by_name(predicted, self.response_names_, "predicted")
-        self.prediction_names_, centres = names_of(predicted), read_predictions(manifold, predicted)
+        self.most_members_, self.prediction_names_ = _MOST_MEMBERS * isinstance(predicted, Samples), None
+        if not self.most_members_:
+            predicted = by_name(predicted, self.response_names_, "predicted")
+            self.prediction_names_ = names_of(predicted)
+        elif covariance is not None:
+            raise ValueError("Samples show their own spread, so give no covariance with them")
+        self.has_own_density_ = own_density is not None
+        centres = (guesses := self._read(predicted)).predicted
         check_lengths(predicted=len(centres), observed=len(points))
         if not len(points):
             raise ValueError("there are no rows to calibrate on (0 samples)")
@@ -142,10 +166,14 @@ class ConformalPredictions(BaseEstimator):
 
         uses_X = X is not None and (make_score is not None or predicts_from_X)
         if manifold.step_manifold:
+            if own_density:
+                raise ValueError('a tube needs a score for each step, so use shape="samples"')
             make_score, learns = tube_maker(self.shape, make_score), True
         table = Table.read(X, self.periodic, embedded) if uses_X else None
+        dresses = self.most_members_ and self.shape == "density"  # It follows members wherever they go.
+        fewest = FEWEST_FOR_MEMBERS if dresses and not manifold.step_manifold else FEWEST_TO_LEARN
         split, table = split_calibration_rows(
-            self, table, manifold.embed(centres), embedded, info, rng, learns=learns
+            self, table, manifold.embed(centres), embedded, info, rng, learns=learns, fewest=fewest
         )
         learning, ranked, clusters = split
         make_score = None if learns and not len(learning) else make_score  # There are too few rows.
@@ -160,13 +188,14 @@ class ConformalPredictions(BaseEstimator):
                 coded=isinstance(self.shape, str),
             )
 
-        rows = self._rows(centres, X, None if self.shape == "ball" else covariance, make_score is not None)
+        rows = self._rows(guesses, X, None if self.shape == "ball" else covariance, make_score is not None)
         if make_score:
             codes = self.feature_map_.features.codes if self.feature_map_ else ()
             score = make_score(manifold, rows[learning], points[learning], clusters, rng, self.n_jobs, codes)
-            self.learnt_ = self._rank(score, rows[ranked], points[ranked], info[ranked])
+            own = OwnDensity(score, own_density) if own_density else score
+            self.learnt_ = replace(self._rank(own, rows[ranked], points[ranked], info[ranked]), score=score)
         is_simple = self.learnt_ and isinstance(self.learnt_.score, Tube) and self.learnt_.score.is_simple
-        if len(learning) and not (predicts_from_X and table) and not is_simple:
+        if len(learning) and not (predicts_from_X and table) and not (is_simple or dresses):
             self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
         kept = np.sort(np.r_[learning, ranked])
         plain: Score = GivenEllipsoid(manifold)
@@ -206,11 +235,19 @@ class ConformalPredictions(BaseEstimator):
         >>> len(cf.conformalize(None, 10 * X[:, 0], y, shape="ball").ask([1.0, 2.0]).sets(0.8))
         2
         """
+        self._check_fitted()
         plain = self.plain_.score.scores[0] if isinstance(self.plain_.score, Tube) else self.plain_.score
-        centres, has_roots = self.predict(predicted), isinstance(plain, GivenEllipsoid)
+        own_density, predicted = per_row.pop("own_density", None), as_samples(predicted, self.manifold_.shape)
+        X, per_row = aligned(predicted, X, "X"), {k: aligned(predicted, v, k) for k, v in per_row.items()}
+        guesses, has_roots = self._read(predicted), isinstance(plain, GivenEllipsoid)
+        centres, calibrated = guesses.predicted, self.learnt_ or self.plain_
+        if self.has_own_density_ and self.learnt_:
+            if own_density is None:
+                raise ValueError("these sets follow a model's own log_density, so ask its ConformalRegressor")
+            calibrated = replace(calibrated, score=OwnDensity(calibrated.score, own_density))
         if has_roots != (covariance is not None) and self.shape != "ball":
             raise ValueError("covariance must be given here if, and only if, it was given to calibrate")
-        rows = self._rows(centres, X, covariance if has_roots else None, self.learnt_ is not None)
+        rows = self._rows(guesses, X, covariance if has_roots else None, self.learnt_ is not None)
         widenings = []
         if self.widening_ and X is not None:
             widenings.append((self.widening_, read_table(self.widening_.support.covariates, X)))
@@ -223,7 +260,8 @@ class ConformalPredictions(BaseEstimator):
             n_jobs=self.n_jobs,
             widenings=tuple(widenings),
             rows=rows,
-            calibrated=self.learnt_ or self.plain_,
+            align=partial(aligned, predicted, name="observed"),
+            calibrated=calibrated,
             fallback=self.plain_ if self.learnt_ else None,
             ranked=self.ranked_,
             per_row=per_row,
@@ -231,7 +269,7 @@ class ConformalPredictions(BaseEstimator):
 
     @by_partition
     def predict(self, predicted: Any) -> Array:
-        """The predictions as checked points, which are the sets' centres.
+        """The predictions as checked points, which are the sets' centres; or the members' mean.
 
         Parameters
         ----------
@@ -247,11 +285,8 @@ class ConformalPredictions(BaseEstimator):
         >>> cf.conformalize(cf.Circle(360), y % 360, y % 360, shape="ball").predict([370.0])
         array([10.])
         """
-        if not hasattr(self, "plain_"):
-            raise NotFittedError("nothing is calibrated yet: call coverfold.conformalize, or fit")
-        for names in (self.response_names_, self.prediction_names_):
-            predicted = by_name(predicted, names, "predicted")
-        return read_predictions(self.manifold_, predicted)
+        self._check_fitted()
+        return self._read(as_samples(predicted, self.manifold_.shape)).predicted
 
     @by_partition
     def p_value(self, predicted: Any, observed: Any, **per_row: Any) -> Array:
@@ -309,6 +344,24 @@ class ConformalPredictions(BaseEstimator):
     def _query(self, predicted: Any, covariates: Any = None, **per_row: Any) -> SplitQuery:
         return self.ask(predicted, X=covariates, **per_row)
 
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "plain_"):
+            raise NotFittedError("nothing is calibrated yet: call coverfold.conformalize, or fit")
+
+    def _read(self, predicted: Any) -> Rows:
+        """Checked predictions, or members with their mean."""
+        if isinstance(predicted, Samples) != bool(self.most_members_):
+            kind = "coverfold.Samples" if self.most_members_ else "one point a row"
+            raise ValueError(f"this was calibrated on {kind}, so new predictions must be that too")
+        if not self.most_members_:
+            for names in (self.response_names_, self.prediction_names_):
+                predicted = by_name(predicted, names, "predicted")
+            return Rows(read_predictions(self.manifold_, predicted))
+        members, weights = read_samples(self.manifold_, predicted)
+        members, weights = thinned(members, weights, self.most_members_)
+        positions = np.arange(len(members)) if self.has_own_density_ else None
+        return Rows(mean_of(self.manifold_, members, weights), None, None, members, weights, positions)
+
     def _rank(self, score: Score, rows: Rows, points: Array, info: RowInfo) -> Calibrated:
         """Rank the rows. Those of the main score are kept, if any answer needs them."""
         scorer = Scorer(score, rows, self.n_jobs)
@@ -318,21 +371,25 @@ class ConformalPredictions(BaseEstimator):
             self.ranked_ = ranked if has_density or is_number(self.manifold_) else None
         return Calibrated.of(score, scores, info)
 
-    def _rows(self, centres: Array, X: Any, covariance: Any, has_features: bool) -> Rows:
+    def _rows(self, guesses: Rows, X: Any, covariance: Any, has_features: bool) -> Rows:
+        centres = guesses.predicted
         roots = None if covariance is None else read_roots(covariance, len(centres), self.manifold_.dim)
         if not has_features:
-            return Rows(centres, roots)
+            return replace(guesses, roots=roots)
         features = [np.empty((len(centres), 0))]
         if isinstance(self.shape, str):  # The library's scores learn from all that is known, in one matrix.
             features.append(self.manifold_.embed(centres))
             if roots is not None:
                 features.append(np.log(np.einsum("mii->mi", roots)))
+            if self.most_members_ and not self.manifold_.step_manifold:  # A step has its own.
+                features.append(member_features(self.manifold_, guesses, has_spread=self.shape != "density"))
         if self.feature_map_:
             features.append(self.feature_map_.features.expand(read_table(self.feature_map_.covariates, X)))
             check_lengths(predicted=len(centres), X=len(features[-1]))
-        return Rows(centres, roots, np.concatenate(features, axis=1))
+        return replace(guesses, roots=roots, features=np.concatenate(features, axis=1))
 
     def _check_state(self) -> None:
+        require(self.most_members_ >= 0, "a number of members")
         thread_count(self.n_jobs)
         for calibrated in (self.plain_, self.learnt_ or self.plain_):
             require(_may_equal(calibrated.score.manifold, self.manifold_), "a score on the model's manifold")
@@ -372,7 +429,7 @@ def conformalize(
     manifold, shape, calibration_size, split, periodic, random_state, n_jobs
         As for `ConformalPredictions`. A shape is "density", "ellipsoid", "ball" or a `Score`.
     predicted, observed
-        The model's predictions and the responses, one point a row each.
+        The model's predictions, one point a row or `Samples`, and the responses.
     X
         Covariates that tell how a prediction errs, such as a lead time.
     covariance

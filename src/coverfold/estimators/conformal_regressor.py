@@ -1,10 +1,13 @@
 """Prediction sets around any fitted model."""
 
 from collections.abc import Mapping
+from functools import partial
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import _safe_indexing
 
 from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranking import Ranking
@@ -15,10 +18,15 @@ from coverfold.estimators.conformal_predictions import ConformalPredictions
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.leaks import fit_marks, refuse_refitted, refuse_training_rows
 from coverfold.estimators.set_estimator import SetEstimator
+from coverfold.inputs.checks import generator
 from coverfold.inputs.responses import by_name
+from coverfold.inputs.samples import Samples
 from coverfold.inputs.side_inputs import if_readable
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Score
+
+_OWN_SHAPES = {"samples": "sample", "log_density": "log_density"}  # With the method that each needs
+_DRAWS = 256
 
 
 class ConformalRegressor(SetEstimator):
@@ -27,9 +35,12 @@ class ConformalRegressor(SetEstimator):
     Parameters
     ----------
     estimator
-        Has a `predict`, or is a function; it gets `X` just as it was passed. One of this library's estimators
-        lends its `manifold` and `periodic`.
-    manifold, shape, calibration_size, split, periodic, random_state, n_jobs
+        Has a `predict`, or is a function; it gets `X` just as it was passed, and may return `Samples`. One of
+        this library's estimators lends its `manifold` and `periodic`.
+    shape
+        As for `ConformalPredictions`, or from the model's own uncertainty. "samples" calibrates the draws of
+        its `sample(X, n)`, and "log_density" gives level sets of its `log_density(X, y)`.
+    manifold, calibration_size, split, periodic, random_state, n_jobs
         As for `ConformalPredictions`.
 
     Attributes
@@ -86,6 +97,10 @@ class ConformalRegressor(SetEstimator):
         """
         settings = self.get_params(deep=False)
         del settings["estimator"]
+        if method := self._own_method:
+            if not hasattr(self.estimator, method):
+                raise TypeError(f'shape="{self.shape}" needs an estimator with the method {method}')
+            settings["shape"] = "density"
         predicted = self._predictions(X)
         if isinstance(self.estimator, ManifoldEstimator):
             settings["manifold"] = self.manifold or (self.estimator.manifold and self.estimator.manifold_)
@@ -93,7 +108,9 @@ class ConformalRegressor(SetEstimator):
             y = by_name(y, self.estimator.response_names_)
         refuse_training_rows(self.estimator, X, y, predicted)
         calibration = ConformalPredictions(**settings)
-        calibration.fit(predicted, y, X=if_readable(X), **per_row, predicts_from_X=True)
+        calibration.fit(
+            predicted, y, X=if_readable(X), **per_row, **self._own_density(X), predicts_from_X=True
+        )
         self.calibration_, self.manifold_ = calibration, calibration.manifold_
         self.response_names_, self._fit_marks = calibration.response_names_, fit_marks(self.estimator)
         return self
@@ -131,7 +148,7 @@ class ConformalRegressor(SetEstimator):
         return self._calibration().predict(self._predictions(X))
 
     def ask(self, X: Any, **per_row: Any) -> SplitQuery:
-        return self._calibration().ask(self._predictions(X), X=X, **per_row)
+        return self._calibration().ask(self._predictions(X), X=X, **per_row, **self._own_density(X))
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy around the same fitted estimator."""
@@ -147,7 +164,8 @@ class ConformalRegressor(SetEstimator):
 
     def _check_state(self) -> None:
         super()._check_state()
-        require(callable(getattr(self.estimator, "predict", self.estimator)), "a model inside the wrapper")
+        method = getattr(self.estimator, self._own_method or "predict", self.estimator)
+        require(callable(method), "a model inside the wrapper")
         require(self.calibration_.manifold_ == self.manifold_, "a calibration on the model's manifold")
 
     def _calibration(self) -> ConformalPredictions:
@@ -158,10 +176,41 @@ class ConformalRegressor(SetEstimator):
     def _check_current(self) -> None:
         refuse_refitted(self.estimator, self._fit_marks)
 
+    @property
+    def _own_method(self) -> str | None:
+        return _OWN_SHAPES.get(self.shape) if isinstance(self.shape, str) else None
+
+    def _own_density(self, X: Any) -> dict[str, Any]:
+        if self._own_method != "log_density":
+            return {}
+        return {"own_density": partial(_log_density, self.estimator, X)}
+
     def _predictions(self, X: Any) -> Any:
-        ask = getattr(self.estimator, "predict", self.estimator)
+        draws = self._own_method and getattr(self.estimator, "sample", None)
+        ask = draws or getattr(self.estimator, "predict", self.estimator)
         if not callable(ask):
             raise TypeError(f"estimator must have a predict method or be a function; got {self.estimator!r}")
         if hasattr(self, "manifold_") and getattr(X, "shape", ())[:1] == (0,):  # Most models refuse no rows.
-            return np.empty((0, *self.manifold_.shape))
-        return ask(X)
+            none = np.empty((0, 1, *self.manifold_.shape))
+            return Samples(none) if self.calibration_.most_members_ else none[:, 0]
+        if draws:
+            seed = int(generator(self.random_state or 0).integers(2**31))
+            found = draws(X, _DRAWS, **{"random_state": seed} if _takes_seed(draws) else {})
+        else:
+            found = ask(X)
+        if not self._own_method or isinstance(found, Samples):
+            return found
+        samples = Samples(found if draws else np.asarray(found)[:, None])
+        if draws and samples.points.shape[1] != _DRAWS:
+            raise ValueError(
+                f"sample(X, {_DRAWS}) must return (rows, {_DRAWS}, *shape) points; got {samples.points.shape}"
+            )
+        return samples
+
+
+def _takes_seed(method: Any) -> bool:
+    return "random_state" in signature(method).parameters
+
+
+def _log_density(estimator: Any, X: Any, rows: Array, points: Array) -> Any:
+    return estimator.log_density(_safe_indexing(X, rows), points)

@@ -10,6 +10,7 @@ from scipy import sparse
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.scoring import Scored
 from coverfold.inputs.covariates import as_frame
+from coverfold.inputs.samples import Samples, joined
 
 SAMPLE_ROWS = 20_000
 
@@ -76,12 +77,16 @@ def _as_array(values: Any) -> Array:
 
 def take(values: Any, rows: Array) -> Any:
     """Some rows of any argument that has one entry a row."""
+    if isinstance(values, Samples):
+        return values[rows]
     if (frame := as_frame(values)) is not None:
         return nw.maybe_reset_index(frame[rows]).to_native()
     return values.tocsr()[rows] if sparse.issparse(values) else _as_array(values)[rows]
 
 
 def _join(a: Any, b: Any) -> Any:
+    if isinstance(a, Samples):
+        return joined(a, b)
     first, second = as_frame(a), as_frame(b)
     if first is not None and second is not None:
         return nw.concat([first, second], how="diagonal").to_native()

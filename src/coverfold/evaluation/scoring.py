@@ -12,6 +12,7 @@ from coverfold.evaluation.times import Clock, dates_in, read_times
 from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import learn_labels
+from coverfold.inputs.samples import aligned, as_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,10 @@ def score_rows(
     100
     """
     subject = Subject.of(model, confidence_level)
+    X = as_samples(X, subject.manifold.shape)
+    named = {"y": y, "by": by, "groups": groups, "strata": strata, "likelihood_ratio": likelihood_ratio}
+    y, by, groups, strata, likelihood_ratio = (aligned(X, value, name) for name, value in named.items())
+    covariates, time = aligned(X, covariates, "X"), aligned(X, time, "time")
     groups = column_of(X, groups, "groups") if isinstance(groups, str) else groups
     strata = column_of(X, strata, "strata") if isinstance(strata, str) else strata
     given = {

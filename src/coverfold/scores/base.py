@@ -29,6 +29,8 @@ class Rows:
     features : `(m, p)` array
         The columns of `X` in order, as finite numbers. An angle gives its cosine and sine, and a label an
         indicator for each level. A gap holds the median, after a column that marks the gaps.
+    members, weights : `(m, M, *shape)` and `(m, M)` arrays, or None
+        Those of `Samples`, whose mean is then `predicted`. A row's weights sum to 1.
 
     Examples
     --------
@@ -39,6 +41,9 @@ class Rows:
     predicted: Any = None
     roots: Any = None
     features: Any = None
+    members: Any = None
+    weights: Any = None
+    positions: Any = None  # Among the rows of one call, for a score that asks the user's model about them
 
     def __len__(self) -> int:
         return len(self.features if self.predicted is None else self.predicted)
@@ -48,8 +53,8 @@ class Rows:
 
     @property
     def numbers(self) -> Array:
-        """All that is known of each row, side by side."""
-        parts = [part for part in vars(self).values() if part is not None]
+        """What each row is known by, side by side. The order of its members is no part of it."""
+        parts = [part for part in (self.predicted, self.roots, self.features) if part is not None]
         return np.column_stack([part.reshape(len(self), math.prod(part.shape[1:])) for part in parts])
 
 

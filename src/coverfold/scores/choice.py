@@ -11,6 +11,7 @@ from coverfold.scores.base import Rows, Score
 from coverfold.scores.density import ErrorDensity
 from coverfold.scores.edged import learn_with_edges
 from coverfold.scores.ellipsoid import LearntEllipsoid
+from coverfold.scores.members import MemberDensity
 
 SHAPES = ("density", "ellipsoid", "ball")
 
@@ -37,7 +38,8 @@ def choose_score(shape: str | Score, has_covariance: bool, is_stated: bool) -> t
         n_jobs: int | None,
         codes: tuple[int, ...],
     ) -> Any:
-        learn = partial(ErrorDensity.learn, rng=rng, n_jobs=n_jobs, codes=codes)
+        kind = ErrorDensity if rows.members is None else MemberDensity
+        learn = partial(kind.learn, rng=rng, n_jobs=n_jobs, codes=codes)
         return learn_with_edges(
             learn, manifold, rows, points, clusters, rng, n_jobs, codes, is_stated=is_stated
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -151,8 +151,12 @@ class LocalDensity(MixtureDistribution):
         return np.fmax(logs, -np.inf), networks
 
     def _allowing_for_height(self, scores: Array) -> Array:
-        model = self.model
-        hardness = model.usual_height - self.height[:, None]
-        limit = np.where(hardness > 0, model.hard_limit, model.easy_limit)
-        limit = limit * model.manifold.dim**model.limit_power
-        return scores + hardness - limit * np.tanh(model.height_share * hardness / limit)
+        return allow_for_height(self.model, self.height, scores)
+
+
+def allow_for_height(model: Any, height: Array, scores: Array) -> Array:
+    """Scores from log-densities `(m, k)`, under a model that has the constants of a `LearntDensity`."""
+    hardness = model.usual_height - height[:, None]
+    limit = np.where(hardness > 0, model.hard_limit, model.easy_limit)
+    limit = limit * model.manifold.dim**model.limit_power
+    return scores + hardness - limit * np.tanh(model.height_share * hardness / limit)

@@ -21,6 +21,7 @@ from coverfold.scores.density import ErrorDensity, LearntDensity
 from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.folded import LocalFolded, LocalFoldedNumber
 from coverfold.scores.hurdle import LocalHurdle
+from coverfold.scores.members import MemberDensity
 
 _IMPOSSIBLE = 750.0  # Log-odds beyond these give a probability of exactly 0 or 1.
 _TIE = 1e-4  # More than calibration adds to the log-odds of an end itself
@@ -86,7 +87,7 @@ class EdgedDensity(PreparedScore):
     found: Manifold  # The same, with the rules that were learnt
     unfolding: Unfolding
     trend: Trend | None
-    density: LearntDensity | ErrorDensity
+    density: LearntDensity | ErrorDensity | MemberDensity
     chances: Chances | None  # Of a single number's recurring values, if the density did not learn from them
     height: float  # The usual score at a row's peak
     unit: Array  # The distance past an end that costs 1, in each column
@@ -115,7 +116,7 @@ class EdgedDensity(PreparedScore):
     @property
     def feature_count(self) -> int:
         """How many features it takes."""
-        density = self.density.density if isinstance(self.density, ErrorDensity) else self.density
+        density: Any = getattr(self.density, "density", self.density)
         return density.pilot.columns.feature_count - bool(self.trend)
 
     @property
@@ -240,4 +241,6 @@ def _unfolded(unfolding: Unfolding, trend: Trend | None, rows: Rows) -> Rows:
         return Rows(features=trend.beside(rows.features)) if trend else rows
     predicted, support = unfolding.place(rows.predicted), unfolding.support
     features = np.c_[unfolding.latent.embed(predicted), rows.features[:, support._embedding_size :]]
-    return Rows(predicted, rows.roots if support.shape == (support.dim,) else None, features)
+    members = None if rows.members is None else unfolding.place(rows.members)
+    roots = rows.roots if support.shape == (support.dim,) else None
+    return Rows(predicted, roots, features, members, rows.weights)

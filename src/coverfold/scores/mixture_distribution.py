@@ -9,13 +9,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from coverfold.compute.arrays import Array, safe_root
 from coverfold.compute.threads import blocks
-from coverfold.learners.density import ConditionalDensity
 from coverfold.learners.flat_draws import flat_draws
 from coverfold.learners.kernels.neighbours import Near
 from coverfold.learners.line_mixture import DOF, LineMixture
@@ -34,7 +34,7 @@ _ENTRIES_AT_ONCE = 2**16  # A block of rows has so many entries in one component
 class MixtureDistribution(LocalDistribution):
     """For each row, Student t's in tangent charts, kernels on its neighbours' responses, and an atom."""
 
-    model: ConditionalDensity
+    model: Any  # It has a manifold, and kernels with the scale of their embedding.
     near: Near | None
     atom: Array  # Its probability
 
@@ -42,6 +42,11 @@ class MixtureDistribution(LocalDistribution):
     @abstractmethod
     def charts(self) -> tuple[TangentMixture, ...]:
         """The t's, with a matrix for each."""
+
+    @property
+    def floors(self) -> Array:
+        """For each chart, the least that its volume per coordinate counts as."""
+        return self.model.networks.floors
 
     @abstractmethod
     def log_density(self, points: Array) -> Array:
@@ -57,15 +62,15 @@ class MixtureDistribution(LocalDistribution):
             return None
         levels = np.where(np.isfinite(thresholds), thresholds, 0)
         levels, kernels = levels - self._allowing_for_height(np.zeros((len(levels), 1)))[:, 0], None
+        levels += np.log(self._total)
         if model.kernels and near:
-            levels += np.log1p(near.odds)
             heights = near.weights * model.kernels.volume_ratios[near.rows] * np.exp(-levels)[:, None]
             heights /= (np.sqrt(2 * np.pi) * near.bandwidths) ** model.manifold.dim
             kernels = Gaussians(
                 heights, model.kernels.centres_of(near) * model.scale, near.bandwidths, model.scale
             )
         # A chart's density is divided by the volume per coordinate, which counts as no less than its floor.
-        levels = levels + np.log(model.networks.floors)[:, None]
+        levels = levels + np.log(self.floors)[:, None]
         radii = mixture_radii(model.manifold, self.centre, self.charts, levels, kernels)
         return Reach(radii, np.zeros_like(radii))
 
@@ -112,6 +117,11 @@ class MixtureDistribution(LocalDistribution):
         return LineMixture(
             shares, means[..., 0], np.hstack([roots[..., 0, 0], widths[..., 0]]), roots.shape[1]
         )
+
+    @property
+    def _total(self) -> Array | float:
+        """What the shares of the charts and the kernels add up to."""
+        return 1 + self.near.odds if self.near else 1.0
 
     @property
     def _is_plain(self) -> bool:
@@ -201,7 +211,7 @@ def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
         )
     bases, shares, means, roots = (np.concatenate(part, axis=1) for part in zip(*groups, strict=True))
     mixtures = TangentMixture(local.centre, shares, means, roots, local.charts[0].dof)
-    floors = model.networks.floors.repeat(counts)
+    floors = local.floors.repeat(counts)
     for row in range(len(bases)):
         mixture = mixtures.take(np.array([row]))
         yield _Parts(manifold, bases[row], mixture, floors, model.scale, centres[row], bandwidths[row])

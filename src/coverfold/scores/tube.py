@@ -1,7 +1,7 @@
 """The score of a path: the least of its steps' own scores, on a common scale."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -17,6 +17,7 @@ from coverfold.scores.base import LocalScore, PreparedScore, Rows, Score
 from coverfold.scores.distribution import LocalDistribution
 from coverfold.scores.drawing import seeds_of
 from coverfold.scores.ellipsoid import GivenEllipsoid
+from coverfold.scores.members import member_features
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,12 @@ class StepRows:
         manifold, paths, dim = self.manifold, rows.predicted, self.manifold.dim
         roots = None if self.roots is None else np.broadcast_to(self.roots[step], (len(rows), dim, dim))
         if rows.roots is not None:
-            own = rows.roots[:, step * dim : (step + 1) * dim]
-            roots = np.linalg.cholesky(own @ own.mT)
+            block = rows.roots[:, step * dim : (step + 1) * dim]
+            roots = np.linalg.cholesky(block @ block.mT)
+        members = None if rows.members is None else rows.members[:, :, step]
+        own = Rows(paths[:, step], roots, rows.features, members, rows.weights)
         if not self.whole_features or rows.features is None:
-            return Rows(paths[:, step], roots, rows.features)
+            return own
         # Errors grow with the predicted speed, and often lie along the predicted motion.
         before, after = (paths[:, np.clip(step + side, 0, paths.shape[1] - 1)] for side in (-1, 1))
         motion = manifold.log(paths[:, step], after) - manifold.log(paths[:, step], before)
@@ -51,9 +54,10 @@ class StepRows:
             motion / (1 + (0 < step < paths.shape[1] - 1)),
             manifold.distance(paths[:, 0], paths[:, -1]),
             *([] if rows.roots is None or roots is None else [np.log(np.einsum("mii->mi", roots))]),
+            *([] if members is None else [member_features(manifold, own, has_spread=False)]),
             rows.features[:, self.whole_features :],
         ]
-        return Rows(paths[:, step], roots, np.nan_to_num(np.column_stack(features)))
+        return replace(own, features=np.nan_to_num(np.column_stack(features)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
         "conformal_predictions/1",
         "fitted_manifold=manifold_ side_covariates=clues_ plain_score=plain_ learnt_score=learnt_",
         {"response_names": None, "widening": None, "prediction_widening": None, "prediction_names": None}
-        | {"ranked_rows": None},
+        | {"ranked_rows": None, "max_members": 0, "has_own_density": False},
     ),
     "ConformalRegressor": ("conformal_regressor/1", "fitted_manifold=manifold_", {"response_names": None}),
     "ForestRegressor": (

@@ -41,7 +41,7 @@ ESTIMATORS = {
         "estimators.conformal_predictions:ConformalPredictions",
         f"{_RESPONSE} shape {_SPLIT} side_covariates=feature_map_ plain_score=plain_ learnt_score=learnt_ "
         "widening=widening_ prediction_widening=prediction_widening_ prediction_names=prediction_names_ "
-        "ranked_rows=ranked_",
+        "ranked_rows=ranked_ max_members=most_members_ has_own_density=has_own_density_",
     ),
     "conformal_regressor/1": (
         "estimators.conformal_regressor:ConformalRegressor",
@@ -159,6 +159,21 @@ RECORDS = ESTIMATORS | {
         "hard_limit easy_limit limit_power",
     ),
     "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
+    "member_density/1": (
+        "scores.members:MemberDensity",
+        "clustering usual emos parts errors chances typical_height=usual_height floor "
+        "atom_factor=atom_favour height_share hard_limit easy_limit limit_power",
+    ),
+    "member_clustering/1": (
+        "scores.members:Clustering",
+        "manifold scale roles max_modes=most_modes max_clusters=most_clusters contrast",
+    ),
+    "member_roles/1": ("learners.members.roles:Roles", "factors steps"),
+    "usual_members/1": ("learners.members.dressing:Usual", "spreads units present columns scaling"),
+    "dressing_part/1": (
+        "learners.members.dressing:Part",
+        "level share power slopes pulls root growth inflation",
+    ),
     "edged_density/1": (
         "scores.edged:EdgedDensity",
         "manifold support=found unfolding trend density chances typical_height=height unit floor_depth "
@@ -191,7 +206,7 @@ RECORDS = ESTIMATORS | {
     ),
     "calibrated_score/1": ("calibration.ranking:Calibrated", "score calibration=ranking"),
     "ranked_rows/1": ("calibration.ranked_rows:RankedRows", "rows responses=points info scores rule"),
-    "rows/1": ("scores.base:Rows", "predicted roots features"),
+    "rows/1": ("scores.base:Rows", "predicted roots features members weights positions"),
     "row_info/1": ("calibration.row_info:RowInfo", "labels strata groups likelihood_ratios=ratios"),
     "interval_rule/1": ("calibration.intervals:IntervalRule", "miss shares softness atom_slack"),
     "pending_sets/1": ("calibration.pending:Pending", "keys batches thresholds is_repeat=repeats"),
