@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scoringrules as sr
+from scipy import stats
 
 import coverfold as cf
 from coverfold.evaluation import Tally, score_rows, summarise
@@ -45,7 +46,9 @@ def test_other_responses_are_scored_as_the_models_draws_are(name):
     assert list(result.scores) == ["log_score", "crps" if name == "circle" else "energy_score"]
     expected = cf.energy_score(y, drawn, manifold, fair=True).mean()
     assert list(result.scores.values())[1].value == pytest.approx(expected, rel=0.015)
-    np.testing.assert_allclose(result.rank_histogram["share"], 0.1, atol=0.06)
+    X = X.repeat(10, axis=0)
+    result = cf.evaluate(model, X, model.sample(X, random_state=3)[:, 0], volume_rows=0, scored_rows=3000)
+    assert stats.chisquare(3000 * result.rank_histogram["share"]).pvalue > 0.001
 
 
 def test_a_model_without_a_density_has_the_scores_that_it_can():

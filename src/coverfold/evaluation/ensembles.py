@@ -50,21 +50,17 @@ class Ruler:
         return terms
 
     def places(self, observed: Array, members: Array, weights: Array | None) -> Array:
-        """`(m, 2)`: the weight of the members that rank below each observation, and that with its ties.
+        """`(m, 2)`: the stretch of ranks, from 0 to 1, that each observation and its ties take up.
 
         Numbers rank by their size, and other points by their mean distance from the rest.
         """
+        count = members.shape[1] if weights is None else np.count_nonzero(weights, axis=1)[:, None]
         if self.period or not self.is_scalar:
-            return self._pairwise(observed, members, weights)[:, 2:]
-        gaps = members.reshape(members.shape[:2]) - observed.reshape(-1, 1)
-        weights = _or_equal(weights, gaps)
-        return np.column_stack([(weights * (gaps < 0)).sum(axis=1), (weights * (gaps <= 0)).sum(axis=1)])
-
-    def both(self, observed: Array, members: Array, weights: Array | None) -> Array:
-        """`(m, 4)`: the terms, and then the places."""
-        if not self.is_scalar:
-            return self._pairwise(observed, members, weights)
-        return np.hstack([self.terms(observed, members, weights), self.places(observed, members, weights)])
+            shares = self._pairwise(observed, members, weights)[:, 2:]
+        else:
+            gaps = members.reshape(members.shape[:2]) - observed.reshape(-1, 1)
+            shares = (_or_equal(weights, gaps) * np.array([gaps < 0, gaps <= 0])).sum(axis=2).T
+        return (shares * count + [0, 1]) / (count + 1)
 
     @cached_property
     def units(self) -> Units:
@@ -125,7 +121,7 @@ def _on_line(observed: Array, members: Array, weights: Array, order: Array, term
 
 @vector_kernel
 def _in_space(gaps: Array, weights: Array, work: Array, found: Array) -> None:
-    """The terms and places, from `(m, D, k)` members less the observation, which are overwritten."""
+    """The terms, and the weight ranked below and at most, from `(m, D, k)` members less the observation."""
     width, count = np.uint64(gaps.shape[1]), np.uint64(gaps.shape[2])
     for i in range(len(gaps)):
         unit = 1e-300  # Squares could overflow.

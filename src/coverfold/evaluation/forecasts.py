@@ -5,7 +5,7 @@ still has its calibrated quantiles, and any response has its sets.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ from coverfold.evaluation.ensembles import Ruler
 from coverfold.manifolds import Manifold, edges
 from coverfold.manifolds.units import Unit, Units
 from coverfold.scores.distribution import Distributions, is_number
+from coverfold.scores.drawing import seeds_of
 
 LOG, CRPS, ENERGY, INTERVAL, VOLUME = "log_score", "crps", "energy_score", "interval_score", "volume"
 TITLES = {
@@ -32,6 +33,7 @@ TITLES = {
 
 _POINTS = 512  # Quasi-Monte Carlo points that stand for a row's distribution
 _LEVELS = (np.arange(64) + 0.5) / 64  # The quantiles that stand for a number's
+_DRAWS = 49  # Those among which any other response is ranked
 _ROWS_AT_ONCE = 128
 
 
@@ -74,12 +76,24 @@ class Forecasts:
             return rules.interval_score(observed, numbers.intervals(query, self.level, None), self.level)
         if name == VOLUME:
             return query.sets(self.level).volume() * self.ruler.units.volume.scale
-        return self._terms[:, 0] - self._terms[:, 1]
+        if is_number(query.manifold):
+            return np.subtract(*self.ruler.terms(observed, self._quantiles, None).T)
+        return self._map(self._energy_scores)
 
-    @property
     def places(self) -> Array:
-        """`(rows, 2)`: the probability of ranking below each response, and that with its ties."""
-        return self._terms[:, 2:]
+        """`(rows, 2)`: the stretch of ranks, from 0 to 1, that each response and its ties take up."""
+        observed, ruler = self.observed, self.ruler
+        if not is_number(ruler.manifold):
+            # The weighted points are the same for every row, so their errors would not average out.
+            seeds = seeds_of(self.query.numbers, 0)
+            return self._map(
+                lambda local, at: ruler.places(observed[at], local.sample(_DRAWS, seeds[at]), None), 2
+            )
+        if not self.query.has_distribution:
+            return ruler.places(observed, self._quantiles, None)
+        return expit(
+            self._map(lambda local, at: np.hstack(local.numbers.log_odds(observed[at].reshape(-1, 1))), 2)
+        )
 
     @property
     def measures(self) -> Array:
@@ -89,41 +103,29 @@ class Forecasts:
         return (support.is_atom(self.observed) & weighs_atoms) + edges.whole_axes(support).sum()
 
     @cached_property
-    def _terms(self) -> Array:
-        """`(rows, 4)`: the energy score's two terms, and the places."""
-        ruler = self.ruler
-        if not is_number(ruler.manifold):
-            return self._map(self._by_points, 4)
+    def _quantiles(self) -> Array:
+        """Those of a number, at `_LEVELS`."""
         if self.query.has_distribution:
-            return self._map(self._by_formula, 4)
+            odds = np.tile(logit(_LEVELS), (_ROWS_AT_ONCE, 1))
+            return self._map(
+                lambda local, at: local.numbers.quantiles(odds[: at.stop - at.start]), len(_LEVELS)
+            )
         # A quantile beyond all the ranked rows is infinite, and the furthest finite one stands in for it.
-        found = attempt(numbers.quantiles, self.query, _LEVELS, None)
-        quantiles = found.result if found.error is None else found.unpack(str)
+        found = replace(attempt(numbers.quantiles, self.query, _LEVELS, None), warnings=[])
+        quantiles = found.unpack("row {}".format)
         if not (is_finite := np.isfinite(quantiles)).any(axis=1).all():
             raise ValueError("too few rows were ranked to give quantiles")
-        ends = (
-            end(np.where(is_finite, quantiles, np.nan), axis=1)[:, None] for end in (np.nanmin, np.nanmax)
-        )
-        quantiles = quantiles.clip(*ends)
-        places = (ruler.places(self.observed, quantiles, None) + np.array([-0.5, 0.5]) / len(_LEVELS)).clip(
-            0, 1
-        )
-        return np.hstack([ruler.terms(self.observed, quantiles, None), places])
+        finite = np.where(is_finite, quantiles, np.nan)
+        return quantiles.clip(np.nanmin(finite, axis=1)[:, None], np.nanmax(finite, axis=1)[:, None])
 
-    def _by_formula(self, local: Distributions, block: slice) -> Array:
-        observed = self.observed[block].reshape(-1, 1)
-        quantiles = local.numbers.quantiles(np.tile(logit(_LEVELS), (len(observed), 1)))
-        return np.hstack(
-            [self.ruler.terms(observed, quantiles, None), *map(expit, local.numbers.log_odds(observed))]
-        )
-
-    def _by_points(self, local: Distributions, block: slice) -> Array:
-        found, support = np.empty((len(self.observed[block]), 4)), self.query.support
-        for row, (points, weights) in enumerate(local.weighted_points(_POINTS)):
-            found[row] = self.ruler.both(self.observed[block][row, None], points[None], weights[None])
+    def _energy_scores(self, local: Distributions, block: slice) -> Array:
+        scores, support = [], self.query.support
+        for y, (points, weights) in zip(self.observed[block], local.weighted_points(_POINTS), strict=True):
+            [(error, spread)] = self.ruler.terms(y[None], points[None], weights[None])
             # A point stands for a cell, whose own spread is missed: nearly all of it, in many dimensions.
-            found[row, 1] /= 1 - (weights**2 @ ~support.is_atom(points)) * _POINTS ** (-1 / support.dim)
-        return found
+            missed = (weights**2 @ ~support.is_atom(points)) * _POINTS ** (-1 / support.dim)
+            scores.append(error - spread / (1 - missed))
+        return np.array(scores)
 
     def _map(self, read: Callable[[Distributions, slice], Array], *shape: int) -> Array:
         return self.query.distributions(read, *shape, most=_ROWS_AT_ONCE)

@@ -144,8 +144,7 @@ def rank_histogram(
     ensemble.check_members()
 
     def counts(observed: Array, members: Array, weights: Array | None) -> Array:
-        size = ensemble.count if weights is None else np.count_nonzero(weights, axis=1)[:, None]
-        places = (ensemble.ruler.places(observed, members, weights) * size + [0, 1]) / (size + 1)
+        places = ensemble.ruler.places(observed, members, weights)
         return histogram_shares(places, bins).sum(axis=0, keepdims=True)
 
     return ensemble.map(counts, -1).sum(axis=0) / len(ensemble.observed)
@@ -230,9 +229,9 @@ def _read_weights(weights: Any, shape: tuple[int, ...]) -> Array:
     weights = as_floats(weights, ())
     if weights.shape not in (shape, shape[1:]):
         raise ValueError(f"weights must have shape {shape} or {shape[1:]}; got {weights.shape}")
-    weights = np.array(np.broadcast_to(weights, shape), order="C")
-    totals = weights.sum(axis=1)
-    is_bad = (weights < 0).any(axis=1) | ~np.isfinite(totals) | (totals == 0)
+    weights = np.ascontiguousarray(np.broadcast_to(weights, shape))
+    totals = np.einsum("ij->i", weights)
+    is_bad = ~np.isfinite(totals) | (totals == 0) | (weights.min(initial=0) < 0 and (weights < 0).any(axis=1))
     _refuse(is_bad, "they must be finite, none negative, and not all zero", "weights")
     return weights / totals[:, None]
 

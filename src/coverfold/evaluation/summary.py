@@ -217,7 +217,7 @@ class _Summary:
         scores = {name: layout.mean(own) for name, own in found.items() if own is not None}
         if distance_score(self.subject.manifold) not in scores:
             return scores, None
-        means = [layout.mean(own) for own in histogram_shares(forecasts.places, _RANK_BINS).T]
+        means = [layout.mean(own) for own in histogram_shares(forecasts.places(), _RANK_BINS).T]
         ranks = pd.DataFrame([(m.value, m.low, m.high) for m in means], columns=["share", "low", "high"])
         return scores, ranks.clip(0, 1)
 
