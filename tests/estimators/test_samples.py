@@ -183,6 +183,18 @@ def test_strata_groups_ratios_online_sets_and_evaluation_take_samples():
     assert online.update(cf.Samples(members[::-1, ::-1]), y[::-1]).n_covered_ == covered
 
 
+def test_an_ensemble_of_paths_gives_tubes_that_follow_its_spread():
+    rng = np.random.default_rng(0)
+    spread = rng.choice([0.3, 3], (500, 1, 1))
+    walks = spread * rng.normal(size=(500, 11, 4)).cumsum(axis=2) + rng.normal(0, 5, (500, 1, 4))
+    members, y = cf.Samples(walks[:, 1:] + 1), walks[:, 0]
+    model = cf.conformalize(cf.Paths(cf.Euclidean(), 4), members[:300], y[:300], random_state=0)
+    tubes, is_wide = model.predict_set(members[300:]), spread[300:].ravel() > 1
+    assert 0.8 < tubes.contains(y[300:]).mean() < 0.98
+    widths = tubes.at(3).volume()
+    assert widths[is_wide].mean() > 4 * widths[~is_wide].mean()
+
+
 class TwoModes:
     """A model that knows the truth: its first column, give or take 3."""
 

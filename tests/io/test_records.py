@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
+from coverfold.cli import main
 from coverfold.io.model.records import ESTIMATORS, KINDS, RECORDS, UPGRADES, attributes, evaluator, record
 from tests.io.corruptions import pack, unpack
 from tests.io.models import edged_models, fitted_models, save, table
@@ -76,6 +77,9 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
         save(model, tmp_path / f"{name}.model")
     errors = np.random.default_rng(0).normal([0, 9], size=(60, 2))
     save(cf.conformalize(None, cf.Samples(errors + errors[:, :1]), errors[:, 0]), tmp_path / "members.model")
+    np.savetxt(tmp_path / "members.csv", errors[:9], delimiter=",", header="y,m1", comments="")
+    options = ["--response", "y", "--members", "m*", "--out", str(tmp_path / "columns.model")]
+    assert main(["fit", str(tmp_path / "members.csv"), *options]) == 0
     poses = np.eye(4)[None]
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     walks = np.random.default_rng(0).normal(size=(60, 2))

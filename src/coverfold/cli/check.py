@@ -84,7 +84,13 @@ def check(
     if report:
         check_output(report, inputs)
     labelled = Labelled.open(
-        file, TableModel.load(model, jobs), reading, zero=zero, groups=groups, time=time, by=by
+        file,
+        TableModel.load(model, jobs),
+        reading,
+        zero=zero,
+        groups=groups,
+        time=time,
+        by=by,
     )
     fitted, table = labelled.model, labelled.table
 

@@ -25,6 +25,7 @@ EXAMPLES = """
         --response lat_24h lon_24h --covariates lat lon --out track.model
     coverfold fit forecasts.csv --manifold circle --period 360 \\
         --response observed --predicted forecast --out forecast.model
+    coverfold fit ensemble.csv --response obs --members 'm*' --out ensemble.model
     coverfold fit groundtruth.txt --estimate tracked.txt --out pose.model
 """
 
@@ -47,7 +48,7 @@ def fit(
     Parameters
     ----------
     file
-        CSV or other text, a workbook, or a Parquet file or folder.
+        CSV or other text, a workbook, NetCDF, or a Parquet file or folder.
     out
         The model file to write.
     json

@@ -38,6 +38,7 @@ class Labelled:
         by: tuple[str, ...] = (),
     ) -> Self:
         """Groups and dates that are not named are those of the fit, if the file has them."""
+        model = model.reading(file, reading)
         if zero:
             model = replace(model, response=replace(model.response, zero=zero))
         known, needed = {c.name: c for c in model.columns}, [*model.response.names, *model.inputs]
@@ -48,6 +49,8 @@ class Labelled:
             groups = groups or (model.groups if model.groups and plain.offers(model.groups) else None)
             time = time or (dates if dates and plain.offers(dates) else None)
         groups, time = (name and spelt_as(name, list(known)) for name in (groups, time))
+        if time and model.ensemble and time in model.ensemble.case and time not in model.covariates:
+            known[time] = Column(time)  # The fit may have read it as labels.
         if groups:
             known.setdefault(groups, Column(groups, CATEGORY))
         by = tuple(dict.fromkeys(spelt_as(name, list(known)) for name in by))
@@ -59,7 +62,7 @@ class Labelled:
     def chunks(self) -> Iterator[Rows]:
         """The rows that have a response, a set and any group."""
         is_first = True
-        for rows in map(Rows, self.table.chunks()):
+        for rows in self.model.stream(self.table):
             if self.time:
                 rows.require_times(self.time)
             if is_first:

@@ -166,8 +166,16 @@ class Method:
         The forest, by default, gives the smallest sets. The partition covers within each cell of covariates.
     predicted
         Calibrate these saved predictions, a column for each of --response, and fit no model.
+    members
+        Calibrate an ensemble whose members are columns: a pattern, such as 'temp_*', for each of --response.
+    member_id
+        Or, if each member is a row of --predicted, the column or NetCDF dimension that names it.
+    case
+        The columns that those rows share, such as the time and the station.
+    weights
+        The members' weights: a pattern with --members, or else a column.
     shape
-        Of the sets around --predicted; by default, density.
+        Of the sets around --predicted or --members; by default, density.
     groups
         Rows that belong together, such as a storm's. Coverage is then for a new group.
     strata
@@ -180,6 +188,10 @@ class Method:
 
     method: Literal["forest", "partition"] | None = None
     predicted: Names = ()
+    members: Annotated[tuple[str, ...], several("PATTERN")] = ()
+    member_id: Name = None
+    case: Names = ()
+    weights: Name = None
     shape: Literal["density", "ellipsoid", "ball"] | None = None
     groups: Name = None
     strata: Name = None
@@ -189,7 +201,13 @@ class Method:
     def check(self) -> None:
         """Refuse an option that would have no effect."""
         chosen, unused = "a model that is fitted; it needs --predicted", ["shape"]
-        if self.predicted:
+        if self.case and not self.member_id:
+            raise ValueError("--case needs --member-id, the column that tells its rows apart")
+        if self.member_id and not self.predicted:
+            raise ValueError("--member-id needs --predicted, the columns that hold each member")
+        if self.members:
+            chosen, unused = "--members", ["method", "predicted"]
+        elif self.predicted:
             chosen, unused = "--predicted", ["method"]
         elif self.method == "partition":
             chosen, unused = "--method partition", ["shape", "groups", "split", "time"]

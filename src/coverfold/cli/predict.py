@@ -65,13 +65,13 @@ def predict(
     from coverfold.compute.cluster import connect
     from coverfold.io.table import CHUNK_ROWS, Table
 
-    fitted = TableModel.load(model, jobs)
+    fitted = TableModel.load(model, jobs).reading(file, reading)
     numbers.chosen(fitted)  # It refuses a wrong name before any row is read.
     table = Table(file, fitted.columns_named(fitted.inputs), fitted.read_options(reading, fitted.inputs))
     answered, skipped = 0, Counter[str]()
 
     def tasks(size: int) -> Iterator[tuple[Rows, "Question"]]:
-        for rows in map(Rows, table.chunks(size)):
+        for rows in fitted.stream(table, size):
             fitted.screen(rows)
             yield rows, fitted.question(rows)
 

@@ -15,6 +15,7 @@ from coverfold.compute.cluster import map_stream
 from coverfold.compute.errors import InputWarning, relabel
 from coverfold.compute.outcomes import Outcome, attempt, warn
 from coverfold.inputs.covariates import CATEGORY
+from coverfold.inputs.samples import Samples
 from coverfold.io.columns import Column
 from coverfold.io.response import ResponseFormat
 from coverfold.io.table import Chunk, with_labels
@@ -25,8 +26,8 @@ _FINGERPRINTED_ROWS = 20
 class Rows:
     """Starts with every row kept. A row that is dropped counts once, under its first cause."""
 
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
+    def __init__(self, chunk: Chunk, samples: Samples | None = None) -> None:
+        self.chunk, self.samples = chunk, samples  # The members of each row of the chunk, in an ensemble
         self.kept = np.arange(len(chunk))
         self.skipped: Counter[str] = Counter()
         self._notes: list[tuple[str, Array]] = []
@@ -63,6 +64,11 @@ class Rows:
             self.drop(~found.used, cause)
         else:
             self.kept, self.skipped = np.flatnonzero(found.used), found.skipped
+
+    def need_members(self) -> None:
+        """Drop the rows that have no member of any weight."""
+        if self.samples is not None and self.samples.weights is not None:
+            self.drop(~self.samples.weights.any(axis=1), "no prediction")
 
     def need_cells(self, name: str | None) -> None:
         """Drop the rows whose cell of a column is missing."""

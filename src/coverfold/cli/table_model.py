@@ -1,18 +1,20 @@
 """A fitted model together with the columns that it reads: what `fit` saves, and `predict` and `check` use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from sklearn.utils import get_tags
 
+from coverfold.cli.members import Ensemble
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
 from coverfold.compute.arrays import require
 from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
 from coverfold.io.model_file import read_model, write_model
-from coverfold.io.response import ResponseFormat
+from coverfold.io.response import ResponseFormat, predictions_of
+from coverfold.io.table import CHUNK_ROWS, Table
 
 Question = tuple[Any, dict[str, Any]]  # The first argument of `predict_set`, and those that go by name.
 
@@ -31,6 +33,7 @@ class TableModel:
     groups: str | None
     fingerprint: str  # Of the rows that it was fitted on
     options: Earlier  # How its file was read
+    ensemble: Ensemble | None = None  # Its columns then stand in `predicted`.
 
     def __post_init__(self) -> None:
         known = {column.name for column in self.columns}
@@ -70,6 +73,25 @@ class TableModel:
         known = {column.name: column for column in self.columns}
         return [known[name] for name in names]
 
+    def reading(self, file: Path, reading: Reading) -> Self:
+        """The model as it reads this file, which may have other members than the fit's had."""
+        if not self.ensemble:
+            return self
+        names = [*(self.ensemble.names if self.ensemble.member else ()), *self.covariates]
+        table = Table(file, names, replace(reading, missing=()).options(self.options))
+        ensemble = self.ensemble.found_in(table, [*self.response.names, *self.covariates])
+        wanted = {column.name: column for column in ensemble.columns(self.response)}
+        columns = wanted | {column.name: column for column in self.columns}
+        return replace(self, columns=tuple(columns.values()), predicted=tuple(wanted), ensemble=ensemble)
+
+    def stream(self, table: Table, size: int = CHUNK_ROWS) -> Iterator[Rows]:
+        """A later table's rows, about so many at a time."""
+        return (
+            self.ensemble.stream(table, self.response, size)
+            if self.ensemble
+            else map(Rows, table.chunks(size))
+        )
+
     def read_options(self, reading: Reading, names: Sequence[str]) -> ReadOptions:
         """For a table of these columns. A `--missing` repeated from `fit` may name one that it lacks."""
         if reading.estimate and not self.options.is_trajectory:
@@ -90,7 +112,8 @@ class TableModel:
 
     def screen(self, rows: Rows) -> None:
         """Drop the rows that can have no set, and remark on those unlike any that were calibrated."""
-        if self.predicted:
+        rows.need_members()
+        if self.predicted and not self.ensemble:
             rows.need_points(predictions_of(self.response, self.predicted), "no prediction")
         rows.need_cells(self.strata)
         keeps_gaps = self.estimator.takes_predictions or get_tags(self.estimator).input_tags.allow_nan
@@ -108,16 +131,8 @@ class TableModel:
         X, named = rows.values(list(self.covariates)), {}
         if self.strata:
             named["strata"] = rows.values(self.strata)
+        if rows.samples is not None:
+            return rows.samples[rows.kept], named | {"X": X}
         if self.predicted:
             return rows.points(predictions_of(self.response, self.predicted)), named | {"X": X}
         return X, named
-
-
-def predictions_of(response: ResponseFormat, names: Sequence[str]) -> ResponseFormat:
-    """Predictions are laid out as the response is."""
-    if len(names) != len(response.names):
-        raise ValueError(f"--predicted needs a column for each of --response: {' '.join(response.names)}")
-    try:
-        return replace(response, names=tuple(names))
-    except ValueError as error:
-        raise ValueError(str(error).replace("--response", "--predicted")) from None

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import coverfold as cf
+from coverfold.cli.members import Ensemble, member_dimension
 from coverfold.cli.options import NOTHING_NAMED, Method, Reading, Variables
 from coverfold.cli.rows import Rows, require_rows
-from coverfold.cli.table_model import TableModel, predictions_of
+from coverfold.cli.table_model import TableModel
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
 from coverfold.inputs.covariates import CATEGORY
 from coverfold.io.columns import Column, spelt_as
-from coverfold.io.response import ResponseFormat
+from coverfold.io.netcdf import NETCDF_SUFFIXES
+from coverfold.io.response import ResponseFormat, predictions_of
 from coverfold.io.table import Chunk, Table
 
 
@@ -24,7 +26,7 @@ def fit_table(
     """The model, with the table and the rows that it was fitted on."""
     response, covariates = variables.response_format(), variables.covariate_columns()
     predictions = predictions_of(response, method.predicted) if method.predicted else None
-    if not covariates and not predictions:
+    if not covariates and not predictions and not method.members:
         raise ValueError(
             "give --covariates, the columns to predict from, or --predicted for saved predictions"
         )
@@ -35,8 +37,19 @@ def fit_table(
     others = [*(predictions.columns if predictions else ()), *covariates, *([Column(time)] if time else [])]
     others += [Column(name, CATEGORY) for name in (groups, strata) if name]
 
+    predicted, wanted = method.predicted, [*response.names, *(column.name for column in others)]
+    if ensemble := _ensemble(file, response, method, reading, wanted):
+        own = ensemble.columns(response)
+        others, predicted = others + own, tuple(column.name for column in own)
+
     table, rows = read_training(file, response, others, reading)
-    if predictions:
+    if ensemble:
+        ensemble, rows = ensemble.read(rows.chunk, response)
+        rows.need_points(response)
+        rows.need_members()
+    elif method.weights:
+        raise ValueError("--weights are those of members, so it needs --members or --member-id")
+    elif predictions:
         rows.need_points(predictions, "no prediction")
     for name in [groups, strata, time, *(names if method.method == "partition" else ())]:
         rows.need_cells(name)
@@ -52,11 +65,12 @@ def fit_table(
         rows.learnt(table.columns, [*names, strata]),
         names,
         gapped,
-        method.predicted,
+        predicted,
         strata,
         groups,
         fingerprint,
         reading.options().to_remember(),
+        ensemble,
     )
     first, named = model.question(rows)
     if groups:
@@ -76,6 +90,7 @@ def of_trajectories(variables: Variables, method: Method) -> tuple[Variables, Me
         "--response": variables.response,
         "--predicted": method.predicted,
         "--method": method.method,
+        "--members": method.members or method.member_id,
     }
     given |= {"--quaternion-order": variables.quaternion_order, "--euler": variables.euler}
     if named := [option for option, value in given.items() if value]:
@@ -107,11 +122,29 @@ def periods_of(covariates: Sequence[Column]) -> dict[str, float] | None:
     return {column.name: column.period for column in covariates if column.period} or None
 
 
+def _ensemble(
+    file: Path, response: ResponseFormat, method: Method, reading: Reading, wanted: list[str]
+) -> Ensemble | None:
+    """How the table holds members, if it does. `wanted` are the columns that options have named."""
+    if method.members and len(method.members) != len(response.names):
+        raise ValueError(f"--members needs a pattern for each of --response: {' '.join(response.names)}")
+    if not (
+        method.members or method.member_id or (method.predicted and file.suffix.lower() in NETCDF_SUFFIXES)
+    ):
+        return None
+    table = Table(file, wanted, replace(reading, missing=()).options())
+    member = None if method.members else method.member_id or member_dimension(table)
+    if not (method.members or member):
+        return None
+    case = tuple(spelt_as(name, wanted) for name in method.case)
+    return Ensemble(method.members or method.predicted, method.weights, member, case).found_in(table, wanted)
+
+
 def _learner(manifold: Any, method: Method, **common: Any) -> Callable[..., Any]:
     """What makes the estimator from a model's question and the responses."""
     if method.method == "partition":
         return cf.ConformalPartition(manifold, **common).fit
     split = method.split or ("ordered" if method.time else "blocks")
-    if method.predicted:
+    if method.predicted or method.members:
         return partial(cf.conformalize, manifold, shape=method.shape or "density", split=split, **common)
     return cf.ConformalForest(manifold, split=split, **common).fit

@@ -64,6 +64,11 @@ class Samples:
         rows = np.atleast_1d(np.arange(len(self))[rows])
         return type(self)(self.points[rows], None if self.weights is None else self.weights[rows])
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.weights is not None:
+            raise TypeError("weighted Samples are no plain array; take their points and weights")
+        return np.array(self.points, dtype, copy=copy)
+
     def __repr__(self) -> str:
         weighted = "" if self.weights is None else " weighted"
         return f"<Samples: {len(self):,} rows of {self.points.shape[1]:,}{weighted} members>"

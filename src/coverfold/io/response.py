@@ -1,7 +1,8 @@
 """How a table's response columns make the points of a manifold, and back."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -80,3 +81,13 @@ class ResponseFormat(Description):
 
     def _values(self, chunk: Chunk) -> Array:
         return chunk.values[list(self.names)].to_numpy(float, copy=True)
+
+
+def predictions_of(response: ResponseFormat, names: Sequence[str]) -> ResponseFormat:
+    """Predictions are laid out as the response is."""
+    if len(names) != len(response.names):
+        raise ValueError(f"--predicted needs a column for each of --response: {' '.join(response.names)}")
+    try:
+        return replace(response, names=tuple(names))
+    except ValueError as error:
+        raise ValueError(str(error).replace("--response", "--predicted")) from None

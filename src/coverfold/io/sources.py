@@ -73,6 +73,7 @@ class Source(ABC):
 
     names: list[str]
     place: str  # How messages name the header.
+    dimensions: tuple[str, ...] = ()  # If its rows run over those of an array
     typed = False  # The file says which cells are numbers and which are text.
     presumed_decimal: str | None = None  # The decimal mark, unless a cell near the top shows another
 

@@ -1,7 +1,7 @@
 """A user's table as typed columns, whole for fitting or as a stream of chunks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -33,6 +33,7 @@ from coverfold.io.codes import (
 )
 from coverfold.io.columns import Column, ReadOptions, locate, matches, part_of
 from coverfold.io.conventions import Conventions
+from coverfold.io.netcdf import NETCDF_SUFFIXES, NetcdfSource
 from coverfold.io.parquet import PARQUET_SUFFIXES, ParquetSource
 from coverfold.io.sources import Block, Source
 from coverfold.io.text import TextSource
@@ -58,6 +59,21 @@ class Chunk:
         """The file and line of a row, for a message."""
         return self._where(int(self.lines[row]))
 
+    def take(self, rows: Array, without: Sequence[str] = ()) -> "Chunk":
+        """Some of the rows, with no cells for the columns that are named."""
+        names = self.cells.column_names
+        kept = sorted(set(range(len(names))).difference(*(matches(name, names) for name in without)))
+
+        def typed(*_: Any) -> pa.Table:
+            return taken.typed_cells().select(kept)
+
+        values, cells = (
+            self.values.take(rows).reset_index(drop=True),
+            self.cells.take(rows) if names else self.cells,
+        )
+        taken = replace(self, values=values, cells=cells, lines=self.lines[rows])
+        return replace(taken, cells=cells.select(kept), _typed=typed) if without else taken
+
     def typed_cells(self) -> pa.Table:
         """`cells`, with numbers and dates in place of their text."""
         return self._typed(self.values, self.cells) if self.cells.num_columns else self.cells
@@ -80,6 +96,7 @@ class Table:
             column = Column(column) if isinstance(column, str) else column
             wanted.setdefault(column.name, column)
         self._source = source = _open(Path(path), list(wanted.values()), options)
+        self.header, self.place, self.dimensions = source.names, source.place, source.dimensions
 
         def find(name: str, place: str) -> tuple[int, int]:
             return locate(name, source.names, place), part_of(name, source.names)
@@ -284,6 +301,8 @@ def _open(path: Path, wanted: list[Column], options: ReadOptions) -> Source:
         return ParquetSource(path)
     if not path.is_file():
         raise ValueError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
+    if path.suffix.lower() in NETCDF_SUFFIXES:
+        return NetcdfSource(path, wanted)
     if path.suffix.lower() in (".zip", ".xz", ".7z", ".tar", ".tgz"):
         raise ValueError(f"{path} is an archive; unpack it first")
     return (WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource)(path, wanted, options)

@@ -200,6 +200,7 @@ def _table_model(
         "response": record("response_format/1", response_format),
         "columns": [_column(labels.get(column["name"], []), **column) for column in columns],
         "sometimes_missing": gapped,
+        "ensemble": None,
         "read_options": record("read_options/1", options),
     }
     return record("table_model/1", rest | fields)

@@ -227,8 +227,9 @@ RECORDS = ESTIMATORS | {
     "table_model/1": (
         "cli.table_model:TableModel",
         "model=estimator response columns covariates sometimes_missing=gapped predicted strata groups "
-        "fingerprint read_options=options",
+        "fingerprint read_options=options ensemble",
     ),
+    "ensemble_columns/1": ("cli.members:Ensemble", "columns=names weights member case labels absent"),
     "response_format/1": (
         "io.response:ResponseFormat",
         "manifold=name columns=names period quaternion_order symmetry vectors euler symmetry_side zero "
