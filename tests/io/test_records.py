@@ -75,9 +75,12 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
         save(model, tmp_path / f"{name}.model")
     for name, (model, *_) in edged_models().items():
         save(model, tmp_path / f"{name}.model")
-    errors = np.random.default_rng(0).normal([0, 9], size=(60, 2))
-    save(cf.conformalize(None, cf.Samples(errors + errors[:, :1]), errors[:, 0]), tmp_path / "members.model")
-    np.savetxt(tmp_path / "members.csv", errors[:9], delimiter=",", header="y,m1", comments="")
+    errors = np.random.default_rng(0).normal(0, [1, 0.1, 3, 3], (120, 4))
+    save(
+        cf.conformalize(None, cf.Samples(errors[:, 1:] + errors[:, :1]), errors[:, 0]),
+        tmp_path / "members.model",
+    )
+    np.savetxt(tmp_path / "members.csv", errors[:9, :2], delimiter=",", header="y,m1", comments="")
     options = ["--response", "y", "--members", "m*", "--out", str(tmp_path / "columns.model")]
     assert main(["fit", str(tmp_path / "members.csv"), *options]) == 0
     poses = np.eye(4)[None]
