@@ -85,6 +85,16 @@ def test_models_and_forecasts_of_every_kind_are_ranked_together(case):
     assert not cf.compare([forest, forest], X, y, "log_score").table["is_worse"].any()
 
 
+def test_a_biased_ensemble_loses_to_its_calibration():
+    rng = np.random.default_rng(0)
+    signal = 3 * rng.normal(size=700)
+    y, members = signal + rng.normal(size=700), cf.Samples(signal[:, None] + rng.normal(1, 0.3, (700, 10)))
+    model = cf.conformalize(None, members[:300], y[:300], random_state=0)
+    table = cf.compare({"raw": members[300:], "calibrated": model}, members[300:], y[300:]).table
+    assert table["is_worse"].to_dict() == {"calibrated": False, "raw": True}
+    assert table.loc["calibrated", "score"] == pytest.approx(np.pi**-0.5, rel=0.12)
+
+
 def test_groups_and_time_reach_the_errors():
     rng = np.random.default_rng(0)
     errors, labels = clustered(rng, 10, 100, 0.5)

@@ -93,6 +93,8 @@ def test_a_score_depends_on_neither_its_batch_nor_the_size_of_its_numbers():
 
 def test_a_member_of_no_weight_may_be_missing():
     assert cf.crps([0], [[1, np.nan, 3]], weights=[1, 0, 1]) == cf.crps([0], [[1, 3]])
+    ragged = cf.Samples([[1, 3], [4]], [[3, 1], [1]])
+    np.testing.assert_allclose(cf.crps([0, 0], ragged), [1.5 - 2 * 3 / 16, 4])
     assert cf.interval_score([0], [[-np.inf, 1]]) == np.inf
 
 

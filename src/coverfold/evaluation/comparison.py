@@ -15,7 +15,7 @@ from coverfold.estimators.conformal_pipeline import with_answers
 from coverfold.estimators.lazy import gathers
 from coverfold.evaluation import wording
 from coverfold.evaluation.drift import ALPHA
-from coverfold.evaluation.entries import Entry, ModelEntry, entry_of
+from coverfold.evaluation.entries import Entry, ModelEntry, entry_of, in_order_of
 from coverfold.evaluation.forecasts import LOG, VOLUME, check_name, unit_of
 from coverfold.evaluation.means import Layout, Mean
 from coverfold.evaluation.result import plain
@@ -158,7 +158,11 @@ def compare(
         with about(name):
             entries[name] = entry_of(model, arguments, y, level, like)
     score, scores, covered = common_score(entries, score), {}, dict[Any, Array]()
-    layout = Layout.read(X, len(entries[name].observed), groups, time)
+    observed, labels = entries[name].observed, in_order_of(X, like, {"groups": groups, "time": time})
+    for other, entry in entries.items():
+        if not np.allclose(entry.manifold.embed(entry.observed), entries[name].manifold.embed(observed)):
+            raise ValueError(f"{other!r} and {name!r} take y's rows or columns in different orders")
+    layout = Layout.read(X, len(observed), **labels)
     ours = {name: entry for name, entry in entries.items() if isinstance(entry, ModelEntry)}
     for name, entry in entries.items():
         with about(name):

@@ -22,6 +22,7 @@ from coverfold.evaluation.forecasts import (
 )
 from coverfold.evaluation.models import Subject
 from coverfold.inputs.responses import by_name, read_responses
+from coverfold.inputs.samples import aligned, as_samples
 from coverfold.manifolds import Manifold
 from coverfold.scores.distribution import is_number
 
@@ -97,11 +98,7 @@ class MembersEntry:
         if name not in (CRPS, ENERGY):
             lacks = "sets" if name in (INTERVAL, VOLUME) else "density"
             raise ValueError(f"it gives only points, and no {lacks}; use {self.default_score!r}")
-        # Weighted members come as an object that holds both.
-        points, weights = (getattr(self.members, part, None) for part in ("points", "weights"))
-        if points is None or hasattr(self.members, "columns"):
-            points, weights = self.members, None
-        return rules.energy_score(self.observed, points, self.manifold, weights=weights)
+        return rules.energy_score(self.observed, self.members, self.manifold)
 
 
 Entry = ModelEntry | MembersEntry
@@ -110,12 +107,20 @@ Entry = ModelEntry | MembersEntry
 def entry_of(given: Any, arguments: Mapping[str, Any], y: Any, level: float, like: Any = None) -> Entry:
     """From a model or an array. One that knows no manifold reads the responses as the model `like` does."""
     given = with_answers(given)
-    if hasattr(given, "ask") or hasattr(given, "p_value"):
-        return ModelEntry.of(given, arguments, y, level)
     like = given if hasattr(given, "manifold_") else like
+    if hasattr(given, "ask") or hasattr(given, "p_value"):
+        own = in_order_of(arguments["X"], like, {**arguments, "y": y})
+        return ModelEntry.of(given, own, own.pop("y"), level)
+    given, y = in_order_of(given, like, {"X": given, "y": y}).values()
     y = by_name(y, names := getattr(like, "response_names_", None))
     manifold, observed = read_responses(getattr(like, "manifold_", like), y)
     members = given.predict(arguments["X"]) if hasattr(given, "predict") else given
     return MembersEntry(
         manifold, observed, members if isinstance(members, np.ndarray) else by_name(members, names)
     )
+
+
+def in_order_of(X: Any, like: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with any labelled arrays laid out as the rows of a labelled ensemble `X` are."""
+    X = as_samples(X, getattr(getattr(like, "manifold_", like), "shape", None))
+    return {name: X if name == "X" else aligned(X, value, name) for name, value in arguments.items()}

@@ -14,7 +14,7 @@ from coverfold.compute.outcomes import attempt
 from coverfold.estimators.lazy import gathers
 from coverfold.evaluation.comparison import gaps
 from coverfold.evaluation.drift import ALPHA
-from coverfold.evaluation.entries import ModelEntry, entry_of
+from coverfold.evaluation.entries import ModelEntry, entry_of, in_order_of
 from coverfold.evaluation.forecasts import check_name
 from coverfold.evaluation.means import Layout, Mean
 from coverfold.evaluation.sample import take
@@ -79,7 +79,9 @@ def importance(
     repeats, most_rows = check_count("repeats", repeats), check_count("most_rows", most_rows, least=2)
     level, rng = check_level(confidence_level), generator(random_state)
     key = "covariates" if getattr(model, "takes_predictions", False) else "X"
-    arguments = {name: value for name, value in {"X": X, **per_row}.items() if value is not None}
+    given = in_order_of(X, model, {"X": X, "y": y, "groups": groups, "time": time, **per_row})
+    y, groups, time = map(given.pop, ("y", "groups", "time"))
+    arguments = {name: value for name, value in given.items() if value is not None}
     if key not in arguments:
         raise ValueError("a model from conformalize needs covariates=, the columns that it took as X")
     if (count := len(y)) < 2:

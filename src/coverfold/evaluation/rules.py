@@ -13,6 +13,7 @@ from coverfold.compute.threads import map_blocks
 from coverfold.evaluation.ensembles import Ruler, histogram_shares
 from coverfold.inputs.checks import check_count, check_lengths, check_level
 from coverfold.inputs.responses import read_responses
+from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.manifolds import Circle, Euclidean, Manifold
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.reading import as_floats
@@ -37,7 +38,7 @@ def crps(
     observed
         One number a row.
     members
-        `(rows, members)`. With one number a row, the score is the absolute error.
+        `(rows, members)`, or `Samples`. With one number a row, the score is the absolute error.
     period
         A whole turn, if they are angles. Distances are then measured round the circle.
     weights, fair, n_jobs
@@ -52,7 +53,8 @@ def crps(
     >>> cf.crps([0], [[350, 10]], period=360)
     array([5.])
     """
-    manifold, observed = Euclidean() if period is None else Circle(period), as_floats(observed, ())
+    manifold, members = Euclidean() if period is None else Circle(period), as_samples(members, ())
+    observed = as_floats(aligned(members, observed, "observed"), ())
     if prod(observed.shape[1:]) != 1:
         raise ValueError(f"the CRPS needs one number a row; for shape {observed.shape}, use energy_score")
     return energy_score(observed, members, manifold, weights=weights, fair=fair, n_jobs=n_jobs)
@@ -76,7 +78,7 @@ def energy_score(
     observed
         One point a row.
     members
-        `(rows, members, *shape)` points, or one point a row.
+        `(rows, members, *shape)` points, `Samples`, or one point a row.
     manifold
         Where they lie. `None` is Euclidean.
     weights
@@ -189,8 +191,14 @@ class _Ensemble:
     """Checked arguments. Members that are plain numbers are checked only if a score shows the need."""
 
     def __init__(self, manifold: Manifold | None, observed: Any, members: Any, weights: Any) -> None:
-        manifold, self.observed = read_responses(manifold, observed)
-        manifold, members = without_edges(manifold), as_floats(members, ())
+        members = as_samples(members, manifold.shape if manifold else None)
+        manifold, self.observed = read_responses(manifold, aligned(members, observed, "observed"))
+        manifold = without_edges(manifold)
+        if isinstance(members, Samples):
+            if weights is not None:
+                raise ValueError("Samples hold their own weights; give the weights to them")
+            members, weights = read_samples(manifold, members)
+        members = as_floats(members, ())
         given, size = members.shape, prod(manifold.shape)
         if members.ndim and prod(given[1:]) == size:
             members = members.reshape(len(members), 1, *manifold.shape)
