@@ -13,6 +13,7 @@ import numpy as np
 from timing import print_table
 
 import coverfold as cf
+from coverfold.learners.effort import plan
 from coverfold.learners.networks.fitting import folds
 from coverfold.learners.trees.outliers import Outliers
 from coverfold.regions.local_bias import LocalBias
@@ -28,6 +29,7 @@ def table(name, rng):
         return cf.Cylinder(period=360), X, y
     x, wide = rng.random((2 * ROWS, 20)), rng.normal(size=(2 * ROWS, 200))
     (a, b, c), noise = x.T[:3], rng.normal(size=2 * ROWS)
+    twin = rng.integers(ROWS // 3, size=2 * ROWS)
     return None, *{
         "oblique": (x[:, :4], 3 * np.sin(9 * (a + b)) + 0.3 * noise),
         "linear": (x, x @ np.linspace(0, 3, 20) + 0.1 * noise),
@@ -37,6 +39,8 @@ def table(name, rng):
         "varying noise": (x, 10 * a + np.exp(3 * b - 3) * noise),
         "two modes": (x[:, :10], 2 * a + np.sign(wide[:, 0]) * (0.3 + 2 * b) + 0.15 * noise),
         "many modes": (x[:, :2], rng.normal(size=(40, 2))[(40 * c).astype(int)] + 0.03 * wide[:, :2]),
+        "steps": (x[:, :6], np.floor(4 * x[:, :6]) ** 2 @ np.ones(6) + 0.3 * noise),
+        "twins": (x[twin, :4] + 0.002 * wide[:, :4], wide[twin, 4:6] + 0.1 * wide[:, 6:8]),
         "missing codes": (x[:, :2], np.where(c < 0.01, 9999, a + 0.1 * noise)),
     }[name]
 
@@ -88,9 +92,10 @@ DENSITY_STAGES = [
     ("Input gains", "varying noise", "learners.networks.fitting._gains", lambda x, _: np.ones(x.shape[1])),
     ("Input noise", "wind", "learners.networks.training._NOISE", 0),
     ("Several networks", "oblique", "learners.density.folds", lambda *arguments: folds(*arguments)[:1]),
-    ("Kernels", "many modes", "learners.density.tune_kernels", lambda *_: None),
-    ("Shrinkage of kernels", "many modes", "learners.kernels.fitting._SHRINKAGE", 0),
-    ("Local bandwidths", "many modes", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
+    ("Kernels", "twins", "learners.density.fit_kernels", lambda *_, **__: None),
+    ("Pooled kernels", "many modes", "learners.kernels.pooling._DIMS", ()),
+    ("Boosting", "steps", "learners.density.plan", lambda *given: plan(*given)._replace(folds=0)),
+    ("Local bandwidths", "twins", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
 ]
 MEAN_STAGES = [
     ("Jumps", "jump", "learners.series.search.find_edges", lambda *_: []),

@@ -90,6 +90,15 @@ def edged_models():
     }
 
 
+@cache
+def pooled_model():
+    """A model of places that gather in towns, with some rows."""
+    rng = np.random.default_rng(0)
+    X, towns = rng.uniform(size=(300, 1)), cf.Sphere(2).sample_uniform(25, rng)
+    y = cf.Sphere(2).exp(towns[rng.integers(25, size=300)], rng.normal(0, 0.01, (300, 2)))
+    return cf.ConformalForest(cf.Sphere(2), random_state=0).fit(X, y), X[:9], y[:9]
+
+
 def save(model, path):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the function, speed, is not inside")

@@ -12,7 +12,7 @@ import coverfold as cf
 from coverfold.cli import main
 from coverfold.io.model.records import ESTIMATORS, KINDS, RECORDS, UPGRADES, attributes, evaluator, record
 from tests.io.corruptions import pack, unpack
-from tests.io.models import edged_models, fitted_models, save, table
+from tests.io.models import edged_models, fitted_models, pooled_model, save, table
 from tests.io.saved.write import write_command
 
 SAVED = Path(__file__).parent / "saved"
@@ -83,6 +83,9 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
     np.savetxt(tmp_path / "members.csv", errors[:9, :2], delimiter=",", header="y,m1", comments="")
     options = ["--response", "y", "--members", "m*", "--out", str(tmp_path / "columns.model")]
     assert main(["fit", str(tmp_path / "members.csv"), *options]) == 0
+    save(pooled_model()[0], tmp_path / "towns.model")
+    errors = np.random.default_rng(0).normal([0, 9], size=(60, 2))
+    save(cf.conformalize(None, cf.Samples(errors + errors[:, :1]), errors[:, 0]), tmp_path / "members.model")
     poses = np.eye(4)[None]
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     walks = np.random.default_rng(0).normal(size=(60, 2))

@@ -100,7 +100,7 @@ def ranked_count(size: Any, rows: int, total: int) -> int:
     """How many of a stratum's `rows` to rank, in a file of `total` rows."""
     if isinstance(size, str) and size == "auto":
         # More rows steady the coverage only as their square root, and each is lost to learning.
-        wanted = min(max(20, min(rows / 4, 12 * rows**0.5)), max(0.4 * rows, 9 * (rows >= 15)))
+        wanted = min(max(20, min(rows / 5, 9 * rows**0.5)), max(0.4 * rows, 9 * (rows >= 15)))
         # With one less than a multiple of 20, ranks meet the usual levels exactly and waste no volume.
         count = int(wanted) if wanted < 19 else 20 * round(wanted / 20) - 1
     elif isinstance(size, Integral) and not isinstance(size, bool) and 0 <= int(size) < total:

@@ -38,8 +38,8 @@ class ConformalForest(SetEstimator):
     effort
         "full" gives the smallest sets. "quick" fits and answers several times sooner, with larger sets.
     calibration_size
-        The rows that `fit` holds out to rank: a share, a count, or "auto", which is a quarter of a small
-        sample and about 12√n of a large one. Use 0 if `conformalize` will follow.
+        The rows that `fit` holds out to rank: a share, a count, or "auto", which is a fifth of a small
+        sample and about 9√n of a large one. Use 0 if `conformalize` will follow.
     split
         "blocks" holds out short runs spread over the file, which suits rows in any order; "random" holds
         out single rows; "ordered" holds out the last ones.

@@ -1,6 +1,7 @@
 """The density of a response given features: networks, sharpened by kernels on a forest's neighbours."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,8 +10,10 @@ from coverfold.compute.arrays import Array, require, require_array, require_cons
 from coverfold.compute.blas import serial_blas
 from coverfold.inputs.limits import check_dimension, check_units, scaled_embedding
 from coverfold.learners.effort import plan
-from coverfold.learners.kernels.fitting import place_kernels, tune_kernels
-from coverfold.learners.kernels.neighbours import Kernels, Near
+from coverfold.learners.kernels.fitting import fit_kernels
+from coverfold.learners.kernels.neighbours import Kernels, Near, kernel_charts
+from coverfold.learners.kernels.pooled import PooledKernels
+from coverfold.learners.kernels.pooling import HeldOut, fit_pooled
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
 from coverfold.learners.networks.fitting import fit_networks, folds
 from coverfold.learners.pilot import Pilot, PilotPrediction
@@ -20,6 +23,7 @@ from coverfold.manifolds import Manifold
 
 _MOST_KERNEL_DIMS = 10
 _MEAN_INPUTS = 32
+_DISTINCT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class ConditionalDensity:
     networks: NetworkMixture
     kernels: Kernels | None
     usual_height: float  # The median, over rows, of the mean log-density at the components' peaks
+    pooled: PooledKernels | None = None
     mean_input_scale: float = 2.0  # In spreads: it divides the pilot's mean for the networks
     mean_axes: Array | None = None  # In a large embedding, they see that mean only along these
     outlier_radius: float = np.inf  # The mean clips components at this distance from the pilot's
@@ -56,6 +61,10 @@ class ConditionalDensity:
             )
             require_array("kernel centres", self.kernels.centres, np.float64, rows, len(self.scale))
             require(self.kernels.dim == self.manifold.dim, "kernels of the manifold's dimension")
+        if self.pooled:
+            require_array("pooled centres", self.pooled.centres, np.float64, None, len(self.scale))
+            require_array("landmarks", self.pooled.landmarks, np.float64, None, *self.manifold.shape)
+            require(self.pooled.dim == self.manifold.dim, "pooled kernels of the manifold's dimension")
 
     @classmethod
     def learn(
@@ -106,19 +115,18 @@ class ConditionalDensity:
             given = _network_input(manifold, scale, middle, unit, axes, prediction, centres, roots)
             held_out = folds(clusters, planned.networks, rng)
             networks = fit_networks(manifold, given, points, is_outlier, held_out, planned, rng, n_jobs)
-            kernels = None
-            if pilot.forest and manifold.dim <= _MOST_KERNEL_DIMS and len(held_out[0]):
-                rows, logs = np.concatenate(held_out), networks.held_out_log_density(given, points, held_out)
-                rows, logs = (part[~manifold.is_atom(points[rows])] for part in (rows, logs))
-                kernels = place_kernels(manifold, scale, points, residuals, prediction, pilot.forest.trees)
-                queries = PilotPrediction(*(part[rows] for part in prediction))
-                kernels = tune_kernels(
-                    kernels, pilot.forest.trees, queries, manifold.embed(points[rows]) / scale, logs
-                )
-            sample = slice(None, None, 1 + len(points) // 500)
-            heights = networks.at(given.take(sample)).height
-            parts = pilot, networks, kernels, float(np.median(heights))
-            return cls(manifold, scale, middle, spread, *parts, mean_axes=axes, outlier_radius=radius)
+            sample = networks.at(given.take(slice(None, None, 1 + len(points) // 500)))
+            kernels = pooled = None
+            held = HeldOut(networks, given, points, held_out)
+            if pilot.forest and manifold.dim <= _MOST_KERNEL_DIMS and len(held.rows):
+                pooled, logs = fit_pooled(networks, scale, points, sample.charts, held)
+                parts = residuals, prediction, pilot.forest.trees, held.rows, logs
+                recurs = len(np.unique(raw[:5000], axis=0)) < _DISTINCT * len(raw[:5000])
+                kernels = fit_kernels(manifold, scale, points, *parts, recurs=recurs)
+            fitted = pilot, networks, kernels, float(np.median(sample.height))
+            return cls(
+                manifold, scale, middle, spread, *fitted, pooled, mean_axes=axes, outlier_radius=radius
+            )
 
     def evaluate(
         self, features: Array, centres: Array | None, roots: Array | None
@@ -147,6 +155,13 @@ class ConditionalDensity:
                 mean = (mean + total) / (1 + near.odds[:, None])
             centres = manifold.project(mean * self.scale * (1 - atom[:, None]))
         return centres, charts, near, atom, height
+
+    @cached_property
+    def pooled_charts(self) -> tuple[Array, Array]:
+        """The `kernel_charts` of the pooled kernels."""
+        return kernel_charts(
+            self.manifold, self.scale, self.pooled.centres if self.pooled else self.scale[:0]
+        )
 
     def _total(self, weights: Array, places: Array, prediction: PilotPrediction) -> Array:
         """The weighted sum of each row's places in the scaled embedding, clipped at `outlier_radius`."""

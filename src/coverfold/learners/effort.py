@@ -6,19 +6,21 @@ _FEWEST_ROWS = 20  # Fewer can be split into no useful folds, so they get a fore
 
 
 class Effort(NamedTuple):
-    """The size of each stage, for one table."""
+    """The size of each stage. The defaults are those of a full effort on a large table."""
 
-    screen_rows: int  # From which the features' relevance is judged
-    trees: int  # In the forest. Without one there are no kernels.
-    folds: int  # Of boosting, each with a model of its own. 0 turns it off.
-    rounds: int  # The most, for each output
-    rate: float
-    window: int  # The most rows from which a boosted tree chooses its splits
-    networks: int
-    hidden: tuple[int, ...]
-    components: tuple[int, int]  # A network's, in each of its charts
     visits: float  # The rows that a network learns from, repeats included
-    checks: int  # On its held-out rows, at any of which it may stop
+    checks: int = 20  # On its held-out rows, at any of which it may stop
+    networks: int = 2
+    hidden: tuple[int, ...] = 32, 32, 32
+    components: tuple[int, int] = 3, 5  # A network's, in each of its charts
+    screen_rows: int = 20_000  # From which the features' relevance is judged
+    trees: int = 64  # In the forest. Without one there are no kernels.
+    folds: int = 4  # Of boosting, each with a model of its own. 0 turns it off.
+    rounds: int = 40  # The most, for each of a few outputs
+    rate: float = 0.25
+    depths: tuple[int, int] = 3, 10  # Of the first boosted trees, and of the deepest
+    cuts: int = 32  # The fewest that a node tries
+    window: int = 4096  # The most rows from which it chooses one
 
 
 def check_effort(name: str) -> None:
@@ -32,10 +34,15 @@ def plan(name: str, rows: int) -> Effort:
     check_effort(name)
     is_small = rows < 2500  # Models then differ more and cost less, so more of them are averaged.
     if name == "quick" and rows >= _FEWEST_ROWS:
-        visits = min(150 * rows**0.65, 100 * rows)
-        return Effort(1024, 0, 4 if is_small else 2, 8, 0.4, 2048, 1, (16, 16), (3, 1), visits, 5)
+        networks = Effort(
+            min(150 * rows**0.65, 100 * rows), 5, 1, (16, 16), (3, 1), screen_rows=1024, trees=0
+        )
+        return networks._replace(
+            folds=4 if is_small else 2, rounds=8, rate=0.4, depths=(2, 8), cuts=16, window=2048
+        )
     # Past some ten thousand rows, each needs to be seen less often.
-    visits = max(40 * rows * min(1, 11_000 / rows) ** 0.5, min(96_000, 180 * rows))
-    trees = min(max(400_000 // rows // 16 * 16, 64), 160)
-    folds, networks = (6 * (rows >= _FEWEST_ROWS), 4) if is_small else (4, 2)
-    return Effort(20_000, trees, folds, 40, 0.25, 4096, networks, (32, 32, 32), (3, 5), visits, 20)
+    visits = max(40 * rows * min(1, 11_000 / rows) ** 0.5, min(28_000, 180 * rows))
+    full = Effort(visits, trees=128 if 1000 <= rows < 4000 else 64)
+    if not is_small:
+        return full
+    return full._replace(checks=12, networks=4, folds=6 * (rows >= _FEWEST_ROWS), depths=(2, 8), cuts=16)

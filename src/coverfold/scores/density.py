@@ -11,9 +11,11 @@ from coverfold.compute.arrays import Array, require, require_array, require_cons
 from coverfold.learners.axis_mixture import AxisMixture
 from coverfold.learners.density import ConditionalDensity
 from coverfold.learners.kernels.neighbours import Near
-from coverfold.learners.mixture import TangentMixture
+from coverfold.learners.kernels.pooling import at_shared_points
+from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.learners.networks.ensemble import Chart
 from coverfold.manifolds import Manifold
+from coverfold.manifolds.batches import norm
 from coverfold.scores.base import PreparedScore, Rows
 from coverfold.scores.kernel_modes import with_kernel_modes
 from coverfold.scores.mixture_distribution import MixtureDistribution
@@ -30,18 +32,29 @@ class LearntDensity(ConditionalDensity, PreparedScore):
     hard_limit: float = 0.7  # Bounds on that part, in one dimension
     easy_limit: float = 2.0
     limit_power: float = 0.3  # Of the dimension, by which they grow
+    line_smoothing: float = 0.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_constants(self, "atom_favour", "height_share", "hard_limit", "easy_limit")
         require(0 <= self.limit_power <= 1, "a power from 0 to 1")
+        require(0 <= self.line_smoothing < 1, "a smoothing from 0 to under 1")
+
+    @property
+    def smoothing(self) -> float:
+        """The share of the score that is the networks' own log-density."""
+        return self.line_smoothing if self.kernels and self.manifold.dim == 1 else 0.0
 
     @property
     def block_size(self) -> int:
         return int(np.clip(2**18 // self.manifold.dim**2, 8, 512))
 
     def at(self, rows: Rows) -> "LocalDensity":
-        return LocalDensity(self, *self.evaluate(rows.features, rows.predicted, rows.roots))
+        centre, charts, near, atom, height = self.evaluate(rows.features, rows.predicted, rows.roots)
+        gates = None
+        if self.pooled:
+            gates = self.pooled.gates(at_shared_points(self.networks, charts, self.pooled.landmarks))
+        return LocalDensity(self, centre, charts, near, atom, height, gates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +108,9 @@ class LocalDensity(MixtureDistribution):
     So the score makes up for a row's `height`, but for a bounded part: that part buys small sets, and its
     bound keeps every row's coverage near the level.
 
+    On a line, a far kernel would add a stray piece that costs little volume, but stretches the set's range.
+    So there the score is partly the networks' own smooth log-density.
+
     An atom has no density. It scores as that height times its probability times `atom_favour`, so that a
     set at level 1 − α holds it roughly when its probability exceeds α over that favour.
     """
@@ -105,6 +121,7 @@ class LocalDensity(MixtureDistribution):
     near: Near | None
     atom: Array  # Its probability
     height: Array  # The mean log-density at the components' peaks: low for a hard row
+    gates: Array | None  # The weights of the pooled kernels' cells
 
     @cached_property
     def charts(self) -> tuple[TangentMixture, ...]:
@@ -116,7 +133,8 @@ class LocalDensity(MixtureDistribution):
         return self._log_densities(points)[0]
 
     def score(self, points: Array) -> Array:
-        scores, height = self.log_density(points), self.height[:, None]
+        (scores, smooth), height = self._log_densities(points), self.height[:, None]
+        scores = self._smoothed(scores, smooth)
         if self.model.networks.has_atom:
             atom = self.atom[:, None].clip(1e-300)
             is_atom = self.model.manifold.is_atom(points)
@@ -124,31 +142,47 @@ class LocalDensity(MixtureDistribution):
         return self._allowing_for_height(scores)
 
     def cover(self, thresholds: Array | None = None) -> Sequence[TangentMixture]:
-        model, (own, fixed) = self.model, self.charts
-        if thresholds is None or not model.kernels or not self.near:
+        if thresholds is None:
             return self.charts
-        discount = np.log1p(self.near.odds[:, None])
+        model, (own, fixed) = self.model, self.charts
+        discount = np.log1p(self.near.odds[:, None]) if self.near else 0.0
 
         def margins(points: Array) -> tuple[Array, Array]:
-            whole, networks = self._allowing_for_height(np.array(self._log_densities(points)))
-            return whole - thresholds[:, None], networks - discount - thresholds[:, None]
+            whole, networks = self._log_densities(points)
+            scores = self._smoothed(np.array([whole, networks - discount]), networks)
+            return tuple(self._allowing_for_height(scores) - thresholds[:, None])
 
-        return with_kernel_modes(own, model.manifold, model.scale, model.kernels, self.near, margins), fixed
+        if model.kernels and self.near:
+            own = with_kernel_modes(own, model.manifold, model.scale, model.kernels, self.near, margins)
+        if model.pooled and self.gates is not None:
+            least = thresholds[:, None] - self._allowing_for_height(np.zeros(1)) + discount - 2 * SHORTFALL
+            rows, widths = model.pooled.modes(self.gates, np.exp(least.clip(max=700)))
+            bases, roots = model.pooled_charts
+            fixed = replace(fixed, sites=Sites(bases[rows], widths[..., None] * norm(roots[rows])))
+        return own, fixed
 
     def take(self, rows: Array) -> Self:
         charts = tuple(chart.take(rows) for chart in self.mixtures)
         near = self.near and Near(*(part[rows] for part in self.near))
-        return type(self)(self.model, self.centre[rows], charts, near, self.atom[rows], self.height[rows])
+        parts = self.atom[rows], self.height[rows], None if self.gates is None else self.gates[rows]
+        return type(self)(self.model, self.centre[rows], charts, near, *parts)
 
     def _log_densities(self, points: Array) -> tuple[Array, Array]:
         """The whole mixture's, and the networks' own."""
         model = self.model
         with np.errstate(all="ignore"):  # Searches try points so far out that their coordinates overflow.
             logs = networks = model.networks.log_density(self.mixtures, points)
+            if model.pooled and self.gates is not None:
+                sums = model.pooled.density(self.gates, model.manifold.embed(points) / model.scale)
+                logs = np.logaddexp(logs + np.log1p(-model.pooled.share), np.log(sums))
             if model.kernels and self.near:
                 sums = model.kernels.density(self.near, model.manifold.embed(points) / model.scale)
                 logs = np.logaddexp(logs, np.log(sums)) - np.log1p(self.near.odds[:, None])
         return np.fmax(logs, -np.inf), networks
+
+    def _smoothed(self, logs: Array, networks: Array) -> Array:
+        share = self.model.smoothing
+        return (1 - share) * logs + share * np.fmax(networks, -np.inf) if share else logs
 
     def _allowing_for_height(self, scores: Array) -> Array:
         return allow_for_height(self.model, self.height, scores)

@@ -133,7 +133,9 @@ class MemberDensity(PreparedScore):
                 points[chosen],
                 np.unique(units[chosen], return_inverse=True)[1],
             )
-            return ErrorDensity.learn(manifold, *own, rng, n_jobs, codes)
+            learnt = ErrorDensity.learn(manifold, *own, rng, n_jobs, codes)
+            # The blend draws from t's and from neighbours' kernels only.
+            return replace(learnt, density=replace(learnt.density, pooled=None))
 
         with serial_blas():
             dithered = dither(manifold, points[some], resolution(manifold, points), rng)

@@ -6,7 +6,7 @@ narrow to be found, and the whole density is never evaluated.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from coverfold.compute.arrays import Array, safe_root
+from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks
 from coverfold.learners.flat_draws import flat_draws
-from coverfold.learners.kernels.neighbours import Near
+from coverfold.learners.kernels.neighbours import Near, kernel_charts
 from coverfold.learners.line_mixture import DOF, LineMixture
 from coverfold.learners.mixture import TangentMixture, log_standard, standard_draws
-from coverfold.manifolds import Manifold
 from coverfold.scores.base import Reach
 from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.drawing import atom_points, place, reject, sobol
@@ -36,6 +35,7 @@ class MixtureDistribution(LocalDistribution):
 
     model: Any  # It has a manifold, and kernels with the scale of their embedding.
     near: Near | None
+    gates: Array | None = None  # The weights of the cells of the model's `pooled` kernels, if it has any
     atom: Array  # Its probability
 
     @property
@@ -86,7 +86,7 @@ class MixtureDistribution(LocalDistribution):
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         manifold = self.model.manifold
-        if self._is_plain:
+        if self._is_plain and self.gates is None:
             drawn = [
                 flat_draws(*local._components(), int(DOF), n, seeds[at]) for at, local in _blocks_of(self)
             ]
@@ -145,34 +145,51 @@ class MixtureDistribution(LocalDistribution):
 class _Parts:
     """One row's density: the networks' components and then the kernels, each in a chart of its own."""
 
-    manifold: Manifold
+    model: Any
     bases: Array
     mixture: TangentMixture  # Of one row. Its own base is not used.
     floors: Array  # One for each of the networks' components
-    scale: Array
-    centres: Array  # The kernels', in the embedding over `scale`
+    centres: Array  # The kernels', in the scaled embedding
     bandwidths: Array
+    gates: Array | None  # The pooled kernels are too many to list, so those that are picked become parts.
 
     def propose(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent points, with the logarithms of their weights."""
-        return self.weigh(rng.random(size), standard_draws(size, self.manifold.dim, _DOF, rng))
+        return self.weigh(rng.random(size), standard_draws(size, self.model.manifold.dim, _DOF, rng))
 
     def weigh(self, picks: Array, standard: Array) -> tuple[Array, Array]:
         """The same, from uniform numbers that pick the parts, and draws of the standard t."""
-        manifold, dim, edges = self.manifold, self.manifold.dim, self.mixture.shares[0].cumsum()
-        part = np.searchsorted(edges[:-1], picks * edges[-1], side="right")
+        edges, dim = self.mixture.shares[0].cumsum(), standard.shape[1]
+        pooled = None if self.gates is None else self.model.pooled
+        picks = picks * (edges[-1] + (pooled.share if pooled else 0))
+        part = np.searchsorted(edges[:-1], picks, side="right")
+        points, logs = self._weigh(part, standard, lambda squares: log_standard(squares, dim, np.inf))
+        if pooled and len(at := np.flatnonzero(picks > edges[-1])):
+            rows, widths = pooled.pick(self.gates, (picks[at] - edges[-1]) / pooled.share)
+            bases, roots = (each[rows] for each in self.model.pooled_charts)
+            roots, means = (roots * widths[:, None, None])[None], np.zeros((1, len(at), dim))
+            mixture = TangentMixture(bases[:1], np.ones((1, len(at))), means, roots)
+            picked = _Parts(self.model, bases, mixture, self.floors[:0], pooled.centres[rows], widths, None)
+            points[at], logs[at] = picked._weigh(np.arange(len(at)), standard[at], pooled.log_shape)
+        return points, logs
+
+    def _weigh(
+        self, part: Array, standard: Array, log_shape: Callable[[Array], Array]
+    ) -> tuple[Array, Array]:
+        """`log_shape` is a kernel's log-density, at squared distances in its widths."""
+        manifold, dim = self.model.manifold, standard.shape[1]
         bases, squares = self.bases.take(part, axis=0), np.einsum("ij,ij->i", standard, standard)
         with np.errstate(all="ignore"):  # The tails reach where exp overflows.
             (points,), (v,), (valid,) = place(manifold, bases, self.mixture, part[None], standard, 1.0)
             volumes = manifold.volume_density(bases, v)
-            floors = self.floors.take(part, mode="clip")
+            floors = np.r_[self.floors, 1].take(part, mode="clip")
             logs = log_standard(squares, dim, self.mixture.dof) + np.log(np.minimum(volumes / floors, 1))
             if len(at := np.flatnonzero(part >= len(self.floors))):
                 kernel = part[at] - len(self.floors)
-                gaps = manifold.embed(points.take(at, axis=0)) / self.scale
+                gaps = manifold.embed(points.take(at, axis=0)) / self.model.scale
                 gaps -= self.centres.take(kernel, axis=0)
                 spans = np.einsum("ij,ij->i", gaps, gaps) / self.bandwidths[kernel] ** 2
-                logs[at] = log_standard(spans, dim, np.inf) + np.log(volumes[at])
+                logs[at] = log_shape(spans) + np.log(volumes[at])
         valid &= np.isfinite(logs) & ~manifold.is_atom(points)
         return points, np.where(valid, logs - log_standard(squares, dim, _DOF), -np.inf)
 
@@ -195,17 +212,17 @@ def _blocks_of(local: MixtureDistribution) -> Iterator[tuple[slice, MixtureDistr
 def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
     model, manifold, near = local.model, local.model.manifold, local.near
     counts = [chart.shares.shape[1] for chart in local.charts]
+    kept = 1.0 if local.gates is None else 1 - model.pooled.share
     groups = [
-        (chart.base[:, None].repeat(count, axis=1), chart.shares, chart.means, chart.roots)
+        (chart.base[:, None].repeat(count, axis=1), kept * chart.shares, chart.means, chart.roots)
         for chart, count in zip(local.charts, counts, strict=True)
     ]
     centres = bandwidths = np.empty((len(local.centre), 0))
     if model.kernels and near:
         centres, bandwidths = model.kernels.centres_of(near), near.bandwidths
         # A kernel's height allows for the embedding's stretch where it lay before its shift.
-        bases = manifold.project(model.kernels.centres[near.rows] * model.scale)
-        jacobians = manifold.embedding_jacobian(bases) / model.scale[:, None]
-        roots = bandwidths[..., None, None] * safe_root(np.linalg.inv(jacobians.swapaxes(2, 3) @ jacobians))
+        bases, roots = kernel_charts(manifold, model.scale, model.kernels.centres[near.rows])
+        roots *= bandwidths[..., None, None]
         groups.append(
             (bases, near.weights, manifold.log(bases, manifold.project(centres * model.scale)), roots)
         )
@@ -214,7 +231,8 @@ def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
     floors = local.floors.repeat(counts)
     for row in range(len(bases)):
         mixture = mixtures.take(np.array([row]))
-        yield _Parts(manifold, bases[row], mixture, floors, model.scale, centres[row], bandwidths[row])
+        gates = None if local.gates is None else local.gates[row]
+        yield _Parts(model, bases[row], mixture, floors, centres[row], bandwidths[row], gates)
 
 
 @lru_cache(maxsize=4)

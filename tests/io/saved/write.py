@@ -13,7 +13,7 @@ import pandas as pd
 import coverfold as cf
 from coverfold.cli import main
 from tests.io.large_models import fine_answers, large_models
-from tests.io.models import answers, edged_models, fitted_models, save, table
+from tests.io.models import answers, edged_models, fitted_models, pooled_model, save, table
 
 
 def write_small(folder):
@@ -31,7 +31,8 @@ def write_small(folder):
 def write_large(folder):
     """Every constant."""
     folder.mkdir(exist_ok=True)
-    for name, model, X, y in [*large_models(), *((name, *case) for name, case in edged_models().items())]:
+    small = edged_models() | {"towns": pooled_model()}
+    for name, model, X, y in [*large_models(), *((name, *case) for name, case in small.items())]:
         save(model, folder / f"{name}.coverfold")
         np.savez_compressed(folder / f"{name}.npz", X=X, y=y, **fine_answers(model, X, y))
 

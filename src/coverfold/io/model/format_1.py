@@ -76,7 +76,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "Kernels": (
         "kernel_mixture/1",
         "bandwidths=widths volume_ratios=stretches predictor_means=usual_signs coefficients=rule",
-        {"neighbours": 96, "log_factor_limit": 8.0, "squared_distance_offset": 0.01},
+        {"neighbours": 96, "log_factor_limit": 8.0, "squared_distance_offset": 0.01, "metric": None},
     ),
     "LearntDensity": (
         "conditional_density/1",
@@ -90,6 +90,8 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
             "hard_limit": 0.7,
             "easy_limit": 2.0,
             "limit_power": 0.3,
+            "line_smoothing": 0.0,
+            "pooled_kernels": None,
         },
     ),
     "LearntEllipsoid": (

@@ -114,7 +114,11 @@ RECORDS = ESTIMATORS | {
     "kernel_mixture/1": (
         "learners.kernels.neighbours:Kernels",
         "inputs means centres bandwidths=widths volume_ratios dim predictor_means "
-        "coefficients neighbours log_factor_limit=log_limit squared_distance_offset",
+        "coefficients neighbours log_factor_limit=log_limit squared_distance_offset metric",
+    ),
+    "pooled_kernels/1": (
+        "learners.kernels.pooled:PooledKernels",
+        "centres radii volume_ratios dim cell_starts landmarks log_factors shares",
     ),
     # The mean
     "series_axes/1": (
@@ -156,7 +160,7 @@ RECORDS = ESTIMATORS | {
         "scores.density:LearntDensity",
         "manifold scale centre=middle spread pilot networks kernels typical_height=usual_height "
         "mean_input_scale mean_axes outlier_radius atom_factor=atom_favour height_share "
-        "hard_limit easy_limit limit_power",
+        "hard_limit easy_limit limit_power line_smoothing pooled_kernels=pooled",
     ),
     "error_density/1": ("scores.density:ErrorDensity", "density feature_limits=limits"),
     "member_density/1": (

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, require, require_array, require_constants, safe_root
 from coverfold.compute.jit import vector_kernel
 from coverfold.learners.kernels.sums import weighted_sums
 from coverfold.learners.pilot import PilotPrediction
 from coverfold.learners.trees.forest import Forest
+from coverfold.manifolds import Manifold
 
 
 class Near(NamedTuple):
@@ -46,6 +47,7 @@ class Kernels:
     neighbours: int = 96
     log_limit: float = 8.0  # On each of the two factors
     squared_distance_offset: float = 0.01  # Added to a squared distance
+    metric: Array | None = None  # A factor on each input, in a distance
 
     def __post_init__(self) -> None:
         require_constants(self, "neighbours", "log_limit", "squared_distance_offset")
@@ -58,6 +60,11 @@ class Kernels:
         require_array("predictor means", self.predictor_means, np.float64, 3)
         require_array("kernel coefficients", self.coefficients, np.float64, 7)
         require(0 < self.dim <= self.centres.shape[1], "kernels within their embedding")
+        require_array("metric", self._metric, np.float64, self.inputs.shape[1])
+
+    @cached_property
+    def _metric(self) -> Array:
+        return np.ones(self.inputs.shape[1]) if self.metric is None else self.metric
 
     def near(self, forest: Forest, prediction: PilotPrediction) -> Near:
         """The kernels that some rows use."""
@@ -94,17 +101,26 @@ class Kernels:
         """Each query's training rows, their forest weights, and their three predictors."""
         rows, weights = forest.neighbours(prediction.leaves, self.neighbours)
         predictors = np.ones((3, *rows.shape))
-        _square_distances(np.ascontiguousarray(prediction.inputs), self.inputs, rows, predictors[2])
+        _square_distances(
+            np.ascontiguousarray(prediction.inputs), self.inputs, self._metric, rows, predictors[2]
+        )
         predictors[1] = np.log(weights + 1e-9)
         predictors[2] = np.log(predictors[2] + self.squared_distance_offset)
         return rows, weights * (self.volume_ratios[rows] > 0), predictors
 
 
+def kernel_charts(manifold: Manifold, scale: Array, centres: Array) -> tuple[Array, Array]:
+    """The points at some kernels' centres, and the roots in their tangent coordinates of a width of 1."""
+    bases = manifold.project(centres * scale)
+    jacobians = manifold.embedding_jacobian(bases) / scale[:, None]
+    return bases, safe_root(np.linalg.inv(jacobians.mT @ jacobians))
+
+
 @vector_kernel
-def _square_distances(queries: Array, inputs: Array, rows: Array, squares: Array) -> None:
+def _square_distances(queries: Array, inputs: Array, metric: Array, rows: Array, squares: Array) -> None:
     for i in range(rows.shape[0]):
         for j in range(rows.shape[1]):
             row, square = np.uint32(rows[i, j]), 0.0
             for c in range(inputs.shape[1]):
-                square += (queries[i, c] - inputs[row, c]) ** 2
+                square += (metric[c] * (queries[i, c] - inputs[row, c])) ** 2
             squares[i, j] = square

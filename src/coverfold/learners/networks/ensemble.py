@@ -113,14 +113,6 @@ class NetworkMixture:
             terms.append(chart.log_density(v, self._periods) - stretch)
         return np.logaddexp(*terms)
 
-    def held_out_log_density(self, given: NetworkInput, points: Array, folds: list[Array]) -> Array:
-        """For the rows of each fold in turn, under the network that did not train on them."""
-        logs = []
-        for k, rows in enumerate(folds):
-            charts = self.at(given.take(rows), only=k).charts
-            logs.append(self.log_density(charts, points[rows, None])[:, 0])
-        return np.concatenate(logs)
-
     def _chart(self, chart: int, base: Array, shares: Array, parameters: Array, own: Array | None) -> Chart:
         basis, dim = self.bases[chart], self.manifold.dim
         if dim > 1 and parameters.shape[2] == 2 * dim and own is None:

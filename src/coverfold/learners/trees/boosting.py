@@ -13,7 +13,6 @@ from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.complete import LANES, Trees, add_trees, boost
 from coverfold.learners.trees.forest import enough_clusters
 
-_DEPTHS = 2, 8
 _MOST_COLUMNS = 64
 _LINE_ROWS = 5000
 _SLOW = 0.04  # Trees grow deeper after a round that removes less than this share of the held-out error.
@@ -66,8 +65,12 @@ class BoostedTrees:
         order = order[np.argsort(fold[order].astype(np.uint8), kind="stable")]
         inputs, targets, fold = inputs[order], targets[order], fold[order]
         lines = [_line(inputs, targets, rng.permutation(np.flatnonzero(fold != k))) for k in range(count)]
-        columns = _columns(relevance, rng)
+        columns = _columns(relevance, effort.cuts)
         table = np.ascontiguousarray(inputs[:, columns], np.float32)
+        rounds = min(
+            effort.rounds, 2 * effort.rounds // (1 + targets.shape[1] // 2)
+        )  # Many outputs share them.
+        effort = effort._replace(rounds=max(rounds, 4))
         honest, grown = np.empty(targets.shape), []
         for j, target in enumerate(targets.T):
             errors = np.array([target - level[j] - inputs @ slopes[j] for level, slopes in lines], np.float32)
@@ -97,10 +100,10 @@ def _line(inputs: Array, targets: Array, rows: Array) -> tuple[Array, Array]:
     return level - slopes @ middle, slopes
 
 
-def _columns(relevance: Array, rng: np.random.Generator) -> Array:
+def _columns(relevance: Array, least: int) -> Array:
     """The columns on which each node tries a cut. Relevant ones fill the spare places."""
     best = np.argsort(-relevance, kind="stable")[:_MOST_COLUMNS]
-    return np.resize(best, -(-len(best) // LANES) * LANES)
+    return np.resize(best, -(-max(len(best), least) // LANES) * LANES)
 
 
 def _rounds(
@@ -112,7 +115,7 @@ def _rounds(
     the held-out error is undone.
     """
     rows, starts = np.arange(len(fold)), np.searchsorted(fold, np.arange(len(errors) + 1))
-    mixes, depth, waited, kept = rng.random(2048, np.float32), _DEPTHS[0], 0, list[Trees]()
+    mixes, depth, waited, kept = rng.random(2048, np.float32), effort.depths[0], 0, list[Trees]()
 
     def one_round(trial: Array, depth: int, seed: int, k: int) -> Trees:
         run = int(starts[k + 1]), len(fold) - int(starts[k + 1] - starts[k])
@@ -128,5 +131,5 @@ def _rounds(
             errors, kept = trial, kept + trees
         if (waited := (waited + 1) * (gain < _SLOW / 20)) == _PATIENCE:
             break
-        depth = min(depth + (gain < _SLOW), _DEPTHS[1])
+        depth = min(depth + (gain < _SLOW), effort.depths[1])
     return errors[fold, rows], kept

@@ -169,15 +169,27 @@ def _step_down(table: Array, feature: Array, threshold: Array, nodes: Array) -> 
 
 @kernel
 def add_trees(table: Array, trees: Trees, ends: Array, sums: Array) -> None:
-    """Add to each output's `sums`, `(outputs, rows)`, what its trees give. They end at `ends`."""
-    nodes, at, tree = np.empty(len(table), np.uint32), 0, 0
+    """Add to each output's `sums`, `(outputs, rows)`, what its trees give. They end at `ends`.
+
+    A row steps down several trees together, which hides the wait for each one's node.
+    """
+    depths, feature, threshold, values = trees
+    nodes, at, tree = np.empty(LANES, np.uint64), np.uint64(0), 0
     for output in range(len(ends)):
         while tree < ends[output]:
-            for i in range(len(nodes)):
-                nodes[i] = 1
-            for _ in range(trees.depths[tree]):
-                _step_down(table, trees.feature[at:], trees.threshold[at:], nodes)
-            leaves = 1 << trees.depths[tree]
-            for i in range(len(nodes)):
-                sums[output, i] += trees.values[np.uint64(at + nodes[i] - leaves)]
-            at, tree = at + leaves, tree + 1
+            depth, count = depths[tree], 1
+            while count < LANES and tree + count < ends[output] and depths[tree + count] == depth:
+                count += 1
+            leaves = np.uint64(1 << depth)
+            for i in range(len(table)):
+                for t in range(np.uint64(count)):
+                    nodes[t] = 1
+                for _ in range(depth):
+                    for t in range(np.uint64(count)):
+                        own = at + t * leaves + nodes[t]
+                        nodes[t] += nodes[t] + np.uint64(table[i, feature[own]] > threshold[own])
+                total = 0.0
+                for t in range(np.uint64(count)):
+                    total += values[at + t * leaves + nodes[t] - leaves]
+                sums[output, i] += total
+            at, tree = at + np.uint64(count) * leaves, tree + count

@@ -57,8 +57,7 @@ class ObliqueForest:
             split_targets(embedded, rng),
             rng,
             trees=count,
-            # More trees can afford smaller leaves.
-            leaf_size=2 if count > 100 else round(3 * max(1, rows / 10_000) ** 0.2),
+            leaf_size=2 if rows < 3600 else round(3 * max(1, rows / 10_000) ** 0.2),
             feature_share=0.3,
             groups=clusters,
             n_jobs=n_jobs,
