@@ -93,7 +93,7 @@ DENSITY_STAGES = [
     ("Input noise", "wind", "learners.networks.training._NOISE", 0),
     ("Several networks", "oblique", "learners.density.folds", lambda *arguments: folds(*arguments)[:1]),
     ("Kernels", "twins", "learners.density.fit_kernels", lambda *_, **__: None),
-    ("Pooled kernels", "many modes", "learners.kernels.pooling._DIMS", ()),
+    ("Pooled kernels", "many modes", "learners.kernels.pooling._MOST_DIMS", 1),
     ("Boosting", "steps", "learners.density.plan", lambda *given: plan(*given)._replace(folds=0)),
     ("Local bandwidths", "twins", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
 ]

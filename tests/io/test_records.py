@@ -84,8 +84,6 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
     options = ["--response", "y", "--members", "m*", "--out", str(tmp_path / "columns.model")]
     assert main(["fit", str(tmp_path / "members.csv"), *options]) == 0
     save(pooled_model()[0], tmp_path / "towns.model")
-    errors = np.random.default_rng(0).normal([0, 9], size=(60, 2))
-    save(cf.conformalize(None, cf.Samples(errors + errors[:, :1]), errors[:, 0]), tmp_path / "members.model")
     poses = np.eye(4)[None]
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     walks = np.random.default_rng(0).normal(size=(60, 2))

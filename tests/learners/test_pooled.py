@@ -92,5 +92,7 @@ def test_a_smooth_density_keeps_no_pooled_kernels():
 def test_a_number_with_twenty_tight_modes_gets_a_piece_at_each():
     rng = np.random.default_rng(0)
     X, y = rng.random((3000, 2)), rng.integers(20, size=3000) + 0.03 * rng.normal(size=3000)
-    sets = cf.ConformalForest(random_state=0).fit(X, y).predict_set(X[:20], 0.9)
-    assert sets.volume().mean() < 1.8 * 20 * 3.29 * 0.03
+    model = cf.ConformalForest(random_state=0).fit(X, y)
+    assert model.predict_set(X[:20], 0.9).volume().mean() < 1.5 * 20 * 3.29 * 0.03
+    between = np.arange(0.5, 19)
+    assert model.cdf(X[:19], between) == pytest.approx((between + 0.5) / 20, abs=0.1)

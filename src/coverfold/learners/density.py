@@ -13,7 +13,7 @@ from coverfold.learners.effort import plan
 from coverfold.learners.kernels.fitting import fit_kernels
 from coverfold.learners.kernels.neighbours import Kernels, Near, kernel_charts
 from coverfold.learners.kernels.pooled import PooledKernels
-from coverfold.learners.kernels.pooling import HeldOut, fit_pooled
+from coverfold.learners.kernels.pooling import HeldOut, fit_pooled, suits_pooling
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
 from coverfold.learners.networks.fitting import fit_networks, folds
 from coverfold.learners.pilot import Pilot, PilotPrediction
@@ -23,7 +23,6 @@ from coverfold.manifolds import Manifold
 
 _MOST_KERNEL_DIMS = 10
 _MEAN_INPUTS = 32
-_DISTINCT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +118,11 @@ class ConditionalDensity:
             kernels = pooled = None
             held = HeldOut(networks, given, points, held_out)
             if pilot.forest and manifold.dim <= _MOST_KERNEL_DIMS and len(held.rows):
-                pooled, logs = fit_pooled(networks, scale, points, sample.charts, held)
-                parts = residuals, prediction, pilot.forest.trees, held.rows, logs
-                recurs = len(np.unique(raw[:5000], axis=0)) < _DISTINCT * len(raw[:5000])
-                kernels = fit_kernels(manifold, scale, points, *parts, recurs=recurs)
+                pooled, logs = None, held.log_density(points[held.rows, None])[:, 0]
+                if suits_pooling(manifold, raw):
+                    pooled, logs = fit_pooled(networks, scale, points, sample.charts, held, logs)
+                trees = pilot.forest.trees
+                kernels = fit_kernels(manifold, scale, points, residuals, prediction, trees, held.rows, logs)
             fitted = pilot, networks, kernels, float(np.median(sample.height))
             return cls(
                 manifold, scale, middle, spread, *fitted, pooled, mean_axes=axes, outlier_radius=radius

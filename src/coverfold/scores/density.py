@@ -43,7 +43,7 @@ class LearntDensity(ConditionalDensity, PreparedScore):
     @property
     def smoothing(self) -> float:
         """The share of the score that is the networks' own log-density."""
-        return self.line_smoothing if self.kernels and self.manifold.dim == 1 else 0.0
+        return self.line_smoothing if (self.kernels or self.pooled) and self.manifold.dim == 1 else 0.0
 
     @property
     def block_size(self) -> int:

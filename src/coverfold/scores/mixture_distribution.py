@@ -138,6 +138,12 @@ class MixtureDistribution(LocalDistribution):
             shares.append(self.near.weights)
             means.append(model.kernels.centres_of(self.near) * model.scale)
             widths = self.near.bandwidths[..., None] * model.scale
+        if self.gates is not None:  # A cell holds so little that one Gaussian serves for its cdf.
+            kept, shape = 1 - model.pooled.share, (*self.gates.shape, model.manifold.dim)
+            shares[: len(charts)] = [kept * chart.shares for chart in charts]
+            middles, spreads = (np.broadcast_to(part * model.scale, shape) for part in model.pooled.moments)
+            shares, means = [*shares, model.pooled.share * self.gates], [*means, middles]
+            widths = np.hstack([widths, spreads])
         return np.hstack(shares), np.hstack(means), np.hstack([chart.roots for chart in charts]), widths
 
 

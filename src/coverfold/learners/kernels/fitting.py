@@ -14,14 +14,12 @@ from coverfold.learners.trees.forest import Forest
 from coverfold.manifolds import Manifold
 
 _SHRINKAGE = 0.15
-_CLEAR_GAIN = 0.15  # In mean log-likelihood
 _OVERSMOOTH = 1.2  # A set's edge lies where rows are sparse, and so wants more smoothing than the bulk does.
 _WIDTH_POWERS = 0.2, 0.15  # Of the neighbours' squared error, and of the row's own
 # The mean of a Gaussian prior on the coefficients, which counts as much as a few rows.
 _PRIOR = np.array([-1.0, 0, 0, -0.7, 0, 0, 0])
-_NARROW = np.array([-1.0, 0, 0, -3, 0, 0, 0])  # Where the search for tight modes starts
 _PRIOR_ROWS, _METRIC_ROWS = [0.5, 2, 2, 0.5, 2, 2, 2], 0.6
-_BOUNDS = [(-6, 3), (-2, 2), (-3, 1), (-6, 0.3), (-1, 1), (-1, 1), (0, 1)]
+_BOUNDS = [(-6, 3), (-2, 2), (-3, 1), (-4, 0.3), (-1, 1), (-1, 1), (0, 1)]
 _F = np.float32
 
 
@@ -45,29 +43,17 @@ def fit_kernels(
     forest: Forest,
     held_out: Array,
     logs: Array,
-    *,
-    recurs: bool,
 ) -> Kernels | None:
     """From the pilot's out-of-bag `prediction` of the rows, and its `errors` in the scaled embedding.
 
     They are tuned on the `held_out` rows, where the rest of the density has these `logs`. Kernels that do not
-    pass Akaike's criterion are dropped, since they would only make the centre noisy. `recurs` says that
-    many responses repeat exactly.
+    pass Akaike's criterion are dropped, since they would only make the centre noisy.
     """
     queries = PilotPrediction(*(part[held_out] for part in prediction))
     responses = manifold.embed(points[held_out]) / scale
-
-    def tuned(shrinkage: float, start: Array) -> tuple[Kernels, float, _Likelihood]:
-        kernels = _place(manifold, scale, points, errors, prediction, forest, shrinkage)
-        likelihood = _Likelihood(kernels, forest, queries, responses, logs)
-        return *likelihood.maximise(start, 10), likelihood
-
-    kernels, gain, likelihood = tuned(_SHRINKAGE, _PRIOR)
-    # Shrinkage blurs tight modes. Without it, values that merely recur would turn a set into a comb.
-    if not recurs:
-        sharp = tuned(0, _NARROW)
-        if sharp[1] > gain + _CLEAR_GAIN * len(logs):
-            kernels, gain, likelihood = sharp
+    kernels = _place(manifold, scale, points, errors, prediction, forest)
+    likelihood = _Likelihood(kernels, forest, queries, responses, logs)
+    kernels, gain = likelihood.maximise(_PRIOR, 10)
     if gain <= len(_PRIOR):
         return None
     width = kernels.inputs.shape[1]
@@ -83,7 +69,6 @@ def _place(
     errors: Array,
     prediction: PilotPrediction,
     forest: Forest,
-    shrinkage: float,
 ) -> Kernels:
     """A kernel moves a little towards its row's prediction, which offsets the spread that it adds.
 
@@ -94,7 +79,7 @@ def _place(
     nearby = forest.average(prediction.leaves, squares / overall)
     local, own = (0.1 + 0.9 * nearby) ** _WIDTH_POWERS[0], (0.5 + squares / overall / 2) ** _WIDTH_POWERS[1]
     widths = np.sqrt(overall / manifold.dim) * local * own
-    centres = manifold.project(manifold.embed(points) - shrinkage * errors * scale)
+    centres = manifold.project(manifold.embed(points) - _SHRINKAGE * errors * scale)
     ratios = volume_ratios(manifold, scale, centres) * ~manifold.is_atom(points)
     inputs, centres = prediction.inputs.astype(np.float32), manifold.embed(centres) / scale
     return Kernels(inputs, prediction.mean, centres, widths[:, 0], ratios, manifold.dim, np.zeros(3), _PRIOR)

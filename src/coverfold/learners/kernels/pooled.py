@@ -119,6 +119,16 @@ class PooledKernels:
             logs = _POWER * np.log(np.maximum(1 - self._width**2 * squares, 0))
         return logs + math.log(self._peak * self._width**self.dim)
 
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """`(cells, D)`: the mean and the standard deviation of each cell's kernels."""
+
+        def by_cell(values: Array) -> Array:
+            return np.add.reduceat(values, self.cell_starts) / self.sizes[:, None]
+
+        means, own = by_cell(self.centres), self.shares @ (self._width * self.radii) ** 2 / self.share
+        return means, np.sqrt(by_cell((self.centres - means.repeat(self.sizes, axis=0)) ** 2 + own[:, None]))
+
     def modes(self, gates: Array, least: Array) -> tuple[Array, Array]:
         """`(m, k)`: the responses at the peaks that reach about each row's `least` density.
 

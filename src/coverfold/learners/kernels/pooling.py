@@ -9,8 +9,10 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.learners.kernels.pooled import PooledKernels
 from coverfold.learners.networks.ensemble import Chart, NetworkInput, NetworkMixture
+from coverfold.manifolds import Manifold
 
-_DIMS = 2, 3  # On a line the neighbours' kernels show as much. In more dimensions the cells are too coarse.
+_MOST_DIMS = 3  # In more, the cells are too coarse.
+_DISTINCT = 0.9
 _LEAST_GAIN = 0.02  # In mean log-likelihood. Less does not pay for slower sets.
 _LEAST_NETWORKS = 0.02  # Their share, which keeps the density positive everywhere
 
@@ -42,13 +44,18 @@ def at_shared_points(networks: NetworkMixture, charts: Sequence[Chart], points: 
     return networks.log_density(charts, np.broadcast_to(points, (len(charts[0].base), *points.shape)))
 
 
+def suits_pooling(manifold: Manifold, points: Array) -> bool:
+    """Whether to try. On a line, values that merely recur would turn a set into a comb."""
+    if manifold.dim > 1:
+        return manifold.dim <= _MOST_DIMS
+    return len(np.unique(points[:5000], axis=0)) > _DISTINCT * len(points[:5000])
+
+
 def fit_pooled(
-    networks: NetworkMixture, scale: Array, points: Array, usual: Sequence[Chart], held: HeldOut
+    networks: NetworkMixture, scale: Array, points: Array, usual: Sequence[Chart], held: HeldOut, logs: Array
 ) -> tuple[PooledKernels | None, Array]:
-    """The kernels, if they help, and the held-out rows' log-densities. `usual` are some rows' mixtures."""
-    manifold, logs = networks.manifold, held.log_density(points[held.rows, None])[:, 0]
-    if manifold.dim not in _DIMS:
-        return None, logs
+    """The kernels, if they help, and the held-out rows' new `logs`. `usual` are some rows' mixtures."""
+    manifold = networks.manifold
     place = partial(
         PooledKernels.place, manifold, scale, usual_logs=partial(at_shared_points, networks, usual)
     )
