@@ -10,7 +10,7 @@ from scipy import fft, optimize, special
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import column_of, group_keys
 from coverfold.evaluation.drift import ALPHA
-from coverfold.evaluation.times import read_times
+from coverfold.inputs.times import read_times
 
 _WAVES = 64  # Only the slowest waves tell of the mean.
 # The models of a series: white noise, plus a wander that forgets itself `_RATES` times over the whole series,

@@ -10,8 +10,8 @@ from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, check_label_count, needs_bins
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.scoring import Scored
-from coverfold.evaluation.times import Clock
 from coverfold.inputs.checks import check_count
+from coverfold.inputs.times import Clock
 
 SLOTS = 1024
 """Sums are kept for this many runs of consecutive rows, or for this many classes of groups."""
