@@ -57,7 +57,8 @@ def measure_effects(
 
     importance = forest.relevance * left.var(axis=0).sum() + (line.slopes**2).sum(axis=1)
     order = np.argsort(-np.bincount(source, importance, width), kind="stable")
-    order, effects = order[np.isin(order, source)], np.zeros(width)
+    # A constant column takes no share, or a fingerprint's first new bit would seem infinitely far out.
+    order, effects = order[np.isin(order, source[np.ptp(inputs, axis=0) > 0])], np.zeros(width)
     for covariates in [*order[:_MOST_TRIED, None], order[_MOST_TRIED:]]:
         if len(covariates):
             effects[covariates] = effect(covariates)
