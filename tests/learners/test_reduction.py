@@ -85,3 +85,11 @@ def test_a_region_allows_for_columns_that_the_series_has_no_room_for():
     model = cf.ForestRegressor(random_state=0).fit(X[:1500], mean[:1500] + rng.normal(size=1500))
     low, high = model.confidence_region(X[1500:]).intervals().T
     assert 0.89 < ((low < mean[1500:]) & (mean[1500:] < high)).mean() < 0.995
+
+
+def test_a_fingerprints_first_new_bit_leaves_its_set_of_a_sensible_size():
+    rng = np.random.default_rng(0)
+    X = (rng.random((900, 200)) < np.r_[0, np.full(199, 0.1)]).astype(float)
+    y = X @ rng.normal(size=200) / 4 + 0.5 * rng.normal(size=900)
+    model = cf.ConformalForest(effort="quick", random_state=0).fit(X, y)
+    assert np.ptp(model.predict_interval(np.c_[1, X[:1, 1:]])) < 4 * y.std()

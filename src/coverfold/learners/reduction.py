@@ -45,12 +45,21 @@ def reduce_columns(
     """
     sample = np.sort(rng.permutation(len(scaled))[:_MOST_ROWS])
     inputs, errors = scaled[sample] - scaled[sample].mean(axis=0), targets[sample]
+    # A rare flag, such as a fingerprint's bit, is not expected to do more than a common one.
+    low, high = inputs.min(axis=0), inputs.max(axis=0)
+    units = np.where(
+        ((inputs == low) | (inputs == high)).all(axis=0) & (low < high), 2 / (high - low + 1e-300), 1
+    )
+    units /= np.sqrt(inputs.var(axis=0) @ units**2 / len(units)) or 1
+    inputs *= units
     ridge, (count, width) = Ridge(inputs), inputs.shape
-    # Independent columns give components up to half this size, which are no better than the columns.
-    strong = np.flatnonzero(ridge.squares[:_COMPONENTS] > 2 * (count**0.5 + width**0.5) ** 2)
+    # Independent columns give components nearly this large, which are no better than the columns.
+    strong = np.flatnonzero(ridge.squares[:_COMPONENTS] > 1.2 * (count**0.5 + width**0.5) ** 2)
     components = ridge.axes[strong] * (count / ridge.squares[strong, None]) ** 0.5
     candidates = np.c_[inputs, inputs @ components.T]
-    ranks = rank(candidates, n_jobs).codes
+    # A column is judged by what it has of its own. An embedding's are only noisy copies of the components.
+    shared = ridge.scores[:, strong]
+    ranks = rank(np.c_[inputs - shared @ (shared.T @ inputs), shared], n_jobs).codes
     bins = (ranks * (_BINS / (ranks.max(axis=1, keepdims=True) + 1.0))).astype(np.int8)
     # The tests' level. Of few columns all are kept, as they may be weak or act in pairs; of many, only some.
     chance = max((_ALL_KEPT / width) ** 3, len(scaled) / 200 / width)
@@ -60,6 +69,9 @@ def reduce_columns(
     folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
 
     def chosen(p_values: Array) -> Array:
+        if p_values[width:].min(initial=1) < 0.01 / _COMPONENTS:
+            # If one component matters then all are kept, since an effect may bend along any mix of them.
+            p_values = np.where(np.arange(len(p_values)) < width, p_values, 0)
         best = np.argsort(p_values, kind="stable")[:most]
         return best[np.minimum(3 * p_values[best], 1) <= chance]  # About three tests are made of each.
 
@@ -83,16 +95,23 @@ def reduce_columns(
         known = np.c_[candidates[:, chosen(tests[0])], fits[0][1]]
         errors = _errors(known, errors - errors.mean(axis=0), clusters, rng, n_jobs)
         tests.append(_p_values(bins, leading_components(errors)))
-    sizes = np.linalg.norm(errors, axis=1, keepdims=True)
-    sizes = np.log(sizes + (np.median(sizes) or sizes.mean() or 1))
-    tests.append(_p_values(bins, sizes))
-    fits.append(combined(sizes, tests[-1]))
+    errors = errors / (abs(errors).mean(axis=0) + 1e-3 * abs(errors).mean() + 1e-300)
+    lengths = np.linalg.norm(errors, axis=1, keepdims=True)
+    lengths += (np.median(lengths) or lengths.mean() or 1) / 3
+    sizes = np.log(lengths)
+    # Columns that only repeat the ridge regression are noisy copies of it, which would be overfitted.
+    own = _p_values(bins, sizes)
+    fits.append(combined(sizes, own))
+    if (fitted := fits[-1][1]).size:
+        sizes = sizes - fitted @ np.linalg.lstsq(fitted, sizes - sizes.mean())[0]
+        own = _p_values(bins, sizes)
+    tests.append(own)
     if 1 < errors.shape[1] <= _MOST_OUTPUTS:  # One output's errors may grow as another's shrink.
-        tests.append(_p_values(bins, abs(errors)))
+        tests.append(_p_values(bins, abs(errors) / lengths))
     p_values, (slopes, fitted) = np.min(tests, axis=0), zip(*fits, strict=True)
     kept = np.union1d(chosen(p_values), [*range(given), p_values.argmin()])
     picks = (kept[kept < width, None] == np.arange(width)).astype(float)
-    matrix = np.r_[picks, components[kept[kept >= width] - width], *slopes]
+    matrix = np.r_[picks, units * np.r_[components[kept[kept >= width] - width], *slopes]]
     columns, mixes = times_rows(matrix, scaled), np.hstack(fitted)
     columns[sample, len(kept) :] = mixes + columns[sample, len(kept) :].mean(axis=0)
     return Reduction(matrix, columns)

@@ -86,6 +86,9 @@ class ErrorDensity(PreparedScore):
         density = LearntDensity.learn(
             manifold, features, points, units, rng, n_jobs, rows.predicted, rows.roots, codes=codes
         )
+        if density.pilot.columns.projection is not None:
+            # Many columns show only part of a row's hardness, so hard rows have no coverage to spare.
+            density = replace(density, height_share=0.01)
         limits = np.array([features.min(axis=0), features.max(axis=0)])
         limits[:, codes] = [[-np.inf], [np.inf]]  # Or an unseen label would become a seen one.
         return cls(density, limits)
