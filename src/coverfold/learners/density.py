@@ -113,7 +113,9 @@ class ConditionalDensity:
             radius = float(np.linalg.norm(residuals, axis=1).max()) if is_outlier.any() else np.inf
             given = _network_input(manifold, scale, middle, unit, axes, prediction, centres, roots)
             held_out = folds(clusters, planned.networks, rng)
-            networks = fit_networks(manifold, given, points, is_outlier, held_out, planned, rng, n_jobs)
+            networks = fit_networks(
+                manifold, given, points, is_outlier, held_out, planned, rng, n_jobs, centres is not None
+            )
             sample = networks.at(given.take(slice(None, None, 1 + len(points) // 500)))
             kernels = pooled = None
             held = HeldOut(networks, given, points, held_out)

@@ -86,6 +86,7 @@ class Pilot:
         columns, (plain, scaled) = Columns.learn(features, embedded, errors, clusters, rng, n_jobs, codes)
         rows = np.sort(rng.permutation(len(plain))[: 2 * effort.screen_rows])
         relevance = screen(plain[rows], split_targets(embedded[rows], rng), rng, n_jobs)
+        relevance += 2 / len(rows)  # Few rows cannot show that a feature is idle.
         feature_weights = (relevance / relevance.max())[columns.source] ** _WEIGHT_POWER
         inputs = scaled * feature_weights
         forest, leaves, mean = None, np.empty((len(inputs), 0), np.int32), np.zeros_like(embedded)

@@ -1,7 +1,8 @@
 """An ensemble of networks that each give a mixture of Student t's for the response.
 
 Components live in two charts. One sits at each row's pilot estimate, where they need only describe its
-error. The other is fixed, and suits modes that stay put while that estimate moves between them.
+error. The other is fixed, and suits modes that stay put while that estimate moves between them. Where
+there are none, it would only scatter pieces far from all evidence, so it too sits at the estimate.
 """
 
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ class NetworkMixture:
     """The networks, and the coordinates that they learnt in."""
 
     manifold: Manifold
-    anchor: Array  # The fixed chart's base, as a batch of one
+    anchor: Array | None  # The second chart's base, as a batch of one, if it is fixed
     bases: Array  # (charts, dim, dim): lower triangular, from the networks' coordinates to tangent ones
     floors: Array  # (charts,): see `log_density`
     counts: tuple[int, ...]  # A network's components in each chart
@@ -63,7 +64,8 @@ class NetworkMixture:
     def __post_init__(self) -> None:
         require_constants(self, "degrees", "log_scale_limit")
         dim = self.manifold.dim
-        require_array("anchor", self.anchor, np.float64, 1, *self.manifold.shape)
+        if self.anchor is not None:
+            require_array("anchor", self.anchor, np.float64, 1, *self.manifold.shape)
         require_array("bases", self.bases, np.float64, 2, dim, dim)
         require_array("floors", self.floors, np.float64, 2)
         require_array("layers", self.ends, np.int64, None)
@@ -86,7 +88,8 @@ class NetworkMixture:
         atom = softmax(outputs[..., : count + 1], axis=2)[..., count].mean(axis=1) * self.has_atom
         parameters = outputs[..., count + 1 :].reshape(len(inputs), len(networks), count, -1)
         charts, first = [], 0
-        for chart, base in enumerate([given.centres, self.anchor.repeat(len(inputs), axis=0)]):
+        second = given.centres if self.anchor is None else self.anchor.repeat(len(inputs), axis=0)
+        for chart, base in enumerate([given.centres, second]):
             own = slice(first, first := first + self.counts[chart])
             share = shares[:, :, own].reshape(len(inputs), -1)
             values = parameters[:, :, own].reshape(*share.shape, -1)

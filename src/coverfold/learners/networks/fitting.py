@@ -10,12 +10,13 @@ from coverfold.learners.covariance import MOST_FULL_DIMS, pooled_root
 from coverfold.learners.effort import Effort
 from coverfold.learners.networks import network
 from coverfold.learners.networks.ensemble import NetworkInput, NetworkMixture, output_count, with_bias
-from coverfold.learners.networks.training import Member, train
+from coverfold.learners.networks.training import Member, best_weights, train
 from coverfold.learners.trees.forest import enough_clusters
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
 _HELD_OUT = 1500
+_FIXED_MARGIN = 1.0  # The logarithm of a ratio of spreads
 
 
 def folds(clusters: Array, networks: int, rng: np.random.Generator) -> list[Array]:
@@ -39,10 +40,12 @@ def fit_networks(
     effort: Effort,
     rng: np.random.Generator,
     n_jobs: int | None,
+    is_predicted: bool,
 ) -> NetworkMixture:
-    """One network for each fold, which it never trains on, stopped when it does best there.
+    """One network for each fold, which it never trains on, stopped when they do best there.
 
-    Outliers are learnt from, but only the fixed chart is laid out to reach them.
+    Outliers are learnt from, but only the fixed chart is laid out to reach them. If the centres are
+    another model's, the response `is_predicted`.
     """
     dim, is_atom = manifold.dim, manifold.is_atom(points)
     every = np.flatnonzero(~is_atom | is_atom.all())
@@ -51,10 +54,18 @@ def fit_networks(
     anchor = manifold.project(manifold.embed(points[inliers]).mean(axis=0, keepdims=True))
     wraps = np.isfinite(manifold.tangent_periods)
     least = 1e-9 * manifold.tangent_scale(points[every])
+    # Where a line cannot follow the estimate through the fixed chart, that chart must be nearly as good alone.
+    margin = 0 if is_predicted else np.inf if manifold.is_euclidean else _FIXED_MARGIN
+    fixed, moving = (manifold.log(base, points[inliers]) for base in (anchor, given.centres[inliers]))
+    is_fixed = bool(
+        np.log((abs(fixed).mean(axis=0) + least) / (abs(moving).mean(axis=0) + least)).mean() < margin
+    )
     coordinates, log_jacobians = np.empty((len(points), 2, dim)), np.empty((len(points), 2))
     bases, floors = np.empty((2, dim, dim)), np.empty(2)
     periods = np.zeros((2, dim))
-    for chart, (base, roots) in enumerate([(given.centres, given.roots), (anchor, None)]):
+    for chart, (base, roots) in enumerate(
+        [(given.centres, given.roots), (anchor if is_fixed else given.centres, None)]
+    ):
         v, usual = manifold.log(base, points), (inliers, every)[chart]
         jacobians = manifold.volume_density(base, v)
         floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
@@ -70,6 +81,8 @@ def fit_networks(
     log_jacobians += _log_diagonal(bases)
     correlated = dim <= MOST_FULL_DIMS
     counts = effort.components if correlated and len(points) > 300 else (1, 1 + correlated)
+    if not is_fixed:  # The first chart then has the tails to describe, and the second has little to add.
+        counts = max(counts[0], 2), 1 if counts[0] == 1 else min(counts[1], 2)
     gains = _gains(given.inputs[inliers], coordinates[inliers, 0])
     data = network.TrainingData(
         with_bias(given.inputs * gains),
@@ -83,10 +96,19 @@ def fit_networks(
         data.inputs.shape[1], effort.hidden, output_count(counts, dim, correlated=correlated)
     )
     members = [Member(fold, int(rng.integers(2**62))) for fold in folds]
-    weights = np.array(map_workers(partial(train, data, ends, effort), members, n_jobs))
+    weights = best_weights(map_workers(partial(train, data, ends, effort, is_fixed), members, n_jobs))
     law = network.DEGREES, network.LOG_SCALE_LIMIT
     return NetworkMixture(
-        manifold, anchor, bases, floors, counts, gains, ends, weights, bool(is_atom.any()), *law
+        manifold,
+        anchor if is_fixed else None,
+        bases,
+        floors,
+        counts,
+        gains,
+        ends,
+        weights,
+        bool(is_atom.any()),
+        *law,
     )
 
 

@@ -1,18 +1,22 @@
-"""How one network starts, how long it learns, and when it stops."""
+"""How long the networks learn, and which stage of their training is kept."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.blas import serial_blas
 from coverfold.learners.effort import Effort
-from coverfold.learners.networks.network import Trainer, TrainingData, matrices
+from coverfold.learners.networks.network import Trainer, TrainingData
+from coverfold.learners.networks.start import first_weights
 
 _PATIENCE = 5
 _RATE, _DECAY, _NOISE = 0.006, 0.1, 0.12
 _MEMORY = 200  # Steps over which the weights are averaged
 _AS_GOOD = 0.01  # A loss of mean log-likelihood that does not count
+# The plain start's shares, against one network, at which none and all go back. Together they do better.
+_PLAIN_SHARES = 0.55, 0.75
 
 
 class Member(NamedTuple):
@@ -22,8 +26,15 @@ class Member(NamedTuple):
     seed: int
 
 
-def train(data: TrainingData, ends: Array, effort: Effort, member: Member) -> Array:
-    """The weights that did best on the held-out rows.
+class Check(NamedTuple):
+    """A network at one stage of its training."""
+
+    weights: Array
+    fits: Array  # The held-out rows' log-likelihoods
+
+
+def train(data: TrainingData, ends: Array, effort: Effort, is_fixed: bool, member: Member) -> list[Check]:
+    """The plain start, and then the network as it learns, until the held-out rows have long stopped gaining.
 
     Noise on the inputs fades as training goes on, so the choice of when to stop is also that of how
     smooth to be.
@@ -36,8 +47,9 @@ def train(data: TrainingData, ends: Array, effort: Effort, member: Member) -> Ar
     noise = rng.standard_normal((min(per_check, 4099), ends[0]), np.float32)
     noise[:, 0] = 0
     with serial_blas():
-        trainer = Trainer(_first_weights(data, ends, rows, rng), ends, data, batch)
-        best, best_fit, waited = trainer.average.copy(), -np.inf, 0
+        plain, first = first_weights(data, ends, rows, is_fixed, rng)
+        checks = [Check(plain, Trainer(plain, ends, data, batch).log_likelihoods(member.held_out))]
+        trainer, best_fit, waited = Trainer(first, ends, data, batch), -np.inf, 0
         for check in range(effort.checks + 1 if len(member.held_out) else 0):
             left = 1 - check / (effort.checks + 1)
             if check:
@@ -50,36 +62,28 @@ def train(data: TrainingData, ends: Array, effort: Effort, member: Member) -> Ar
                     _DECAY,
                     memory,
                 )
-            fit = trainer.log_likelihoods(member.held_out).mean()
-            # A later network that is about as good is preferred: few held-out rows stop too early by chance.
-            if fit > best_fit - _AS_GOOD:
-                best, best_fit, waited = trainer.average.copy(), max(fit, best_fit), 0
+            checks.append(Check(trainer.average.copy(), trainer.log_likelihoods(member.held_out)))
+            if (fit := checks[-1].fits.mean()) > best_fit - _AS_GOOD:
+                best_fit, waited = max(fit, best_fit), 0
             elif (waited := waited + 1) == _PATIENCE:
                 break
-    return best
+    return checks
 
 
-def _first_weights(data: TrainingData, ends: Array, rows: Array, rng: np.random.Generator) -> Array:
-    """Random hidden layers under outputs that ignore them, and give a sound density from the start."""
-    weights = np.zeros(np.diff(ends) @ ends[:-1], np.float32)
-    *hidden, last = matrices(weights, ends)
-    for matrix in hidden:
-        matrix[:] = rng.standard_normal(matrix.shape) / np.sqrt(matrix.shape[1])
-        matrix[:, 0] = 0.5 * rng.standard_normal(len(matrix))
-    count, dim = len(data.chart_of), data.coordinates.shape[2]
-    last[count, 0] = np.log(count * data.is_atom[rows].mean() + 1e-9)
-    sample = rows[:: 1 + len(rows) // 5000]
-    inputs, fixed = data.inputs[sample].astype(float), data.coordinates[sample, 1].astype(float)
-    slopes = np.zeros((ends[0], dim))
-    if not data.periods[1].any() and len(sample) > 5 * ends[0]:
-        slopes = np.linalg.solve(inputs.T @ inputs + 3 * np.eye(ends[0]), inputs.T @ fixed)
-    residuals = data.coordinates[sample, 0], fixed - inputs @ slopes
-    for chart, outputs in zip(
-        data.chart_of, last[count + 1 :].reshape(count, -1, last.shape[1]), strict=True
-    ):
-        errors, apart = residuals[chart], (data.chart_of == chart).sum() > 1
-        outputs[:dim, : ends[0]] = slopes.T * chart
-        outputs[:dim, 0] += 0.6 * apart * errors[rng.integers(len(errors))].clip(-3, 3)
-        spread = np.sqrt((errors.clip(-4, 4) ** 2).mean(axis=0) + 1e-6)
-        outputs[dim : 2 * dim, 0] = (0.3 if apart else 0.1) - np.log(spread)
-    return weights
+def best_weights(histories: list[list[Check]]) -> Array:
+    """Each network's weights, at the stage that suits all their held-out rows together.
+
+    Those rows also weigh that stage against the plain start, to which some or all then go back.
+    """
+    stages = [[own[min(k, len(own) - 1)] for own in histories] for k in range(max(map(len, histories)))]
+    plain, *fits = (np.concatenate([check.fits for check in stage]) for stage in stages)
+    if not fits:
+        return np.array([check.weights for check in stages[0]])
+    # A later stage that is about as good is preferred: few held-out rows stop too early by chance.
+    means = np.nan_to_num(np.mean(fits, axis=1), nan=-np.inf)
+    last = np.flatnonzero(means >= means.max() - _AS_GOOD)[-1]
+    shares = np.linspace(0.025, 0.975, 20)[:, None]
+    logs = np.logaddexp(np.log(shares) + plain, np.log1p(-shares) + np.fmax(fits[last], -1e9)).sum(axis=1)
+    share = softmax(logs) @ shares[:, 0]
+    count = round(np.interp(share, _PLAIN_SHARES, [0, len(histories)]))
+    return np.array([check.weights for check in stages[0][:count] + stages[1 + last][count:]])
