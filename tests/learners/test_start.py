@@ -25,7 +25,7 @@ def test_no_piece_lies_far_beyond_every_error(seed):
     X, _, predicted, observed = frames(230, 64, np.random.default_rng(seed), degrees=4)
     model = cf.conformalize(ROTATIONS, predicted[:200], observed[:200], X=X[:200], random_state=0)
     sets = model.predict_set(predicted[200:], 0.98, X=X[200:])
-    assert np.quantile(sets.radius().upper, 0.9) < 1.5 * ROTATIONS.distance(predicted, observed).max()
+    assert np.quantile(sets.radius(), 0.9) < 1.5 * ROTATIONS.distance(predicted, observed).max()
 
 
 def test_an_embedding_tells_which_frames_are_hard():
@@ -33,7 +33,7 @@ def test_an_embedding_tells_which_frames_are_hard():
     model = cf.conformalize(ROTATIONS, predicted[:1500], observed[:1500], X=X[:1500], random_state=0)
     is_held = model.p_value(predicted[1500:], observed[1500:], X=X[1500:]) > 0.1
     assert is_held[noise[1500:] > np.quantile(noise, 0.8)].mean() > 0.8
-    radii = model.predict_set(predicted[-40:], X=X[-40:]).radius().upper
+    radii = model.predict_set(predicted[-40:], X=X[-40:]).radius()
     assert np.mean(radii / noise[-40:]) < 1.25 * stats.chi(3).ppf(0.9)
 
 

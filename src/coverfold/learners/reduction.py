@@ -45,13 +45,7 @@ def reduce_columns(
     """
     sample = np.sort(rng.permutation(len(scaled))[:_MOST_ROWS])
     inputs, errors = scaled[sample] - scaled[sample].mean(axis=0), targets[sample]
-    # A rare flag, such as a fingerprint's bit, is not expected to do more than a common one.
-    low, high = inputs.min(axis=0), inputs.max(axis=0)
-    units = np.where(
-        ((inputs == low) | (inputs == high)).all(axis=0) & (low < high), 2 / (high - low + 1e-300), 1
-    )
-    units /= np.sqrt(inputs.var(axis=0) @ units**2 / len(units)) or 1
-    inputs *= units
+    inputs *= (units := _units(inputs))
     ridge, (count, width) = Ridge(inputs), inputs.shape
     # Independent columns give components nearly this large, which are no better than the columns.
     strong = np.flatnonzero(ridge.squares[:_COMPONENTS] > 1.2 * (count**0.5 + width**0.5) ** 2)
@@ -102,9 +96,8 @@ def reduce_columns(
     # Columns that only repeat the ridge regression are noisy copies of it, which would be overfitted.
     own = _p_values(bins, sizes)
     fits.append(combined(sizes, own))
-    if (fitted := fits[-1][1]).size:
-        sizes = sizes - fitted @ np.linalg.lstsq(fitted, sizes - sizes.mean())[0]
-        own = _p_values(bins, sizes)
+    if (line := fits[-1][1]).size:
+        own = _p_values(bins, sizes - line @ np.linalg.lstsq(line, sizes - sizes.mean())[0])
     tests.append(own)
     if 1 < errors.shape[1] <= _MOST_OUTPUTS:  # One output's errors may grow as another's shrink.
         tests.append(_p_values(bins, abs(errors) / lengths))
@@ -124,6 +117,14 @@ def leading_components(values: Array) -> Array:
     if values.shape[1] <= _MOST_OUTPUTS or not sample.any():
         return values
     return values @ principal_axes(sample)[1][:_MOST_OUTPUTS].T
+
+
+def _units(inputs: Array) -> Array:
+    """Factors under which a rare flag, such as a fingerprint's bit, may do no more than a common one."""
+    low, high = inputs.min(axis=0), inputs.max(axis=0)
+    is_flag = ((inputs == low) | (inputs == high)).all(axis=0) & (low < high)
+    units = 2 / np.where(is_flag, high - low, 2)
+    return units / (np.sqrt(inputs.var(axis=0) @ units**2 / len(units)) or 1)
 
 
 def _p_values(bins: Array, targets: Array) -> Array:
