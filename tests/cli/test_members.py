@@ -1,5 +1,7 @@
 """An ensemble gives the library's answers, whether its members are columns, rows or a dimension."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,7 +46,7 @@ def test_members_as_columns(run, wide):
         "new.csv", index=False
     )
     np.testing.assert_allclose(run("predict m new.csv").table["volume"], table["volume"], rtol=1e-4)
-    wide.drop(columns="m3").to_csv("fewer.csv", index=False)
+    Path("fewer.csv").write_text("Tomorrow's run\n\n" + wide.drop(columns="m3").to_csv(index=False))
     assert run("check m fewer.csv --by site --json").json["coverage"] > 0.8
 
 

@@ -121,6 +121,23 @@ def test_members_at_zero_give_its_probability(manifold):
     assert 0.84 < model.predict_set(cf.Samples(members[700:])).contains(y[700:, 0]).mean() < 0.97
 
 
+def test_draws_probabilities_and_the_density_agree_where_all_three_parts_blend():
+    sphere, rng = cf.Sphere(2), np.random.default_rng(0)
+    centres = sphere.exp([1, 0, 0], rng.normal(0, 0.3, (800, 1, 2)))
+    members = sphere.exp(centres, rng.normal(0, 0.3, (800, 6, 2)))
+    y = sphere.exp(members[:, 0], rng.normal(0, 0.1, (800, 2)))
+    y[::2] = sphere.exp([0, 0, -1], rng.normal(0, 0.2, (400, 2)))  # A mode that the members miss
+    model = cf.conformalize(sphere, cf.Samples(members), y, random_state=0)
+    assert model.score_.errors
+    row, grid = cf.Samples(members[:1]), sphere.sample_uniform(200_000, 0)
+    density = np.exp(model.ask(row).scorer.at(slice(1)).log_density(grid[None])[0])
+    assert density.mean() * sphere.volume == pytest.approx(1, abs=0.05)
+    for event in (lambda at: at[:, 2] < -0.95, lambda at: sphere.distance(at, members[0, 0]) < 0.3):
+        expected = density[event(grid)].sum() / density.sum()
+        assert model.probability(row, event)[0] == pytest.approx(expected, abs=0.02)
+        assert event(model.sample(row, 5000)[0]).mean() == pytest.approx(expected, abs=0.03)
+
+
 def test_two_moded_errors_and_covariates_are_learnt():
     members, _, state, spread = ensemble(1500, 2)
     rng = np.random.default_rng(0)

@@ -132,7 +132,11 @@ def learn_tube(
     own, simple = (_log_widths(each, rows[held], points[held], n_jobs) for each in (tube, rival))
     gains = (simple - own)[simple >= simple.max() + np.log(_KNOWN)]
     # The margin is about the standard error of a gain.
-    if len(gains) and gains.min() > 0 and np.median(gains) > 0.8 / np.sqrt(len(held)):
+    margin = 0.8 / np.sqrt(len(held))
+    if len(gains) and gains.min() > 0 and np.median(gains) > margin:
+        return tube
+    # The rival cannot see members, so with those it is the one that must be clearly smaller.
+    if len(gains) and rows.members is not None and np.median(gains) > -2 * margin:
         return tube
     return replace(tube, scores=rival.scores, scales=rival.scales, densities=scores) if tube.copula else rival
 

@@ -78,7 +78,8 @@ class TableModel:
         if not self.ensemble:
             return self
         names = [*(self.ensemble.names if self.ensemble.member else ()), *self.covariates]
-        table = Table(file, names, replace(reading, missing=()).options(self.options))
+        likely = [] if self.ensemble.member else self.columns_named(self.predicted)
+        table = Table(file, names, replace(reading, missing=()).options(self.options), likely)
         ensemble = self.ensemble.found_in(table, [*self.response.names, *self.covariates])
         wanted = {column.name: column for column in ensemble.columns(self.response)}
         columns = wanted | {column.name: column for column in self.columns}

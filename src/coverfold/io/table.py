@@ -88,14 +88,19 @@ class Table:
     """
 
     def __init__(
-        self, path: StrPath, columns: Iterable[Column | str], options: ReadOptions | None = None
+        self,
+        path: StrPath,
+        columns: Iterable[Column | str],
+        options: ReadOptions | None = None,
+        likely: Iterable[Column] = (),
     ) -> None:
+        """`likely` columns help to find the header, but need not be there."""
         options = options or ReadOptions()
         wanted: dict[str, Column] = {}
         for column in columns:
             column = Column(column) if isinstance(column, str) else column
             wanted.setdefault(column.name, column)
-        self._source = source = _open(Path(path), list(wanted.values()), options)
+        self._source = source = _open(Path(path), [*wanted.values(), *likely], options)
         self.header, self.place, self.dimensions = source.names, source.place, source.dimensions
 
         def find(name: str, place: str) -> tuple[int, int]:

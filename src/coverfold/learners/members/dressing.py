@@ -104,11 +104,12 @@ class Part:
         require_array("root", self.root, np.float64, len(self.inflation), len(self.inflation))
         require_array("slopes", self.slopes, np.float64, len(self.inflation) + 1, None)
         require_array("pulls", self.pulls, np.float64, 2)
+        require(self.power > 0 and self.share > 0, "a positive power and share")
         require_indices("level", np.array(self.level), 3)
 
     def shares(self, level: Level) -> Array:
         """`(m, K)`, which sum to 1."""
-        shares = np.where(level.shares > 0, level.shares + 1e-12, 1) ** self.power * (level.shares > 0)
+        shares = (level.shares / level.shares.max(axis=1, keepdims=True)) ** self.power
         return shares / shares.sum(axis=1, keepdims=True)
 
     def moments(self, given: Inputs) -> tuple[Array, Array, Array]:

@@ -226,7 +226,7 @@ class Fit:
             to["pulls"][k] = np.einsum("mkd,mkjd->j", by_mean, given.level.pulls)
             to["pulls"][k] /= np.sqrt(1 + self.problem.reach[part.level])
             surplus = resp - shares * resp.sum(axis=1, keepdims=True)
-            to["powers"][k] = part.power * np.vdot(surplus, np.log(given.level.shares + 1e-12))
+            to["powers"][k] = part.power * np.vdot(surplus, np.log(given.level.shares + 1e-300))
             # Twice the derivative by each matrix
             if inverses.shape[1] == 1:
                 twice = (by_mean.mT @ solved)[:, None] - resp.sum(axis=1)[:, None, None, None] * inverses
