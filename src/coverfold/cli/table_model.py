@@ -78,7 +78,7 @@ class TableModel:
         if not self.ensemble:
             return self
         names = [*(self.ensemble.names if self.ensemble.member else ()), *self.covariates]
-        likely = [] if self.ensemble.member else self.columns_named(self.predicted)
+        likely = () if self.ensemble.member else self.predicted
         table = Table(file, names, replace(reading, missing=()).options(self.options), likely)
         ensemble = self.ensemble.found_in(table, [*self.response.names, *self.covariates])
         wanted = {column.name: column for column in ensemble.columns(self.response)}

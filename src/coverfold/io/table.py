@@ -92,7 +92,7 @@ class Table:
         path: StrPath,
         columns: Iterable[Column | str],
         options: ReadOptions | None = None,
-        likely: Iterable[Column] = (),
+        likely: Sequence[str] = (),
     ) -> None:
         """`likely` columns help to find the header, but need not be there."""
         options = options or ReadOptions()
@@ -100,7 +100,7 @@ class Table:
         for column in columns:
             column = Column(column) if isinstance(column, str) else column
             wanted.setdefault(column.name, column)
-        self._source = source = _open(Path(path), [*wanted.values(), *likely], options)
+        self._source = source = _open(Path(path), list(wanted.values()), options, likely)
         self.header, self.place, self.dimensions = source.names, source.place, source.dimensions
 
         def find(name: str, place: str) -> tuple[int, int]:
@@ -295,7 +295,7 @@ def with_labels(column: Column, values: pd.Series) -> Column:
     )
 
 
-def _open(path: Path, wanted: list[Column], options: ReadOptions) -> Source:
+def _open(path: Path, wanted: list[Column], options: ReadOptions, likely: Sequence[str]) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     if options.estimate or options.is_trajectory:
@@ -310,7 +310,9 @@ def _open(path: Path, wanted: list[Column], options: ReadOptions) -> Source:
         return NetcdfSource(path, wanted)
     if path.suffix.lower() in (".zip", ".xz", ".7z", ".tar", ".tgz"):
         raise ValueError(f"{path} is an archive; unpack it first")
-    return (WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource)(path, wanted, options)
+    return (WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource)(
+        path, wanted, options, likely
+    )
 
 
 def _with_codes(column: Column, codes: Iterable[str]) -> Column:

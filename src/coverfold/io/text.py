@@ -31,8 +31,10 @@ _AS_1252 = "coverfold.windows-1252"
 class TextSource(FormattedSource):
     """The header and the separator are found at the top, and the rest is streamed."""
 
-    def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
-        self._path, wanted, earlier = path, [column.name for column in columns], options.earlier
+    def __init__(
+        self, path: Path, columns: Sequence[Column], options: ReadOptions, likely: Sequence[str] = ()
+    ) -> None:
+        self._path, wanted, earlier = path, [*(column.name for column in columns), *likely], options.earlier
         with reading_as("a table", path, OSError):
             self._encoding = options.encoding or _encoding(path, earlier.encoding)
         self._given, self._separators = options.separator, (earlier.separator or "") + _SEPARATORS

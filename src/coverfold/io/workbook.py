@@ -23,8 +23,10 @@ Sheet = dict[int, list[Any]]  # The rows that hold anything, by number, each up 
 class WorkbookSource(FormattedSource):
     """The one sheet that holds the wanted columns. A sheet is read whole, as its format bounds its size."""
 
-    def __init__(self, path: Path, columns: Sequence[Column], options: ReadOptions) -> None:
-        wanted, sheets = [column.name for column in columns], _read(path, options.sheet)
+    def __init__(
+        self, path: Path, columns: Sequence[Column], options: ReadOptions, likely: Sequence[str] = ()
+    ) -> None:
+        wanted, sheets = [*(column.name for column in columns), *likely], _read(path, options.sheet)
         headers = {
             name: _find_header(rows, options.header or wanted) for name, rows in sheets.items() if rows
         }
