@@ -14,6 +14,7 @@ from coverfold.io.model.records import ESTIMATORS, KINDS, RECORDS, UPGRADES, att
 from tests.io.corruptions import pack, unpack
 from tests.io.models import edged_models, fitted_models, pooled_model, save, table
 from tests.io.saved.write import write_command
+from tests.learners.test_label_effects import shops
 
 SAVED = Path(__file__).parent / "saved"
 LISTED = {kind: names for kind, *names in map(str.split, (SAVED / "records.txt").read_text().splitlines())}
@@ -88,6 +89,8 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
     save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
     walks = np.random.default_rng(0).normal(size=(60, 2))
     save(cf.conformalize(cf.Paths(cf.Euclidean(), 2), 0 * walks, walks), tmp_path / "paths.model")
+    X, shop = shops(600, np.random.default_rng(0))
+    save(cf.ConformalForest(effort="quick", random_state=0).fit(X, X.price + shop), tmp_path / "shops.model")
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
 
