@@ -5,12 +5,14 @@ from . import plots as plots
 from .compute.errors import InputError as InputError
 from .compute.errors import InputWarning as InputWarning
 from .estimators.conformal_bound import ConformalBound as ConformalBound
+from .estimators.conformal_forecaster import ConformalForecaster as ConformalForecaster
 from .estimators.conformal_forest import ConformalForest as ConformalForest
 from .estimators.conformal_partition import ConformalPartition as ConformalPartition
 from .estimators.conformal_pipeline import ConformalPipeline as ConformalPipeline
 from .estimators.conformal_predictions import ConformalPredictions as ConformalPredictions
 from .estimators.conformal_predictions import conformalize as conformalize
 from .estimators.conformal_regressor import ConformalRegressor as ConformalRegressor
+from .estimators.forecasts import Forecasts as Forecasts
 from .estimators.forest_regressor import ForestRegressor as ForestRegressor
 from .estimators.likelihood_ratio import LikelihoodRatio as LikelihoodRatio
 from .estimators.online_conformal import OnlineConformal as OnlineConformal

@@ -91,6 +91,8 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
     save(cf.conformalize(cf.Paths(cf.Euclidean(), 2), 0 * walks, walks), tmp_path / "paths.model")
     X, shop = shops(600, np.random.default_rng(0))
     save(cf.ConformalForest(effort="quick", random_state=0).fit(X, X.price + shop), tmp_path / "shops.model")
+    forecaster = cf.ConformalForecaster(leads=[1], effort="quick").fit(walks[:, 0], np.arange(60))
+    save(forecaster, tmp_path / "forecaster.model")
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
 

@@ -133,14 +133,7 @@ class Query(ABC):
         self, scorer: Scorer, thresholds: Array, level: float, lenient: Array | bool = False
     ) -> PredictionSets:
         """The sets of the points that score at least each row's threshold. `lenient` ones may cross edges."""
-        domain, size, keys = scorer.score._domain, scorer.score.block_size, np.arange(len(scorer))
-        shapes = partial(LevelSets.of, domain.strict, scorer, thresholds)
-        sets = (Tubes if self.manifold.step_manifold else PredictionSets)(
-            self.manifold, level, shapes, keys, n_jobs=self.n_jobs, block_size=size, names=self.names
-        )
-        if domain.floor > -np.inf and len(rows := np.flatnonzero((thresholds < domain.floor) | lenient)):
-            sets._batch = sets._batch.replaced(rows, partial(_loose_sets, scorer, thresholds))
-        return sets
+        return level_sets(self.manifold, scorer, thresholds, level, self.names, lenient)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -244,6 +237,25 @@ class SplitQuery(Query):
         plain = Scorer(self.fallback.score, self.rows, self.n_jobs)
         sets = self.sets_above(self.scorer, thresholds, level, np.isin(np.arange(len(self)), thin))
         return joined(sets, thin, lambda chosen, _: LevelSets.of(self.manifold, plain, wider, chosen))
+
+
+def level_sets(
+    manifold: Manifold,
+    scorer: Scorer,
+    thresholds: Array,
+    level: float,
+    names: Names,
+    lenient: Array | bool = False,
+) -> PredictionSets:
+    """What `Query.sets_above` gives, for rows that come with no query."""
+    domain, size, keys = scorer.score._domain, scorer.score.block_size, np.arange(len(scorer))
+    shapes = partial(LevelSets.of, domain.strict, scorer, thresholds)
+    sets = (Tubes if manifold.step_manifold else PredictionSets)(
+        manifold, level, shapes, keys, n_jobs=scorer.n_jobs, block_size=size, names=names
+    )
+    if domain.floor > -np.inf and len(rows := np.flatnonzero((thresholds < domain.floor) | lenient)):
+        sets._batch = sets._batch.replaced(rows, partial(_loose_sets, scorer, thresholds))
+    return sets
 
 
 def _loose_sets(scorer: Scorer, thresholds: Array, positions: Array) -> LooseLevelSets:

@@ -8,7 +8,7 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import LabelIndex
 from coverfold.manifolds import Euclidean, Manifold
-from coverfold.manifolds.reading import as_rows
+from coverfold.manifolds.reading import as_floats, as_rows
 
 Names = tuple[str, ...] | None
 
@@ -24,6 +24,25 @@ def read_responses(manifold: Manifold | None, y: Any) -> tuple[Manifold, Array]:
         raise ValueError(f"manifold must be a manifold, such as coverfold.Sphere(2); got {manifold!r}")
     manifold = manifold.adapt(y)
     return manifold, read_points(manifold, y)
+
+
+def read_with_gaps(manifold: Manifold | None, y: Any, *, adapts: bool = True) -> tuple[Manifold, Array]:
+    """The same, where a row that holds NaN is a gap, and comes back as NaN throughout."""
+    shape = getattr(manifold, "shape", ())
+    values = np.array(as_floats(as_rows(y, shape), shape), ndmin=1)
+    is_gap = are_gaps(values)
+    if is_gap.all():
+        raise ValueError("y has no responses: every row is missing, or there are none")
+    values[is_gap] = values[is_gap.argmin()]  # So that a message still names the right row
+    adapted, points = read_responses(manifold, values) if adapts or not manifold else (manifold, None)
+    points = read_points(adapted, values) if points is None else points
+    points[is_gap] = np.nan
+    return adapted, points
+
+
+def are_gaps(points: Array) -> Array:
+    """Which rows hold NaN."""
+    return np.asarray(np.isnan(points).any(axis=tuple(range(1, points.ndim))))
 
 
 def read_points(manifold: Manifold, y: Any, name: str = "y") -> Array:

@@ -1,6 +1,9 @@
 """The rows' times: dates, or numbers such as years and frames."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -25,8 +28,64 @@ class Clock:
         """The times as the user knows them."""
         if self.kind != DATE:
             return pd.Index(times)
-        dates = pd.to_datetime(np.round(times), unit="s", utc=True)
+        dates = pd.to_datetime(np.round(1e6 * times), unit="us", utc=True)
         return dates.tz_convert(self.zone) if self.zone else dates.tz_localize(None)
+
+    @property
+    def has_dates(self) -> bool:
+        """Otherwise the times are plain numbers."""
+        return self.kind == DATE
+
+    def check_same(self, other: "Clock") -> None:
+        """Refuse times that cannot be compared with these."""
+        if (own := self._words) != other._words:
+            raise ValueError(f"the times are {other._words}, but those in fit were {own}")
+
+    def moment(self, value: Any, name: str) -> float:
+        """One time, which messages call `name`. A date without a zone is in that of the clock."""
+        try:
+            if not self.has_dates and np.isfinite(number := float(value)):
+                return number
+            if self.has_dates and not isinstance(value, Real):
+                date = pd.Timestamp(value)
+                return (date if date.tz else date.tz_localize(self.zone or "UTC")).timestamp()
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"{name} must be a {self.kind}, as the times are; got {value!r}")
+
+    def duration(self, value: Any, name: str) -> float:
+        """One positive length of time, which messages call `name`."""
+        length = np.nan
+        with suppress(TypeError, ValueError):
+            if not self.has_dates and not isinstance(value, np.timedelta64):
+                length = float(value)
+            elif self.has_dates and re.search("[a-zA-Z:]", str(value)):  # pandas takes 6 for nanoseconds.
+                length = pd.Timedelta(value) / pd.Timedelta(seconds=1)
+        if not 0 < length < np.inf:
+            wanted = 'duration, such as "6h" or "2D"' if self.has_dates else "number"
+            raise ValueError(
+                f"{name} must be a positive {wanted}, since the times are {self.kind}s; got {value!r}"
+            )
+        return length
+
+    def leads(self, given: Any) -> tuple[tuple[Any, ...], Array]:
+        """Some distinct durations, shortest first: as numbers or text, and their lengths."""
+        given = list(given) if np.ndim(given) else [given]
+        lengths, firsts = np.unique([self.duration(lead, "a lead") for lead in given], return_index=True)
+        if not given or len(lengths) < len(given):
+            raise ValueError(f'leads must list different durations, such as ["1h", "6h"]; got {given!r}')
+        plain = [str(lead) if self.has_dates else np.asarray(lead).item() for lead in given]
+        return tuple(plain[first] for first in firsts), lengths
+
+    def say(self, length: float) -> str:
+        """A length of time, for a message."""
+        units = {"D": 86_400, "h": 3600, "min": 60, "s": 0} if self.has_dates else {"": 0}
+        unit, size = next(pair for pair in units.items() if length >= pair[1])
+        return f"{length / (size or 1):.4g}{unit}"
+
+    @property
+    def _words(self) -> str:
+        return f"dates with{'' if self.zone else 'out'} a time zone" if self.has_dates else "numbers"
 
 
 def read_times(time: Any, rows: int, *, allows_missing: bool = False) -> tuple[Clock | None, Array]:

@@ -58,6 +58,12 @@ class Batch:
         keys[rows] = len(self.sources) * _KEYS_PER_SOURCE + keys[rows] % _KEYS_PER_SOURCE
         return replace(self, sources=(*self.sources, source), keys=keys)
 
+    def followed_by(self, other: Self) -> Self:
+        """The rows of both."""
+        keys = np.r_[self.keys, other.keys + len(self.sources) * _KEYS_PER_SOURCE]
+        outside = np.r_[self.outside, other.outside]
+        return replace(self, sources=self.sources + other.sources, keys=keys, outside=outside)
+
     def mapped(self, change: Callable[[Shapes], Shapes], manifold: Manifold) -> Self:
         """The batch of the sets that `change` makes of these, on another manifold."""
         sources = tuple(partial(_changed, change, source) for source in self.sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import reduce
 from numbers import Integral
 from typing import Any, Self, overload
 
@@ -179,6 +180,14 @@ class PredictionSet(Readings[float, bool, Radius, list[Arc], list[Bounds], list[
             lambda at: read(batch.shapes(), flat[:, at])[0], flat.shape[1], _POINTS_AT_ONCE, batch.n_jobs
         )
         return values.reshape(points.shape[: points.ndim - len(self.manifold.shape)])
+
+
+def gathered(parts: list[tuple[Array, PredictionSets]]) -> PredictionSets:
+    """One batch from several, each with the positions that its rows take."""
+    whole = copy(parts[0][1])
+    order = np.concatenate([rows for rows, _ in parts]).argsort()
+    whole._batch = reduce(Batch.followed_by, (sets._batch for _, sets in parts)).take(order)
+    return whole
 
 
 def joined(

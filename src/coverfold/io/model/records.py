@@ -27,6 +27,11 @@ ESTIMATORS = {
         f"model f side {_SPLIT} calibration=ranking_ deviations=residual_quantiles_ widening=widening_ "
         "quantiles=quantiles_ draws=draws_",
     ),
+    "conformal_forecaster/1": (
+        "estimators.conformal_forecaster:ConformalForecaster",
+        f"{_DATA} leads known_ahead effort {_SETTINGS} clock=clock_ fitted_leads=leads_ models=models_ "
+        "recent_rows=recent_",
+    ),
     "conformal_forest/1": (
         "estimators.conformal_forest:ConformalForest",
         f"{_DATA} {_SPLIT} effort features=features_ density=density_ calibration=ranking_ "
@@ -226,6 +231,20 @@ RECORDS = ESTIMATORS | {
         "range_factor drift_factor distance_factor "
         "ramp_share min_error neighbours local_neighbours gap_quantile "
         "onset_factor",
+    ),
+    # Forecasts
+    "clock/1": ("inputs.times:Clock", "kind time_zone=zone"),
+    "history/1": ("inputs.history:History", "labels series times points values positions"),
+    "schedule/1": ("learners.lags:Schedule", "leads step tolerance"),
+    "lags/1": (
+        "learners.lags:Lags",
+        "manifold schedule scale lags groups is_track bounds cycles period covariates is_ahead labels",
+    ),
+    "lead_score/1": ("scores.lead:LeadScore", "manifold score columns of_steps"),
+    "lead_models/1": ("calibration.leads:LeadModels", "lags tube ledgers until"),
+    "ledger/1": (
+        "calibration.ledger:Ledger",
+        "scores arrivals known log_p_values window tie renewals rate delays most_credit most_debt",
     ),
     # What the command line keeps beside its estimator
     "table_model/1": (

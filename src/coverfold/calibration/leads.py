@@ -1,0 +1,237 @@
+"""Learning a forecast: a density for each lead, and the scores of later rows that start its calibration."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from coverfold.calibration.ledger import Ledger
+from coverfold.calibration.ranks import rows_needed
+from coverfold.compute.arrays import Array, require, require_indices
+from coverfold.compute.threads import map_blocks, map_workers
+from coverfold.inputs.history import History
+from coverfold.learners.copula import Copula
+from coverfold.learners.lags import Lags, Schedule
+from coverfold.learners.step_scales import StepScales
+from coverfold.manifolds import Euclidean, Manifold, Paths
+from coverfold.scores.ball import Ball
+from coverfold.scores.base import Rows, Scorer
+from coverfold.scores.density import LearntDensity
+from coverfold.scores.edged import learn_with_edges
+from coverfold.scores.lead import LeadScore, origins_of
+from coverfold.scores.tube import StepRows, Tube
+
+_MOST_LEARNING, _MOST_RANKED = 100_000, 20_000
+_RANKED_SHARE = 0.2
+_FEWEST_LEARNING = 8
+_FEWEST_SERIES = 8  # To hold some out whole
+_COMPLETE = 0.9  # A path is judged if its last lead was observed, and this share of them all.
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class LeadModels:
+    """The features, the score of every lead and of their tube, and a ledger for each of these."""
+
+    lags: Lags
+    tube: Tube
+    ledgers: tuple[Ledger, ...]
+    until: float  # They hold what had arrived by this time.
+
+    def __post_init__(self) -> None:
+        leads = len(self.lags.schedule.leads)
+        require(len(self.tube.scores) == leads == len(self.ledgers) - 1, "a score and a ledger for each lead")
+        for score in self.tube.scores:
+            require(isinstance(score, LeadScore) and score.manifold == self.lags.manifold, "scores of leads")
+
+    @classmethod
+    def learn(
+        cls,
+        lags: Lags,
+        history: History,
+        ahead: History,
+        names: list[str],
+        rng: np.random.Generator,
+        n_jobs: int | None,
+        *,
+        kind: str,
+        is_stated: bool,
+    ) -> Self:
+        """`kind` is an effort, "persistence" or "climatology". The leads have these `names` in messages."""
+        manifold, leads = lags.manifold, np.arange(len(names))
+        futures = lags.schedule.futures(history, np.arange(len(history)))[0]
+        is_ranked = _hold_out(history, futures, rng)
+        is_used = (futures >= 0).any(axis=1)
+        learning = np.sort(rng.permutation(np.flatnonzero(is_used & ~is_ranked))[:_MOST_LEARNING])
+        ranked = np.sort(rng.permutation(np.flatnonzero(is_used & is_ranked))[:_MOST_RANKED])
+        ranked = ranked[np.argsort(history.times[ranked], kind="stable")]
+        is_learnt = (futures[learning] >= 0) & ~is_ranked[futures[learning]]
+        for name, count in zip(names, is_learnt.sum(axis=0), strict=True):
+            if count < _FEWEST_LEARNING:
+                raise ValueError(
+                    f"there is too little history in {history.name()}: the lead {name} has {count} earlier "
+                    f"responses to learn from, and needs {_FEWEST_LEARNING}; give more rows or a shorter lead"
+                )
+        features = expand(lags, history, learning, ahead, n_jobs)
+        columns = lags.columns(history, calendar_only=kind == "climatology")
+        clusters = _clusters(history, learning, lags.schedule)
+        pairs = (np.flatnonzero(is_learnt[:, lead]) for lead in leads)
+        tasks = [
+            (
+                rows,
+                history.points[futures[learning[rows], lead]],
+                columns[lead],
+                lead,
+                int(rng.integers(2**62)),
+            )
+            for lead, rows in enumerate(pairs)
+        ]
+        work = partial(_learn_lead, lags, features, clusters, kind, is_stated, n_jobs)
+        scores = tuple(map_workers(work, tasks, n_jobs))
+        unscaled = StepScales(np.zeros(len(leads)), np.ones(len(leads)))
+        tube = Tube(Paths(manifold, len(leads)), StepRows(manifold), scores, unscaled)
+        features, futures = expand(lags, history, ranked, ahead, n_jobs), futures[ranked]
+        found = _scores(tube, features, history.points[futures], futures >= 0, n_jobs)
+        if len(rows := np.flatnonzero(is_seen := (futures >= 0).any(axis=1))):
+            # A response that is missing borrows the score and the error of another row.
+            filled = np.column_stack([_filled(own, rng) for own in found[is_seen].T])
+            tube = replace(tube, scales=StepScales.learn(filled, are_distances=kind == "persistence"))
+        if kind != "persistence":
+            tube = replace(tube, copula=_copula(tube, features[rows], history, futures[rows], rng, n_jobs))
+        ties = [score.tie for score in (*scores, tube)]
+        found = np.c_[found, _joint(tube, found)]
+        ledgers = tuple(Ledger.of(own[~np.isnan(own)], tie) for own, tie in zip(found.T, ties, strict=True))
+        return cls(lags, tube, ledgers, float(history.times.max()))
+
+    def updated(self, history: History, ahead: History, n_jobs: int | None) -> Self:
+        """With the responses in `history` that have arrived since."""
+        schedule, end = self.lags.schedule, float(history.times.max())
+        origins = np.flatnonzero(history.times >= self.until - schedule.leads[-1] - schedule.tolerance)
+        futures, arrivals = schedule.futures(history, origins)
+        arrivals = np.c_[arrivals, arrivals[:, -1]]
+        is_new = (arrivals > self.until) & (arrivals <= end)
+        if not len(rows := np.flatnonzero(is_new.any(axis=1))):
+            return replace(self, until=max(end, self.until))
+        origins, futures, arrivals, is_new = origins[rows], futures[rows], arrivals[rows], is_new[rows]
+        is_wanted = (is_new[:, :-1] | is_new[:, -1:]) & (futures >= 0)
+        features = expand(self.lags, history, origins, ahead, n_jobs)
+        found = _scores(self.tube, features, history.points[futures], is_wanted, n_jobs)
+        found = np.c_[found, _joint(self.tube, found)]
+        ledgers = tuple(
+            ledger.extended(history.times[origins[new]], arrivals[new, lead], found[new, lead])
+            for lead, (ledger, new) in enumerate(
+                zip(self.ledgers, (is_new & ~np.isnan(found)).T, strict=True)
+            )
+        )
+        return replace(self, ledgers=ledgers, until=end)
+
+    def check_level(self, lead: int, level: float, what: str, where: str) -> None:
+        """Refuse a level that a ledger has too few scores for. The last is the tube's."""
+        if (count := self.ledgers[lead].ranked) < (needed := rows_needed(level)):
+            raise ValueError(
+                f"there is too little history in {where} for the level {level}: {what} was calibrated on "
+                f"{count} forecasts, and needs {needed}; fit on more rows, or lower the level"
+            )
+
+    def check(self, recent: History) -> None:
+        """Require each lead's columns to be among the features."""
+        width = self.lags.expand(recent, np.zeros(1, int), recent).shape[1]
+        for score in self.tube.scores:
+            assert isinstance(score, LeadScore)
+            require_indices("columns", score.columns, width)
+
+
+def expand(lags: Lags, history: History, origins: Array, ahead: History, n_jobs: int | None) -> Array:
+    """The features of any number of origins."""
+    return map_blocks(
+        lambda at: lags.expand(history, origins[at], ahead), len(origins), _ROWS_AT_ONCE, n_jobs
+    )
+
+
+def _learn_lead(
+    lags: Lags,
+    features: Array,
+    clusters: Array,
+    kind: str,
+    is_stated: bool,
+    n_jobs: int | None,
+    task: tuple[Array, Array, Array, int, int],
+) -> LeadScore:
+    rows, points, columns, lead, seed = task
+    manifold, rng, codes = lags.manifold, np.random.default_rng(seed), (-1,) if lags.labels else ()
+    origins = origins_of(manifold, features)[rows]
+    if kind == "persistence":
+        return LeadScore(manifold, Ball.of(manifold, origins, points), columns)
+    effort = "quick" if kind == "climatology" else kind
+
+    def learn(on: Manifold, own: Rows, responses: Array, units: Array) -> LearntDensity:
+        return LearntDensity.learn(
+            on, own.features, responses, units, rng, n_jobs, effort=effort, codes=codes
+        )
+
+    own = Rows(features=features[np.ix_(rows, columns)])
+    units = np.unique(clusters[rows], return_inverse=True)[1]
+    if lags.is_track[lead] and kind != "climatology":
+        steps = learn(Euclidean(manifold.dim), own, manifold.log(origins, points), units)
+        return LeadScore(manifold, steps, columns, of_steps=True)
+    density = learn_with_edges(learn, manifold, own, points, units, rng, n_jobs, codes, is_stated=is_stated)
+    return LeadScore(manifold, density, columns)
+
+
+def _hold_out(history: History, futures: Array, rng: np.random.Generator) -> Array:
+    """Which rows are ranked: the latest, or whole series where these are short and run side by side."""
+    reaching = np.flatnonzero(futures[:, -1] >= 0)
+    is_ranked = history.times >= np.quantile(history.times[reaching], 1 - _RANKED_SHARE, method="lower")
+    series = np.unique(history.series[reaching])
+    if len(series) < _FEWEST_SERIES or is_ranked[futures[reaching, -1]].mean() < 1.5 * _RANKED_SHARE:
+        return is_ranked
+    return np.isin(history.series, rng.permutation(series)[: round(_RANKED_SHARE * len(series))])
+
+
+def _clusters(history: History, origins: Array, schedule: Schedule) -> Array:
+    """Stretches of time that are held out together, since neighbouring rows share their errors."""
+    length = max(4 * schedule.leads[-1], 48 * schedule.step)
+    times = history.times[origins]
+    stretches = (times - times.min()) // length
+    if len(np.unique(stretches)) >= 40:
+        return stretches
+    if len(np.unique(history.series[origins])) >= _FEWEST_SERIES:
+        return history.series[origins]
+    return (times - times.min()) // (np.ptp(times) / 40 or 1)
+
+
+def _scores(tube: Tube, features: Array, points: Array, is_wanted: Array, n_jobs: int | None) -> Array:
+    """`(origins, leads)`, with NaN where a score is not wanted."""
+    found = np.full(is_wanted.shape, np.nan)
+    for lead, (score, rows) in enumerate(zip(tube.scores, is_wanted.T, strict=True)):
+        found[rows, lead] = Scorer(score, Rows(features=features[rows]), n_jobs).scores(points[rows, lead])
+    return found
+
+
+def _joint(tube: Tube, scores: Array) -> Array:
+    is_seen = ~np.isnan(scores)
+    is_complete = is_seen[:, -1] & (is_seen.mean(axis=1) >= _COMPLETE)
+    return np.where(is_complete, tube.scales.joint(np.where(is_seen, scores, np.inf)), np.nan)
+
+
+def _filled(scores: Array, rng: np.random.Generator) -> Array:
+    present = scores[~np.isnan(scores)]
+    return np.where(np.isnan(scores), rng.choice(present, len(scores)) if len(present) else 0, scores)
+
+
+def _copula(
+    tube: Tube,
+    features: Array,
+    history: History,
+    futures: Array,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> Copula:
+    """From the paths that lack the fewest responses. One that is lacking counts as no error."""
+    counts = (futures >= 0).sum(axis=1)
+    rows = np.flatnonzero(counts >= np.sort(counts)[-200:][0])
+    rows = rows[:: 1 + len(rows) // 2048]
+    centres = Scorer(tube, Rows(features=features[rows]), n_jobs).centres()
+    errors = tube.step_rows.manifold.log(centres, history.points[futures[rows]])
+    return Copula.learn(np.nan_to_num(errors) * (futures[rows, :, None] >= 0), rng)

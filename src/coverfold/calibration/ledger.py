@@ -1,0 +1,120 @@
+"""Calibration through time: a window of the latest scores, cut at a level that follows the misses.
+
+A response's p-value, among the scores that had arrived when its forecast was issued, does not depend on the
+level. So the ledger keeps these, and the running level of any confidence level is a quick replay of them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from coverfold.calibration.ranks import significance
+from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.jit import kernel
+
+_LEAST_WINDOW = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """The scores of one lead, or of the tube: those that the fit ranked, and then others as they arrived."""
+
+    scores: Array
+    arrivals: Array  # The times of the later ones, ascending
+    known: Array  # How many of these had arrived when each one's forecast was issued
+    log_p_values: Array
+    window: int
+    tie: float
+    renewals: int = 32  # The window moves on by this part of its length at once.
+    rate: float = 0.02  # About how far a miss lowers the logarithm of the running α
+    delays: float = 8.0  # That level takes at least so many delays to respond, or it would swing.
+    most_credit: float = 0.5  # The running α stays below α to this power.
+    most_debt: float = 12.0  # Where its logarithm has fallen by this, sets are whole.
+
+    def __post_init__(self) -> None:
+        require_array("scores", self.scores, np.float64, None)
+        require_array("arrivals", self.arrivals, np.float64, None)
+        require_array("known", self.known, np.int64, len(self.arrivals))
+        require_array("p-values", self.log_p_values, np.float64, len(self.arrivals))
+        require(((self.known >= 0) & (self.known <= np.arange(len(self.known)))).all(), "earlier arrivals")
+        require(self.ranked >= 0 and self.window > 0 and self.tie >= 0, "a window of scores")
+        require_constants(self, "renewals", "rate", "delays", "most_credit", "most_debt")
+
+    @classmethod
+    def of(cls, scores: Array, tie: float) -> Self:
+        """From the ranked rows' scores, oldest first."""
+        none = np.empty(0)
+        return cls(_finite(scores), none, np.empty(0, np.int64), none, max(len(scores), _LEAST_WINDOW), tie)
+
+    @property
+    def ranked(self) -> int:
+        """How many scores came from the fit."""
+        return len(self.scores) - len(self.arrivals)
+
+    def extended(self, issued: Array, arrivals: Array, scores: Array) -> Self:
+        """With the scores of forecasts that were `issued` at some times, and arrived after all the others."""
+        order = np.argsort(arrivals, kind="stable")
+        scores, arrivals = _finite(scores[order]), np.r_[self.arrivals, arrivals[order]]
+        known, logs = arrivals.searchsorted(issued[order], "right"), np.empty(len(scores))
+        longer = replace(
+            self,
+            scores=np.r_[self.scores, scores],
+            arrivals=arrivals,
+            known=np.r_[self.known, known],
+            log_p_values=np.r_[self.log_p_values, logs],
+        )
+        for rows, window in longer._windows(known):
+            below = window.searchsorted(scores[rows], "right")
+            beyond = (scores[rows] - window[0]).clip(max=0) / _tail(window) if len(window) else 0
+            longer.log_p_values[len(self.known) + rows] = np.log((below + 1) / (len(window) + 1)) + beyond
+        return longer
+
+    def thresholds(self, times: Array, level: float) -> Array:
+        """The least score inside the set of a forecast that is issued at each time."""
+        known, alpha = self.arrivals.searchsorted(times, "right"), significance(level)
+        shifts, thresholds = self._shifts(alpha)[known], np.full(len(times), -np.inf)
+        for rows, window in self._windows(known):
+            if len(window):
+                ranks = alpha * np.exp(shifts[rows]) * (len(window) + 1) * (1 + 1e-12)
+                least = window[(ranks.astype(int) - 1).clip(0, len(window) - 1)]
+                thresholds[rows] = least + _tail(window) * np.log(ranks.clip(1e-300, 1))
+        return np.where(shifts > -self.most_debt, thresholds, -np.inf)
+
+    def _shifts(self, alpha: float) -> Array:
+        """The logarithm of the running α over α, after each number of arrivals."""
+        waiting = self.arrivals.searchsorted(self.arrivals, "right") - self.known
+        steps = np.minimum(self.rate, 1 / (alpha * self.delays * waiting))
+        shifts, top = np.zeros(len(steps) + 1), (self.most_credit - 1) * np.log(alpha)
+        margins = np.maximum(self.log_p_values - np.log(alpha), -self.most_debt)
+        _replay(margins, self.known.copy(), steps, alpha, -self.most_debt, top, shifts)
+        return shifts
+
+    def _windows(self, known: Array) -> Iterator[tuple[Array, Array]]:
+        """The rows that share a window, when so many scores had arrived, and its sorted scores."""
+        stride = 1 + self.window // self.renewals
+        ends = self.ranked + known // stride * stride
+        order = np.argsort(ends, kind="stable")
+        for rows in filter(len, np.split(order, np.flatnonzero(np.diff(ends[order])) + 1)):
+            window = np.sort(self.scores[: ends[rows[0]]][-self.window :])
+            yield rows, window - self.tie - 1e-9 * abs(window)
+
+
+def _finite(scores: Array) -> Array:
+    return np.fmax(scores, -1e150)
+
+
+def _tail(window: Array) -> float:
+    """Below the least score, a p-value falls by a factor of e over this distance."""
+    return float(window[len(window) // 7] - window[len(window) // 19]) or 1e-12
+
+
+@kernel
+def _replay(
+    margins: Array, known: Array, steps: Array, alpha: float, bottom: float, top: float, shifts: Array
+) -> None:
+    for i in range(len(margins)):
+        issued = shifts[known[i]]
+        is_missed = margins[i] <= issued and issued > bottom
+        shifts[i + 1] = min(shifts[i] + steps[i] * (alpha - is_missed), top)

@@ -1,0 +1,95 @@
+"""The score of one lead of a forecast, which may describe the step from the origin instead of its end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+import numpy as np
+
+from coverfold.compute.arrays import Array, require, require_array
+from coverfold.learners.mixture import Sites, TangentMixture
+from coverfold.manifolds import Manifold
+from coverfold.scores.ball import Ball
+from coverfold.scores.base import Domain, LocalScore, PreparedScore, Rows
+from coverfold.scores.density import LearntDensity
+from coverfold.scores.distribution import LocalDistribution
+from coverfold.scores.edged import EdgedDensity
+
+
+def origins_of(manifold: Manifold, features: Array) -> Array:
+    """The points from which forecasts start, which lead their features."""
+    return np.ascontiguousarray(features[:, : prod(manifold.shape)]).reshape(-1, *manifold.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class LeadScore(PreparedScore):
+    """A density that takes some of a forecast's features, or a ball about its origin."""
+
+    manifold: Manifold
+    score: LearntDensity | EdgedDensity | Ball
+    columns: Array
+    of_steps: bool = False  # Whether the density is of tangent coordinates at the origin
+
+    def __post_init__(self) -> None:
+        require_array("columns", self.columns, np.int64, None)
+        shape = (self.manifold.dim,) if self.of_steps else self.manifold.shape
+        require(self.score.manifold.shape == shape, "a score of the lead's points or steps")
+        vars(self)["tie"] = self.score.tie
+
+    @property
+    def block_size(self) -> int:
+        return self.score.block_size
+
+    @property
+    def _domain(self) -> Domain:
+        return super()._domain if self.of_steps else self.score._domain
+
+    def at(self, rows: Rows) -> LocalScore:
+        origins = origins_of(self.manifold, rows.features)
+        if isinstance(self.score, Ball):
+            return self.score.at(Rows(origins))
+        local = self.score.at(Rows(features=rows.features.take(self.columns, axis=1)))
+        return LocalSteps(self.manifold, origins, local) if self.of_steps else local
+
+
+@dataclass(frozen=True, eq=False)
+class LocalSteps(LocalDistribution):
+    """Distributions of steps, as distributions of where they end."""
+
+    manifold: Manifold
+    origins: Array
+    steps: LocalDistribution
+
+    @property
+    def centre(self) -> Array:  # type: ignore[override]
+        """Where the mean step ends."""
+        return self.manifold.exp(self.origins, self.steps.centre)
+
+    def score(self, points: Array) -> Array:
+        return self.steps.score(self.manifold.log(self.origins[:, None], points))
+
+    def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
+        charts = []
+        for chart in self.steps.cover(thresholds):
+            sites = chart.sites and Sites(self._ends(chart.sites.points), chart.sites.widths)
+            means = chart.base[:, None] + chart.means
+            charts.append(replace(chart, base=self.origins, means=means, sites=sites))
+        return charts
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.manifold, self.origins[rows], self.steps.take(rows))
+
+    def log_likelihood(self, points: Array) -> Array:
+        steps = self.manifold.log(self.origins, points)
+        return self.steps.log_likelihood(steps) - np.log(self.manifold.volume_density(self.origins, steps))
+
+    def sample(self, n: int, seeds: Sequence[int]) -> Array:
+        return self._ends(self.steps.sample(n, seeds))
+
+    def weighted_points(self, count: int) -> Iterator[tuple[Array, Array]]:
+        for origin, (steps, weights) in zip(self.origins, self.steps.weighted_points(count), strict=True):
+            yield self.manifold.exp(origin, steps), weights
+
+    def _ends(self, steps: Array) -> Array:
+        return self.manifold.exp(self.origins[:, None], steps)
