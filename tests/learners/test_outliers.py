@@ -24,14 +24,30 @@ CODES = {
 }
 
 
-@pytest.mark.parametrize(("rows", "value"), CODES.values(), ids=CODES)
-def test_the_forests_centres_stay_near_the_mean_and_inside_their_sets(rows, value):
+@pytest.fixture(scope="module")
+def clean_error():
+    """Over three fits, since one fit's error varies by a fifth."""
     X, mean, y = line()
-    clean = cf.ConformalForest(random_state=0).fit(X, y).predict(X[::10])
+    fits = [cf.ConformalForest(random_state=seed).fit(X, y).predict(X[::10]) for seed in range(3)]
+    return np.linalg.norm(fits - mean[::10])
+
+
+@pytest.mark.parametrize(("rows", "value"), CODES.values(), ids=CODES)
+def test_the_forests_centres_stay_near_the_mean_and_inside_their_sets(clean_error, rows, value):
+    X, mean, y = line()
     y[rows] = value
-    sets = cf.ConformalForest(random_state=0).fit(X, y).predict_set(X[::10])
-    assert np.linalg.norm(sets.centre - mean[::10]) < 1.2 * np.linalg.norm(clean - mean[::10])
-    assert sets.contains(sets.centre).all()
+    found = [cf.ConformalForest(random_state=seed).fit(X, y).predict_set(X[::10]) for seed in range(3)]
+    assert np.linalg.norm([sets.centre - mean[::10] for sets in found]) < 1.2 * clean_error
+    assert all(sets.contains(sets.centre).all() for sets in found)
+
+
+def test_a_code_for_missing_is_no_edge_and_hides_none():
+    rng = np.random.default_rng(0)
+    X = rng.random((2000, 2))
+    y = np.exp(3 * X[:, 0]) * rng.lognormal(0, 0.3, 2000) * (rng.random(2000) < 0.7)
+    y[::50] = -9999
+    model = cf.ConformalForest(random_state=0).fit(X, y)
+    assert np.median(model.predict(X) / np.exp(3 * X[:, 0] + 0.045)) == pytest.approx(0.7, rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["two", "neighbours", "outage", "huge"])

@@ -79,6 +79,6 @@ def test_nothing_knows_of_calms():
         f"{name}: {line.strip()}"
         for name, source in SOURCES.items()
         for line in source.splitlines()
-        if "calm" in line.lower() and not (name in CALMS and re.search(CALMS[name], line))
+        if re.search("(?<!lo)calm", line.lower()) and not (name in CALMS and re.search(CALMS[name], line))
     ]
     assert lines == []

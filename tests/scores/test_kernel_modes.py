@@ -6,10 +6,11 @@ import pytest
 import coverfold as cf
 
 
-def test_every_reading_finds_a_piece_that_only_the_kernels_know():
+def test_every_reading_finds_a_piece_that_only_the_kernels_know(monkeypatch):
+    monkeypatch.setattr("coverfold.learners.density.suits_pooling", lambda *_: False)
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (1000, 2))
-    y = rng.uniform(-4, 4, (25, 2))[rng.integers(25, size=1000)] + rng.normal(0, 0.1, (1000, 2))
+    y = rng.uniform(-4, 4, (25, 2))[rng.integers(25, size=1000)] + rng.normal(0, 0.25, (1000, 2))
     model = cf.ConformalForest(random_state=0).fit(X, y)
     density, mode = model.density_, np.array([90.0, -60.0])
     centres = density.kernels.centres.copy()

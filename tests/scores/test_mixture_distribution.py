@@ -63,7 +63,8 @@ def with_kernels(manifold, X, y, width):
     with pytest.MonkeyPatch.context() as patch:
         rule = np.array([0, 0, 0, np.log(width), 0, 0, 0.5])
         patch.setattr(
-            "coverfold.learners.density.tune_kernels", lambda kernels, *_: replace(kernels, coefficients=rule)
+            "coverfold.learners.kernels.fitting._Likelihood.maximise",
+            lambda self, *_: (replace(self.kernels, coefficients=rule, predictor_means=np.zeros(3)), np.inf),
         )
         return cf.ConformalForest(manifold, random_state=0, n_jobs=1).fit(X, y)
 

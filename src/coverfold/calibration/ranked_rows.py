@@ -39,7 +39,9 @@ class RankedRows:
     @classmethod
     def rank(cls, scorer: Scorer, points: Array, info: RowInfo) -> tuple[Array, Self]:
         """The rows' own scores, and the rows."""
-        kept, is_plain = cls(scorer.rows, points, info, None), is_number(scorer.score.manifold)
+        kept, manifold = cls(scorer.rows, points, info, None), scorer.score.manifold
+        # Without edges, a density knows only the total probability of several atoms.
+        is_plain = is_number(manifold) and (manifold.has_edges or len(manifold.atoms) < 2)
 
         def score(local: LocalScore, block: slice) -> Array:
             """The rule's scores too, since making the rows ready is most of the cost."""

@@ -40,7 +40,7 @@ class ConditionalDensity:
     pooled: PooledKernels | None = None
     mean_input_scale: float = 2.0  # In spreads: it divides the pilot's mean for the networks
     mean_axes: Array | None = None  # In a large embedding, they see that mean only along these
-    outlier_radius: float = np.inf  # The mean clips components at this distance from the pilot's
+    outlier_radius: float = np.inf  # The mean ignores components further than this from the pilot's
 
     def __post_init__(self) -> None:
         require_constants(self, "mean_input_scale")
@@ -166,11 +166,11 @@ class ConditionalDensity:
         )
 
     def _total(self, weights: Array, places: Array, prediction: PilotPrediction) -> Array:
-        """The weighted sum of each row's places in the scaled embedding, clipped at `outlier_radius`."""
+        """The weighted sum of each row's places in the scaled embedding, but for those of outliers."""
         if self.outlier_radius < np.inf:
             mean = (prediction.mean + self.middle)[:, None]
             distances = np.linalg.norm(places - mean, axis=2, keepdims=True)
-            places = mean + (places - mean) * np.minimum(self.outlier_radius / (distances + 1e-300), 1)
+            places = np.where(distances > self.outlier_radius, mean, places)
         return (weights[:, None] @ places)[:, 0]
 
 

@@ -123,6 +123,10 @@ def _axes(embedded: Array) -> Array:
 
 
 def _best_shares(steps: Array, errors: Array) -> Array:
-    """For each column, the share of its steps that best removes its errors."""
+    """For each column, the share of its steps that best removes its errors, plus one standard error.
+
+    So the forest, which is the noisier of the two, counts only as far as it clearly helps.
+    """
     steps, errors = winsorise(steps), winsorise(errors)
-    return ((steps * errors).sum(axis=0) / ((steps**2).sum(axis=0) + 1e-300)).clip(0, 1)
+    squares = (steps**2).sum(axis=0) + 1e-300
+    return ((steps * errors).sum(axis=0) / squares + errors.std(axis=0) / squares**0.5).clip(0, 1)

@@ -32,7 +32,9 @@ def _steps(manifold: Manifold, points: Array) -> Array:
     if len(points) < 3:
         return np.zeros(manifold.dim)
     if points[0].size == manifold.dim:  # Flat: each number of a point is one tangent coordinate.
-        return np.array([_step(column) for column in manifold.log(points[0], points).T])
+        embedded = manifold.embed(points[:99])  # Counted from a wild point, all others would look equal.
+        origin = points[abs(embedded - np.median(embedded, axis=0)).max(axis=1).argmin()]
+        return np.array([_step(column) for column in manifold.log(origin, points).T])
     return np.full(manifold.dim, _spacing(manifold, points))
 
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coverfold.compute.arrays import Array
+from coverfold.inputs.limits import scaled_embedding
 from coverfold.learners.rounding import dither, resolution
+from coverfold.learners.trees.outliers import GROSS, find_outliers
 from coverfold.learners.unfolding import Map, NumberMap, SameMap, ShareMap, Unfolding
 from coverfold.learners.warp import QuickFit, Warp, choose_warp
 from coverfold.manifolds import Euclidean, LearntLine, Manifold, Product
@@ -79,6 +81,15 @@ def find_rules(
     spread = np.concatenate([each.points for each in found], axis=1)[rows]
     latent = unfolding.unfold(spread.reshape(-1, *manifold.shape), rng.random(spread.shape))[0]
     return Rules(support, unfolding, apart, rows, latent)
+
+
+def wild_rows(
+    manifold: Manifold, features: Array, points: Array, clusters: Array, n_jobs: int | None
+) -> Array:
+    """Which rows are outliers. Zeros that lie far from the rest are not, unless they lie grossly far."""
+    embedded = scaled_embedding(manifold, points, manifold.embedding_scale(points))
+    excess = find_outliers(features, embedded, clusters, n_jobs).excess
+    return excess > np.where((embedded == 0).any(axis=1), GROSS, 0)
 
 
 def _has_rules(factor: _Factor) -> bool:

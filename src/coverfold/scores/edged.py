@@ -11,7 +11,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, require_constants
 from coverfold.learners.chances import Chances
 from coverfold.learners.mixture import TangentMixture
-from coverfold.learners.rules import find_rules
+from coverfold.learners.rules import find_rules, wild_rows
 from coverfold.learners.trend import Trend
 from coverfold.learners.unfolding import NumberMap, Unfolding
 from coverfold.manifolds import Manifold, edges
@@ -43,6 +43,15 @@ def learn_with_edges(
     settings = {"is_stated": is_stated, "may_warp": rows.roots is None}  # A given covariance knows its level.
     if (rules := find_rules(manifold, rows.features, points, rows.predicted, **settings)) is None:
         return learn(manifold, rows, points, clusters)
+    # A rule must not rest on a few wild responses, such as a code for missing.
+    if not is_stated and (wild := wild_rows(manifold, rows.features, points, clusters, n_jobs)).any():
+        tame = rows[~wild]
+        if (kept := find_rules(manifold, tame.features, points[~wild], tame.predicted, **settings)) is None:
+            return learn(manifold, rows, points, clusters)
+        keeps = ~wild | flatten(edges.nearest(kept.support, points) == points, points.ndim - 1).all(axis=1)
+        if not keeps.all():
+            rest = rows[keeps], points[keeps], np.unique(clusters[keeps], return_inverse=True)[1]
+            return learn_with_edges(learn, manifold, *rest, rng, n_jobs, codes, is_stated=False)
     support, unfolding, apart, others, latent = rules
     own, units, chances = rows, clusters, None
     if len(apart):

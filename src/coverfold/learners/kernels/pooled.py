@@ -130,10 +130,10 @@ class PooledKernels:
         return means, np.sqrt(by_cell((self.centres - means.repeat(self.sizes, axis=0)) ** 2 + own[:, None]))
 
     def modes(self, gates: Array, least: Array) -> tuple[Array, Array]:
-        """`(m, k)`: the responses at the peaks that reach about each row's `least` density.
+        """`(m, k)`: the responses at which each row's density is about its `least`, or more.
 
         Each may have a piece of the set to itself. They come with their narrowest widths, or 0 for padding.
-        Of very many, the most isolated are listed.
+        Of very many, the isolated peaks are listed.
         """
         peaks, cells, heights = self._peaks
         count = min(len(peaks), _MOST_MODES)
@@ -145,16 +145,15 @@ class PooledKernels:
 
     @cached_property
     def _peaks(self) -> tuple[Array, Array, Array]:
-        """The responses that are higher than their neighbours, with their cells and heights."""
+        """The distinct responses, with their cells and heights. Isolated peaks come first."""
         from scipy.spatial import KDTree
 
-        heights = self.density(np.ones((1, len(self.landmarks))), self.centres[None])[0]
-        nearest = KDTree(self.centres).query(self.centres, np.arange(1, min(6, len(heights) + 1)))[1]
-        # A lone response is a peak even beside a tight cluster.
-        rivals = heights[nearest] * (4 * self.radii[0, nearest] > self.radii[0, :, None])
-        peaks = np.flatnonzero(heights >= rivals.max(axis=1))
-        peaks = peaks[np.argsort(-self.radii[-1, peaks], kind="stable")]
-        return peaks, self.cell_starts.searchsorted(peaks, "right") - 1, heights[peaks]
+        rows = np.unique(self.centres, axis=0, return_index=True)[1]
+        centres = self.centres[rows]
+        heights = self.density(np.ones((1, len(self.landmarks))), centres[None])[0]
+        nearest = KDTree(centres).query(centres, np.arange(1, min(6, len(rows) + 1)))[1]
+        order = np.lexsort((-self.radii[-1, rows], heights < heights[nearest].max(axis=1)))
+        return rows[order], self.cell_starts.searchsorted(rows[order], "right") - 1, heights[order]
 
     @property
     def _width(self) -> float:

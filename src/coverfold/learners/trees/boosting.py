@@ -18,6 +18,7 @@ _LINE_ROWS = 5000
 _SLOW = 0.04  # Trees grow deeper after a round that removes less than this share of the held-out error.
 _TREES = 16  # In a round, for each fold
 _PATIENCE = 3
+_SIGNIFICANT = 1.5  # Standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +127,10 @@ def _rounds(
         trees = map_threads(partial(one_round, trial, depth, seed), range(len(errors)), n_jobs)
         before, after = abs(errors[fold, rows]), abs(trial[fold, rows])
         knee = 2 * before.mean() + 1e-30
-        gain = 1 - (np.hypot(after, knee).mean() - knee) / (np.hypot(before, knee).mean() - knee + 1e-30)
-        if gain > 0:
+        losses, left = np.hypot(before, knee) - knee, np.hypot(after, knee) - knee
+        gain = 1 - left.mean() / (losses.mean() + 1e-30)
+        # A line is hard to beat where it is true, so the first trees must do so beyond chance.
+        if (losses - left).mean() > (0 if kept else _SIGNIFICANT * (losses - left).std() / len(fold) ** 0.5):
             errors, kept = trial, kept + trees
         if (waited := (waited + 1) * (gain < _SLOW / 20)) == _PATIENCE:
             break

@@ -12,7 +12,7 @@ GROSS = 1e3  # An excess that only a mistake explains
 _GAP = 8.0  # A tail, even a heavy one, seldom leaves such a factor between one row and the next.
 _SCREENING_GAP = 2.0  # The same factor, before the features are allowed for
 _MOST_SHARE = 0.1
-_LEAST_ROWS = 10
+_LEAST_ROWS, _ENOUGH_ROWS = 10, 1500
 _LEAST_PREDICTED = 5  # Fewer rows may be neighbours by chance.
 _PREDICTED = 0.25  # The share of far rows among the neighbours of far rows, which chance does not reach
 
@@ -30,6 +30,19 @@ def find_outliers(features: Array, responses: Array, clusters: Array | None, n_j
     far = _beyond_gap(_offsets(responses, middle), _SCREENING_GAP)
     if not far.any():
         return Outliers(excess, responses)
+    # Heavy tails often bring a table here, so the trees see every far row but only enough of the others.
+    draws = np.random.default_rng(0).random(len(far)) * len(far)
+    rows = np.flatnonzero(far | (draws < max(_ENOUGH_ROWS, far.sum() / _MOST_SHARE)))
+    groups, imputed = None if clusters is None else clusters[rows], responses.copy()
+    excess[rows], imputed[rows] = _judge(features[rows], responses[rows], middle, far[rows], groups, n_jobs)
+    return Outliers(excess, imputed)
+
+
+def _judge(
+    features: Array, responses: Array, middle: Array, far: Array, clusters: Array | None, n_jobs: int | None
+) -> Outliers:
+    """Which of the `far` rows a forest's out-of-bag predictions leave as far."""
+    excess = np.zeros(len(responses))
     near = np.where(far[:, None], 0, responses - middle)
     values = np.c_[far, near / abs(near).max() * 4]
     ranks, rng = rank(features, n_jobs), np.random.default_rng(0)
