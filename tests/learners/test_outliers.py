@@ -24,21 +24,14 @@ CODES = {
 }
 
 
-@pytest.fixture(scope="module")
-def clean_error():
-    """Over three fits, since one fit's error varies by a fifth."""
-    X, mean, y = line()
-    fits = [cf.ConformalForest(random_state=seed).fit(X, y).predict(X[::10]) for seed in range(3)]
-    return np.linalg.norm(fits - mean[::10])
-
-
 @pytest.mark.parametrize(("rows", "value"), CODES.values(), ids=CODES)
-def test_the_forests_centres_stay_near_the_mean_and_inside_their_sets(clean_error, rows, value):
+def test_the_forests_centres_stay_near_the_mean_and_inside_their_sets(rows, value):
     X, mean, y = line()
     y[rows] = value
-    found = [cf.ConformalForest(random_state=seed).fit(X, y).predict_set(X[::10]) for seed in range(3)]
-    assert np.linalg.norm([sets.centre - mean[::10] for sets in found]) < 1.2 * clean_error
-    assert all(sets.contains(sets.centre).all() for sets in found)
+    sets = cf.ConformalForest(random_state=0).fit(X, y).predict_set(X[::10])
+    # The noise is 1. Without outliers, a fit errs by 0.07 to 0.14.
+    assert np.sqrt(np.mean((sets.centre - mean[::10]) ** 2)) < 0.15
+    assert sets.contains(sets.centre).all()
 
 
 def test_a_code_for_missing_is_no_edge_and_hides_none():

@@ -1,6 +1,7 @@
 """The probability of each of a few classes: logistic regression on the features and on a forest's vote."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from coverfold.learners.trees.growing import rank
 from coverfold.learners.warp import strongest
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_BENT = 30_000, 128, 12
+_BAG_ROWS = 1200  # Of many more rows, a tree sees a falling share.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +60,16 @@ class Chances:
         )
         columns = strongest(scaled, classes, _MOST_COLUMNS)
         scaled, size = np.ascontiguousarray(scaled[:, columns]), round(max(len(rows) ** 0.35, 3))
+        share = min(0.5, (_BAG_ROWS / len(rows)) ** 0.7)
         forest = Forest.grow(
-            rank(scaled, n_jobs), labels, rng, trees=32, leaf_size=size, groups=groups, n_jobs=n_jobs
+            rank(scaled, n_jobs),
+            labels,
+            rng,
+            trees=24,
+            leaf_size=size,
+            bag_share=share,
+            groups=groups,
+            n_jobs=n_jobs,
         )
         bent = np.argsort(-forest.relevance, kind="stable")[:_MOST_BENT]
         kinds = np.repeat([0, 1, 2, 3], [1, len(columns), 2 * len(bent), 1])
@@ -79,9 +89,18 @@ class Chances:
         log_odds = times_rows(self.coefficients[:, :-1], terms) + votes * self.coefficients[:, -1]
         return softmax(log_expit(log_odds.clip(-25, 25)), axis=1)
 
+    @cached_property
+    def _node_shares(self) -> Array:
+        """Each class's share of each node, and then 0 for a tree that gives no answer."""
+        forest = self.forest
+        counts = np.pad(self.labels[forest.members].cumsum(axis=0), ((1, 0), (0, 0))).T
+        shares = (counts[:, forest.stop] - counts[:, forest.start]) / (forest.stop - forest.start)
+        return np.ascontiguousarray(np.pad(shares, ((0, 0), (0, 1))))
+
     def _terms(self, scaled: Array, leaves: Array) -> tuple[Array, Array]:
         """The terms that all classes share, and the log-odds of the forest's vote for each."""
-        bent, votes = scaled[:, self.bent], self.forest.average(leaves, self.labels)
+        bent, trees = scaled[:, self.bent], np.maximum((leaves >= 0).sum(axis=1, keepdims=True), 1)
+        votes = np.transpose([shares[leaves].sum(axis=1) for shares in self._node_shares]) / trees
         terms = [np.ones((len(scaled), 1)), scaled, abs(bent - self.bend), abs(bent + self.bend)]
         against = votes.sum(axis=1, keepdims=True) - votes
         return np.concatenate(terms, axis=1), np.log((votes + self.smoothing) / (against + self.smoothing))

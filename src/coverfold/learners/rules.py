@@ -10,7 +10,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.inputs.limits import scaled_embedding
 from coverfold.learners.rounding import dither, resolution
-from coverfold.learners.trees.outliers import GROSS, find_outliers
+from coverfold.learners.trees.outliers import GROSS, find_outliers, isolated_rows
 from coverfold.learners.unfolding import Map, NumberMap, SameMap, ShareMap, Unfolding
 from coverfold.learners.warp import QuickFit, Warp, choose_warp
 from coverfold.manifolds import Euclidean, LearntLine, Manifold, Product
@@ -88,6 +88,8 @@ def wild_rows(
 ) -> Array:
     """Which rows are outliers. Zeros that lie far from the rest are not, unless they lie grossly far."""
     embedded = scaled_embedding(manifold, points, manifold.embedding_scale(points))
+    if not isolated_rows(embedded).any():  # Only these could set an end.
+        return np.zeros(len(points), bool)
     excess = find_outliers(features, embedded, clusters, n_jobs).excess
     return excess > np.where((embedded == 0).any(axis=1), GROSS, 0)
 
