@@ -96,3 +96,12 @@ def test_a_number_with_twenty_tight_modes_gets_a_piece_at_each():
     assert model.predict_set(X[:20], 0.9).volume().mean() < 1.5 * 20 * 3.29 * 0.03
     between = np.arange(0.5, 19)
     assert model.cdf(X[:19], between) == pytest.approx((between + 0.5) / 20, abs=0.1)
+
+
+def test_heaps_on_round_numbers_are_no_stray_pieces():
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 2))
+    y = np.rint(1e5 * (3 * X[:, 0] + 0.3 * rng.normal(size=3000)))
+    y[::6] = 25_000 * np.rint(y[::6] / 25_000)
+    table = cf.ConformalForest(random_state=0).fit(X, y).predict_set(X[:60], 0.9).to_frame()
+    assert np.mean(table.high - table.low) < 1.03 * table.volume.mean()

@@ -75,5 +75,8 @@ def fit_pooled(
     gains = np.log(1 - shares.sum() + ratios @ shares)
     if gains.mean() < max(_LEAST_GAIN, 2 * gains.std() / len(gains) ** 0.5):
         return None, logs
+    # On a line most rows must gain. A heap on a round number would be a stray piece of many sets.
+    if manifold.dim == 1 and np.median(gains) < 5 * _LEAST_GAIN:
+        return None, logs
     pooled = place(points[is_used])
     return pooled and replace(pooled, shares=shares), logs + gains
