@@ -12,17 +12,17 @@ from coverfold.compute.arrays import Array, require, require_indices
 from coverfold.compute.threads import map_blocks, map_workers
 from coverfold.inputs.history import History
 from coverfold.learners.copula import Copula
-from coverfold.learners.lags import Lags, Schedule
+from coverfold.learners.lags import Lags, Schedule, origins_of
 from coverfold.learners.step_scales import StepScales
 from coverfold.manifolds import Euclidean, Manifold, Paths
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
 from coverfold.scores.edged import learn_with_edges
-from coverfold.scores.lead import LeadScore, origins_of
+from coverfold.scores.lead import LeadScore
 from coverfold.scores.tube import StepRows, Tube
 
-_MOST_LEARNING, _MOST_RANKED = 100_000, 20_000
+_MOST_LEARNING, _MOST_RANKED = 60_000, 20_000
 _RANKED_SHARE = 0.2
 _FEWEST_LEARNING = 8
 _FEWEST_SERIES = 8  # To hold some out whole
@@ -59,49 +59,33 @@ class LeadModels:
         is_stated: bool,
     ) -> Self:
         """`kind` is an effort, "persistence" or "climatology". The leads have these `names` in messages."""
-        manifold, leads = lags.manifold, np.arange(len(names))
         futures = lags.schedule.futures(history, np.arange(len(history)))[0]
         is_ranked = _hold_out(history, futures, rng)
-        is_used = (futures >= 0).any(axis=1)
-        learning = np.sort(rng.permutation(np.flatnonzero(is_used & ~is_ranked))[:_MOST_LEARNING])
-        ranked = np.sort(rng.permutation(np.flatnonzero(is_used & is_ranked))[:_MOST_RANKED])
-        ranked = ranked[np.argsort(history.times[ranked], kind="stable")]
-        is_learnt = (futures[learning] >= 0) & ~is_ranked[futures[learning]]
-        for name, count in zip(names, is_learnt.sum(axis=0), strict=True):
+        earlier = np.where(is_ranked[:, None] | is_ranked[futures], -1, futures)
+        for name, count in zip(names, (earlier >= 0).sum(axis=0), strict=True):
             if count < _FEWEST_LEARNING:
                 raise ValueError(
                     f"there is too little history in {history.name()}: the lead {name} has {count} earlier "
                     f"responses to learn from, and needs {_FEWEST_LEARNING}; give more rows or a shorter lead"
                 )
-        features = expand(lags, history, learning, ahead, n_jobs)
-        columns = lags.columns(history, calendar_only=kind == "climatology")
-        clusters = _clusters(history, learning, lags.schedule)
-        pairs = (np.flatnonzero(is_learnt[:, lead]) for lead in leads)
-        tasks = [
-            (
-                rows,
-                history.points[futures[learning[rows], lead]],
-                columns[lead],
-                lead,
-                int(rng.integers(2**62)),
-            )
-            for lead, rows in enumerate(pairs)
-        ]
-        work = partial(_learn_lead, lags, features, clusters, kind, is_stated, n_jobs)
-        scores = tuple(map_workers(work, tasks, n_jobs))
-        unscaled = StepScales(np.zeros(len(leads)), np.ones(len(leads)))
-        tube = Tube(Paths(manifold, len(leads)), StepRows(manifold), scores, unscaled)
-        features, futures = expand(lags, history, ranked, ahead, n_jobs), futures[ranked]
-        found = _scores(tube, features, history.points[futures], futures >= 0, n_jobs)
-        if len(rows := np.flatnonzero(is_seen := (futures >= 0).any(axis=1))):
-            # A response that is missing borrows the score and the error of another row.
-            filled = np.column_stack([_filled(own, rng) for own in found[is_seen].T])
-            tube = replace(tube, scales=StepScales.learn(filled, are_distances=kind == "persistence"))
+        learn = partial(_learn_leads, lags, history, ahead, rng, n_jobs, kind, is_stated)
+        lags, tube = learn(earlier)
+        ranked = _some(is_ranked & (futures >= 0).any(axis=1), _MOST_RANKED, rng)
+        ranked = ranked[np.argsort(history.times[ranked], kind="stable")]
+        features, own = expand(lags, history, ranked, ahead, n_jobs), futures[ranked]
+        found = _scores(tube, features, history.points[own], own >= 0, n_jobs)
+        filled = np.column_stack([_filled(column, rng) for column in found.T])
+        tube = replace(tube, scales=StepScales.learn(filled, are_distances=kind == "persistence"))
         if kind != "persistence":
-            tube = replace(tube, copula=_copula(tube, features[rows], history, futures[rows], rng, n_jobs))
-        ties = [score.tie for score in (*scores, tube)]
+            tube = replace(tube, copula=_copula(tube, features, history, own, rng, n_jobs))
         found = np.c_[found, _joint(tube, found)]
-        ledgers = tuple(Ledger.of(own[~np.isnan(own)], tie) for own, tie in zip(found.T, ties, strict=True))
+        if kind in ("full", "climatology"):  # The latest rows say the most about the future.
+            lags, whole = learn(futures)
+            tube = replace(tube, scores=whole.scores)
+        ties = [score.tie for score in (*tube.scores, tube)]
+        ledgers = tuple(
+            Ledger.of(each[~np.isnan(each)], tie) for each, tie in zip(found.T, ties, strict=True)
+        )
         return cls(lags, tube, ledgers, float(history.times.max()))
 
     def updated(self, history: History, ahead: History, n_jobs: int | None) -> Self:
@@ -149,6 +133,30 @@ def expand(lags: Lags, history: History, origins: Array, ahead: History, n_jobs:
     )
 
 
+def _learn_leads(
+    lags: Lags,
+    history: History,
+    ahead: History,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    kind: str,
+    is_stated: bool,
+    futures: Array,
+) -> tuple[Lags, Tube]:
+    """From every origin and the rows of its responses, which are −1 where they may not be used."""
+    origins = _some(futures.max(axis=1) >= 0, _MOST_LEARNING, rng)
+    pairs = [(np.flatnonzero(own >= 0), history.points[own[own >= 0]]) for own in futures[origins].T]
+    clusters = np.unique(_clusters(history, origins, lags.schedule), return_inverse=True)[1]
+    lags, features = lags.fitted(lags.blocks(history, origins, ahead), pairs, clusters)
+    columns = lags.columns(history, calendar_only=kind == "climatology")
+    tasks = [(*pair, columns[lead], lead, int(rng.integers(2**62))) for lead, pair in enumerate(pairs)]
+    scores = map_workers(
+        partial(_learn_lead, lags, features, clusters, kind, is_stated, n_jobs), tasks, n_jobs
+    )
+    unscaled = StepScales(np.zeros(len(pairs)), np.ones(len(pairs)))
+    return lags, Tube(Paths(lags.manifold, len(pairs)), StepRows(lags.manifold), tuple(scores), unscaled)
+
+
 def _learn_lead(
     lags: Lags,
     features: Array,
@@ -177,6 +185,10 @@ def _learn_lead(
         return LeadScore(manifold, steps, columns, of_steps=True)
     density = learn_with_edges(learn, manifold, own, points, units, rng, n_jobs, codes, is_stated=is_stated)
     return LeadScore(manifold, density, columns)
+
+
+def _some(is_eligible: Array, most: int, rng: np.random.Generator) -> Array:
+    return np.sort(rng.permutation(np.flatnonzero(is_eligible))[:most])
 
 
 def _hold_out(history: History, futures: Array, rng: np.random.Generator) -> Array:
@@ -216,6 +228,7 @@ def _joint(tube: Tube, scores: Array) -> Array:
 
 
 def _filled(scores: Array, rng: np.random.Generator) -> Array:
+    """A response that is missing borrows the score of another row."""
     present = scores[~np.isnan(scores)]
     return np.where(np.isnan(scores), rng.choice(present, len(scores)) if len(present) else 0, scores)
 

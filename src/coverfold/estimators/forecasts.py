@@ -13,10 +13,10 @@ from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_count, generator
 from coverfold.inputs.responses import Names, are_gaps
 from coverfold.inputs.times import Clock
+from coverfold.learners.lags import origins_of
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.drawing import seeds_of
-from coverfold.scores.lead import origins_of
 from coverfold.sets.prediction_sets import PredictionSets, gathered
 
 

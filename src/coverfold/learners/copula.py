@@ -11,7 +11,8 @@ from coverfold.compute.arrays import Array, require_array
 from coverfold.manifolds import Manifold
 
 _MOST_ROWS = 1024
-_POOL_BITS = 10  # A pool holds 2**10 draws of a number, and four times as many of anything else.
+_POOL_BITS = 10  # A pool holds 2**10 draws of a number, and four times as many of anything else,
+_FEW = 12  # unless the whole path has so few coordinates.
 _NUMBERS_AT_ONCE = 2**21
 
 Draw = Callable[[int, Array, int, Sequence[int]], Array]
@@ -48,7 +49,7 @@ class Copula:
         Each step draws a pool of points, and each path takes the one whose ranks match its own.
         """
         factors, steps, dim = self.root.shape
-        bits = max(_POOL_BITS + 2 * (dim > 1), n.bit_length())
+        bits = max(_POOL_BITS + 2 * (dim > 1 and steps * dim > _FEW), n.bit_length())
         size = max(1, _NUMBERS_AT_ONCE // max(2**bits * manifold._embedding_size, n * steps * dim))
         paths = np.empty((len(seeds), n, steps, *manifold.shape))
         for start in range(0, len(seeds), size):

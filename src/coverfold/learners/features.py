@@ -84,6 +84,11 @@ class Features:
         return self.rule == _VALUE
 
     @property
+    def is_wave(self) -> Array:
+        """Which are a cosine or a sine."""
+        return (self.rule == _COSINE) | (self.rule == _SINE)
+
+    @property
     def codes(self) -> tuple[int, ...]:
         """The positions of the codes, counted from the end, so that other features may come first."""
         return tuple((np.flatnonzero(self.rule == _CODE) - len(self)).tolist())

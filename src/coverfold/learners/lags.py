@@ -1,7 +1,9 @@
 """What is known at a forecast's origin, as features: the series' past, the calendar and the covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -10,7 +12,9 @@ from coverfold.compute.arrays import Array, require, require_array, require_indi
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.history import History
 from coverfold.inputs.labels import LabelIndex
-from coverfold.learners.features import DAY, YEAR, Features
+from coverfold.learners.autoregression import Autoregression
+from coverfold.learners.cycles import find_cycles
+from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import flatten
 
@@ -20,7 +24,10 @@ _TRACK = (
 )
 _LEAST_REACH, _MOST_GROUPS, _GROUP_SAMPLES = 24, 9, 4
 _CYCLES_AVERAGED = 6
-_LONGEST_PERIOD, _PERIOD_ROWS = 400, 160
+_FEW_COVARIATES = 24  # So many features have every lag. More have only the first.
+_MOST_MODULATED = 8  # Of the response's coordinates, whose effect may vary with the calendar
+
+Blocks = dict[str, Array]
 
 
 def usual_step(history: History) -> float:
@@ -62,7 +69,8 @@ class Lags:
     """The features of all leads, side by side after the origin's own point. Each lead takes its `columns`.
 
     A lag is the report nearest its time, so a gap or a short series leaves nothing missing. Longer lags are
-    averaged in groups. A track gives velocities, and anything else its past values.
+    averaged in groups. A track gives velocities, and anything else its past values. Most reach a density
+    only through a linear forecast.
     """
 
     manifold: Manifold
@@ -73,20 +81,23 @@ class Lags:
     is_track: Array  # For each lead
     bounds: Array  # A track's place is held between these, since it may wander anywhere.
     cycles: Array  # Periods, whose phase at the valid time is a feature
-    period: float  # That of the cycle whose recent course is a feature, or 0
+    periods: Array  # Those so short that their recent course is one too
     covariates: Features | None
     is_ahead: Array  # For each of their features
     labels: tuple[str, ...]  # The series that have effects of their own
+    lines: tuple[Autoregression, ...] = ()  # One for each lead, once they are fitted
 
     def __post_init__(self) -> None:
         require_array("scale", self.scale, np.float64, self.manifold._embedding_size)
         require_array("lags", self.lags, np.float64, None)
         require_array("groups", self.groups, np.int64, None)
         require_indices("groups", self.groups, len(self.lags))
-        require(len(self.groups) and self.lags.min() > 0 and self.period >= 0, "lags in the past")
+        require(len(self.groups) and self.lags.min() > 0, "lags in the past")
         require_array("tracks", self.is_track, np.bool_, len(self.schedule.leads))
         require_array("bounds", self.bounds, np.float64, 2, len(self.scale))
-        require_array("cycles", self.cycles, np.float64, None)
+        for own in self.cycles, self.periods:
+            require_array("cycles", own, np.float64, None)
+            require((own > 0).all(), "positive periods")
         require_array("columns known ahead", self.is_ahead, np.bool_, len(self.covariates or ()))
 
     @classmethod
@@ -113,7 +124,8 @@ class Lags:
             np.unique(np.linspace(first + 1, last, _GROUP_SAMPLES).round())
             for first, last in pairwise(np.unique([0, 1, 2, *ends.round()]))
         ]
-        cycles, period = _cycles(history, embedded, origins, step, duration, has_dates)
+        longest = duration / (2 * _CYCLES_AVERAGED)
+        cycles = np.array(find_cycles(history, embedded, origins, step, longest, has_dates=has_dates), float)
         features = None
         if covariates:
             values = history.values[origins]
@@ -127,8 +139,8 @@ class Lags:
             np.cumsum([0, *map(len, groups[:-1])]),
             _are_tracks(manifold, embedded, origins, schedule.futures(history, origins)[0]),
             np.array([embedded.min(axis=0), embedded.max(axis=0)]),
-            np.array(cycles, float),
-            period,
+            cycles,
+            cycles[cycles <= longest],
             features,
             is_ahead[features.source] if features else np.zeros(0, bool),
             tuple(history.labels[own] for own in lasting) if len(lasting) > 1 else (),
@@ -137,72 +149,95 @@ class Lags:
     @property
     def memory(self) -> float:
         """No feature depends on a row that is older than this."""
-        return float(max(self.lags[-1], _CYCLES_AVERAGED * self.period) + 2 * self.schedule.step)
+        return float(
+            max([self.lags[-1], *(_CYCLES_AVERAGED * self.periods + self.schedule.leads[-1])])
+            + 2 * self.schedule.step
+        )
+
+    def fitted(self, blocks: Blocks, pairs: list[tuple[Array, Array]], clusters: Array) -> tuple[Self, Array]:
+        """With each lead's linear forecast, from its pair of rows and responses, and the rows' features."""
+        lines, guesses = [], []
+        for lead, (rows, points) in enumerate(pairs):
+            origins = origins_of(self.manifold, blocks["point"][rows])
+            targets = self.manifold.log(origins, points) if self.is_track[lead] else self._describe(points)
+            line, honest = Autoregression.learn(self._inputs(blocks, lead)[rows], targets, clusters[rows])
+            lines.append(line)
+            guesses.append(np.zeros((len(clusters), honest.shape[1])))
+            guesses[-1][rows] = honest
+        return replace(self, lines=tuple(lines)), np.hstack(list(_beside(blocks, guesses).values()))
 
     def expand(self, history: History, origins: Array, ahead: History) -> Array:
         """One row an origin. Columns that are known ahead are read from `ahead`."""
-        return np.column_stack(list(self._blocks(history, origins, ahead).values()))
+        return np.hstack(list(self._features(history, origins, ahead).values()))
 
     def columns(self, history: History, *, calendar_only: bool = False) -> list[Array]:
         """The positions of each lead's features. The code of a series, if there is one, comes last."""
-        blocks = self._blocks(history, np.zeros(1, int), history)
+        blocks = self._features(history, np.zeros(1, int), history)
         names = np.repeat(list(blocks), [block.shape[1] for block in blocks.values()])
         chosen = []
         for lead, is_track in enumerate(self.is_track):
-            past = ["shared", "track" if is_track else "level", f"due {lead}"]
+            past = [f"guess {lead}", "shared", "track" if is_track else "level", f"due {lead}"]
             wanted = [f"calendar {lead}", "series", *(["nothing"] if calendar_only else past)]
             chosen.append(np.flatnonzero(np.isin(names, wanted)))
         return chosen
 
-    def _blocks(self, history: History, origins: Array, ahead: History) -> dict[str, Array]:
+    def blocks(self, history: History, origins: Array, ahead: History) -> Blocks:
+        """What is known at the origins. Only linear forecasts see the blocks whose names start with "all"."""
         manifold, step, count = self.manifold, self.schedule.step, len(origins)
         now, times, series = history.points[origins], history.times[origins], history.series[origins]
 
         def rows_at(lags: Array) -> Array:
             return history.nearest(series, times - lags[:, None], times - self.memory)
 
-        def side_by_side(parts: Array) -> Array:
-            return np.hstack(list(parts))
+        def by_group(values: Array) -> Array:
+            return (
+                np.add.reduceat(values, self.groups) / np.diff(self.groups, append=len(values))[:, None, None]
+            )
+
+        def waves(cycles: Array, lead: float) -> Array:
+            turns = 2 * np.pi * ((times[:, None] + lead) % cycles / cycles)
+            return np.hstack([np.cos(turns), np.sin(turns)]).round(9)
+
+        def times_waves(values: Array) -> Array:
+            return flatten(values[:, :_MOST_MODULATED, None] * waves(self.cycles, 0)[:, None], 2)
 
         rows = rows_at(self.lags)
         past, elapsed = history.points[rows], (times - history.times[rows]) / step
         described = self._describe(np.concatenate([now[None], past]))
-        sizes = np.diff(self.groups, append=len(self.lags))[:, None, None]
         blocks = {"point": flatten(now, len(manifold.shape)), "nothing": np.zeros((count, 1))}
         if not self.is_track.all():
-            means = np.add.reduceat(described[1:], self.groups) / sizes
-            blocks["level"] = np.hstack([described[0], *means, described[0] - means[0]])
+            blocks["level"] = np.hstack([described[0], (described[0] - described[1])[:, : len(self.scale)]])
+            blocks["all level"] = np.hstack(
+                [described[0], *by_group(described[1:]), times_waves(described[0])]
+            )
         if self.is_track.any():
-            moves = -manifold.log(now, past) / np.where(elapsed > 0, elapsed, 1)[..., None]
-            means = np.add.reduceat(moves, self.groups) / sizes
+            means = by_group(-manifold.log(now, past) / np.where(elapsed > 0, elapsed, 1)[..., None])
             place = described[0, :, : len(self.scale)].clip(*self.bounds)
             speed = np.linalg.norm(means[0], axis=1, keepdims=True)
             blocks["track"] = np.hstack([place, means[0], *(means[0] - means[1:]), speed])
+            blocks["all track"] = blocks["track"]
         shared = [np.log1p(elapsed[[0, -1]]).T, self._roughness(described, elapsed)]
+        every = [shared[1], waves(self.cycles, 0), waves(self.cycles / 2, 0)]
         if self.covariates:
-            recent = self._covariates(history.values[np.r_[origins[None], rows[[0, 2]]]])
-            shared += [recent[0], side_by_side(recent[0] - recent[1:])]
-        blocks["shared"] = np.hstack(shared)
-
-        def usual(lead: float) -> Array:
-            """The mean of the latest rows at the phase of the cycle that is so far ahead."""
-            own = history.points[rows_at(-lead % self.period + self.period * np.arange(_CYCLES_AVERAGED))]
-            return self._describe(own).cumsum(axis=0)[-1] / _CYCLES_AVERAGED
-
+            used = len(rows) if len(self.covariates) <= _FEW_COVARIATES else 1
+            known = self._covariates(history.values[np.r_[origins[None], rows[:used]]])
+            means = by_group(known[1:]) if used > 1 else known[1:]
+            shared.append(known[0, :, : len(self.covariates)])
+            every += [known[0], *means]
+        blocks["shared"], blocks["all"] = np.hstack(shared), np.hstack(every)
         for index, lead in enumerate(self.schedule.leads):
-            turns = 2 * np.pi * ((times[:, None] + lead) % self.cycles / self.cycles)
-            blocks[f"calendar {index}"] = np.hstack([np.cos(turns), np.sin(turns)]).round(9)
-            due = [np.empty((count, 0))]
-            if self.period and self.is_track[index]:
-                starts = self.period * (np.ceil(lead / self.period) + np.arange(_CYCLES_AVERAGED // 2))
-                moved = manifold.log(*(history.points[rows_at(starts - own)] for own in (0, lead)))
-                due += [moved[0], moved.cumsum(axis=0)[-1] / len(moved)]
-            elif self.period:
-                due.append(usual(lead))
+            blocks[f"calendar {index}"], due = waves(self.cycles, lead), [np.empty((count, 0))]
+            for period in self.periods:  # The latest rows at the same phase as the valid time
+                lags = -lead % period + period * np.arange(_CYCLES_AVERAGED - 1)
+                then = history.points[rows_at(lags)]
+                if self.is_track[index]:
+                    course = manifold.log(history.points[rows_at(lags + lead)], then)
+                else:
+                    course = self._describe(then)
+                due.append(course.cumsum(axis=0)[-1] / len(course))  # `mean` would round by the batch's size.
             if self.is_ahead.any():
-                due.append(
-                    self._covariates(self.values_ahead(history, origins, ahead, lead))[:, self.is_ahead]
-                )
+                known = self._covariates(self.values_ahead(history, origins, ahead, lead))
+                due.append(known[:, np.r_[self.is_ahead, self.is_ahead[self._components[0]]]])
             blocks[f"due {index}"] = np.hstack(due)
         if self.labels:
             blocks["series"] = 1.0 + LabelIndex(self.labels).codes(history.labels)[series, None]
@@ -214,10 +249,30 @@ class Lags:
         rows = ahead.at(series, history.times[origins] + lead, self.schedule.tolerance)
         return np.where(rows[:, None] < 0, np.nan, ahead.values[rows])
 
+    def _features(self, history: History, origins: Array, ahead: History) -> Blocks:
+        blocks = self.blocks(history, origins, ahead)
+        return _beside(
+            blocks, [line.predict(self._inputs(blocks, lead)) for lead, line in enumerate(self.lines)]
+        )
+
+    def _inputs(self, blocks: Blocks, lead: int) -> Array:
+        names = "all track" if self.is_track[lead] else "all level", "all", f"due {lead}"
+        return np.hstack([blocks[name] for name in names])
+
     def _covariates(self, values: Array) -> Array:
+        """Their features, and then the components of their vectors."""
         assert self.covariates
         flat = self.covariates.expand(values.reshape(-1, values.shape[-1]))
-        return flat.reshape(*values.shape[:-1], len(self.covariates))
+        flat = np.hstack([flat, flat[:, self._components[0]] * flat[:, self._components[1]]])
+        return flat.reshape(*values.shape[:-1], flat.shape[1])
+
+    @cached_property
+    def _components(self) -> Array:
+        """The features of each angle, paired with any plain column next to it, which is often its speed."""
+        assert self.covariates
+        source = self.covariates.source
+        is_next = abs(source[:, None] - source) == 1
+        return np.array(np.nonzero(is_next & self.covariates.is_wave[:, None] & self.covariates.is_plain))
 
     def _describe(self, points: Array) -> Array:
         """The embedding, and the products of two small factors, which for a wind are its components."""
@@ -248,11 +303,12 @@ def _are_tracks(manifold: Manifold, embedded: Array, origins: Array, futures: Ar
     return found
 
 
-def _cycles(
-    history: History, embedded: Array, origins: Array, step: float, duration: float, has_dates: bool
-) -> tuple[list[float], float]:
-    """The periods of the calendar that the rows span, and the one that a series can follow for itself."""
-    span = np.ptp(history.times)
-    cycles = [own for own in (DAY, YEAR) if has_dates and 2 * step <= own < span / 1.5]
-    period = next((own for own in cycles if own < duration / (2 * _CYCLES_AVERAGED)), 0.0)
-    return cycles, period
+def _beside(blocks: Blocks, guesses: list[Array]) -> Blocks:
+    """The blocks that densities see, with the linear forecasts after the origin's point."""
+    seen = {name: block for name, block in blocks.items() if not name.startswith("all")}
+    return {"point": blocks["point"]} | {f"guess {lead}": own for lead, own in enumerate(guesses)} | seen
+
+
+def origins_of(manifold: Manifold, features: Array) -> Array:
+    """The points from which forecasts start, which lead their features."""
+    return np.ascontiguousarray(features[:, : prod(manifold.shape)]).reshape(-1, *manifold.shape)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Self
 
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
+from coverfold.learners.lags import origins_of
 from coverfold.learners.mixture import Sites, TangentMixture
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
@@ -15,11 +15,6 @@ from coverfold.scores.base import Domain, LocalScore, PreparedScore, Rows
 from coverfold.scores.density import LearntDensity
 from coverfold.scores.distribution import LocalDistribution
 from coverfold.scores.edged import EdgedDensity
-
-
-def origins_of(manifold: Manifold, features: Array) -> Array:
-    """The points from which forecasts start, which lead their features."""
-    return np.ascontiguousarray(features[:, : prod(manifold.shape)]).reshape(-1, *manifold.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -238,8 +238,9 @@ RECORDS = ESTIMATORS | {
     "schedule/1": ("learners.lags:Schedule", "leads step tolerance"),
     "lags/1": (
         "learners.lags:Lags",
-        "manifold schedule scale lags groups is_track bounds cycles period covariates is_ahead labels",
+        "manifold schedule scale lags groups is_track bounds cycles periods covariates is_ahead labels lines",
     ),
+    "autoregression/1": ("learners.autoregression:Autoregression", "intercepts slopes"),
     "lead_score/1": ("scores.lead:LeadScore", "manifold score columns of_steps"),
     "lead_models/1": ("calibration.leads:LeadModels", "lags tube ledgers until"),
     "ledger/1": (
