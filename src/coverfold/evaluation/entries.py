@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -22,8 +23,9 @@ from coverfold.evaluation.forecasts import (
 )
 from coverfold.evaluation.models import Subject
 from coverfold.inputs.responses import by_name, read_responses
-from coverfold.inputs.samples import aligned, as_samples
+from coverfold.inputs.samples import Samples, aligned, as_samples
 from coverfold.manifolds import Manifold
+from coverfold.manifolds.reading import as_floats
 from coverfold.scores.distribution import is_number
 
 
@@ -98,7 +100,12 @@ class MembersEntry:
         if name not in (CRPS, ENERGY):
             lacks = "sets" if name in (INTERVAL, VOLUME) else "density"
             raise ValueError(f"it gives only points, and no {lacks}; use {self.default_score!r}")
-        return rules.energy_score(self.observed, self.members, self.manifold)
+        members = as_samples(self.members, self.manifold.shape)
+        if not isinstance(members, Samples):
+            values = as_floats(members, ())
+            if values.ndim > 1 and values[:1].size > prod(self.manifold.shape) and np.isnan(values).any():
+                members = Samples(values)  # These skip a missing member.
+        return rules.energy_score(self.observed, members, self.manifold)
 
 
 Entry = ModelEntry | MembersEntry
