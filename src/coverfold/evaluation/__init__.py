@@ -7,10 +7,12 @@
     result = summarise(model, tally.merge(other_tally))  # Tallies merge in any order.
 """
 
-from typing import Any
+from typing import Any, overload
 
+from coverfold.estimators.forecasts import Forecasts
 from coverfold.estimators.lazy import is_lazy
-from coverfold.evaluation.comparison import Comparison
+from coverfold.evaluation.backtests import BacktestComparison, BacktestEvaluation, evaluate_backtest
+from coverfold.evaluation.comparison import Comparison, refuse_beside_backtest
 from coverfold.evaluation.drift import Drift
 from coverfold.evaluation.means import Mean
 from coverfold.evaluation.result import Evaluation, Examples
@@ -21,6 +23,8 @@ from coverfold.evaluation.tally import Tally
 from coverfold.manifolds.units import Unit
 
 __all__ = [
+    "BacktestComparison",
+    "BacktestEvaluation",
     "Comparison",
     "Drift",
     "Evaluation",
@@ -36,10 +40,18 @@ __all__ = [
 ]
 
 
+@overload
 def evaluate(
+    model: Forecasts, *, volume_rows: int = ..., scored_rows: int | None = ...
+) -> BacktestEvaluation: ...
+@overload
+def evaluate(
+    model: Any, X: Any, y: Any, confidence_level: float | None = ..., **options: Any
+) -> Evaluation: ...
+def evaluate(  # type: ignore[misc]
     model: Any,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     confidence_level: float | None = None,
     *,
     by: Any = None,
@@ -51,13 +63,14 @@ def evaluate(
     covariance: Any = None,
     volume_rows: int = VOLUME_ROWS,
     scored_rows: int | None = None,
-) -> Evaluation:
-    """Check a model's prediction sets on rows that it has not seen, in their own order.
+) -> Evaluation | BacktestEvaluation:
+    """Check a model's prediction sets on rows that it has not seen, in their order, or a backtest by lead.
 
     Parameters
     ----------
     model
         Any of ours that gives sets, a `Pipeline` that ends in one, or a `ConformalBound`. It is not changed.
+        Or the `Forecasts` of a backtest, which hold their own rows, level, times and series.
     X, y
         The rows. For a model from `conformalize`, `X` holds the predictions.
     confidence_level
@@ -83,8 +96,9 @@ def evaluate(
 
     Returns
     -------
-    Evaluation
-        Coverage with its interval, the sets' sizes, proper scores, the worst slice and a test for drift.
+    Evaluation or BacktestEvaluation
+        Coverage with its interval, the sets' sizes, proper scores, the worst slice and a test for drift. For
+        a backtest, those of each lead and of the tube, beside persistence and climatology.
 
     Examples
     --------
@@ -104,6 +118,11 @@ def evaluate(
         "covariates": covariates,
         "covariance": covariance,
     }
+    if isinstance(model, Forecasts):
+        refuse_beside_backtest(arguments)
+        return evaluate_backtest(model, volume_rows, scored_rows)
+    if X is None or y is None:
+        raise ValueError("give the rows, X and y; for a forecaster, give what its backtest returns instead")
     if is_lazy(X):
         from coverfold.evaluation.partitions import tally_partitions
 

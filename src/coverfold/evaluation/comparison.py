@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.estimators.conformal_pipeline import with_answers
+from coverfold.estimators.forecasts import Forecasts
 from coverfold.estimators.lazy import gathers
 from coverfold.evaluation import wording
 from coverfold.evaluation.drift import ALPHA
@@ -24,6 +25,9 @@ from coverfold.manifolds import Manifold
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.reading import as_floats
 from coverfold.manifolds.units import units_of
+
+if TYPE_CHECKING:
+    from coverfold.evaluation.backtests import BacktestComparison
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,17 +108,17 @@ class Comparison:
 
 @gathers
 def compare(
-    models: Mapping[Any, Any] | Sequence[Any],
+    models: Mapping[Any, Any] | Sequence[Any] | Forecasts,
     /,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     score: str | None = None,
     *,
     groups: Any = None,
     time: Any = None,
     confidence_level: float = 0.9,
     manifold: Manifold | None = None,
-) -> Comparison:
+) -> "Comparison | BacktestComparison":
     """Rank models by a proper score on the same rows, which none of them has seen.
 
     Parameters
@@ -123,6 +127,8 @@ def compare(
         By name, or in a list. Each is a fitted model, ours or any regressor, or an array of forecasts: one
         point a row, or `(rows, members, *shape)`. A pair `(model, rows)` gives a model its own `X`, or a
         dict with `X` and any of `evaluate`'s `covariates`, `covariance`, `strata` and `likelihood_ratio`.
+        A missing member is skipped. Or give one or more backtests, and no rows: they are ranked at each lead
+        on the origins that they share, beside persistence and climatology.
     X, y
         The rows. `X` may be `None` if no model needs it.
     score
@@ -138,7 +144,7 @@ def compare(
 
     Returns
     -------
-    Comparison
+    Comparison or BacktestComparison
         The ranking, and each model's difference from the best, with its paired error.
 
     Examples
@@ -148,6 +154,22 @@ def compare(
     'crps'
     """
     check_name(score)
+    listed = (
+        models.values()
+        if isinstance(models, Mapping)
+        else models
+        if isinstance(models, list | tuple)
+        else [models]
+    )
+    if any(isinstance(model, Forecasts) for model in listed):
+        from coverfold.evaluation.backtests import compare_backtests
+
+        refuse_beside_backtest({"X": X, "y": y, "groups": groups, "time": time, "manifold": manifold})
+        return compare_backtests(
+            {"forecaster": models} if isinstance(models, Forecasts) else _named(models, 1), score
+        )
+    if y is None:
+        raise ValueError("give the responses, y; for forecasters, give what their backtests return instead")
     level, pairs = (
         check_level(confidence_level),
         {name: _pair(own, X) for name, own in _named(models).items()},
@@ -200,6 +222,15 @@ def compare_scores(scores: Any, *, groups: Any = None, time: Any = None) -> Comp
             raise InputError("the score is missing, or minus infinity", int(is_bad.argmax()), "scores", name)
     check_lengths(**{f"the column {name!r}": len(values) for name, values in columns.items()})
     return rank(columns, Layout.read(None, len(next(iter(columns.values()))), groups, time))
+
+
+def refuse_beside_backtest(arguments: Mapping[str, Any]) -> None:
+    """Refuse an argument that a backtest would ignore."""
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise ValueError(
+            f"{given[0]} does not apply to a backtest, which holds its own rows, level, times and series; "
+            "to judge some of its forecasts, index it with a mask"
+        )
 
 
 def common_score(entries: Mapping[Any, Entry], score: str | None) -> str:
@@ -262,12 +293,12 @@ def about(name: Any) -> Iterator[None]:
         raise ValueError(f"model {name!r}: {error}") from None
 
 
-def _named(models: Mapping[Any, Any] | Sequence[Any]) -> dict[Any, Any]:
+def _named(models: Any, least: int = 2) -> dict[Any, Any]:
     if isinstance(models, list | tuple):
         names = [type(model[0] if _is_pair(model) else model).__name__ for model in models]
         numbered = [f"{name} {k}" if names.count(name) > 1 else name for k, name in enumerate(names)]
         models = dict(zip(numbered, models, strict=True))
-    if not isinstance(models, Mapping) or len(models) < 2:
+    if not isinstance(models, Mapping) or len(models) < least:
         raise ValueError("give two models or more to compare, in a dict by name or in a list")
     return dict(models)
 

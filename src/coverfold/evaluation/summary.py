@@ -23,6 +23,7 @@ from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.selection import Outcomes, Readable
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, check_complete, count, sampled_units
 from coverfold.inputs.checks import check_count
+from coverfold.manifolds import Manifold
 from coverfold.scores.distribution import is_number
 
 VOLUME_ROWS = 500
@@ -54,6 +55,11 @@ class Group(NamedTuple):
     counts: Array  # (2, SLOTS)
     members: Array  # Its rows in the sample, in the sample's order
     is_bin: bool
+
+
+def volume_rows_for(manifold: Manifold) -> int:
+    """How many sets a command measures. Past three dimensions, one can take seconds."""
+    return VOLUME_ROWS if manifold.dim <= 3 else 20
 
 
 def summarise(

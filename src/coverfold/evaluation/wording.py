@@ -10,12 +10,13 @@ import pandas as pd
 from coverfold.evaluation.forecasts import INTERVAL, LOG, TITLES, VOLUME
 
 if TYPE_CHECKING:
+    from coverfold.evaluation.backtests import BacktestEvaluation
     from coverfold.evaluation.comparison import Comparison
     from coverfold.evaluation.result import Evaluation
 
 OUTCOME_NOTE = "This column follows from the response, so even a true model covers its groups unevenly."
 
-_WIDEST_USEFUL_INTERVAL = 0.25
+WIDEST_USEFUL_INTERVAL = 0.25
 _MOST_NEARLY_WHOLE = 0.1
 _TOLERATED_MISSES = 1.1  # As a multiple of those that the level allows, since no calibration is exact
 _GROUPS_NAMED, _GROUPS_PRINTED, _LONGEST_NAME = 3, 40, 40
@@ -50,7 +51,7 @@ def size(result: "Evaluation", volume: float) -> str:
     return number(volume * result.volume_unit.scale)
 
 
-def size_title(result: "Evaluation") -> str:
+def size_title(result: "Evaluation | BacktestEvaluation") -> str:
     """What a volume is called in so many dimensions."""
     return {1: "width", 2: "area"}.get(result.dim, "volume")
 
@@ -86,7 +87,7 @@ def period(result: "Evaluation") -> str:
     return f"The rows run {stretch(*result.period)}." if result.period else ""
 
 
-def level(result: "Evaluation") -> str:
+def level(result: "Evaluation | BacktestEvaluation") -> str:
     """The level, as it was typed."""
     return f"{100 * result.confidence_level:.10g}%"
 
@@ -111,7 +112,7 @@ def headline(result: "Evaluation") -> str:
     if low > result.confidence_level:
         excess = "looser" if result.is_bound else "larger"
         return f"Coverage is above its level: {found}, so they may be {excess} than they need be."
-    if high - low > _WIDEST_USEFUL_INTERVAL:
+    if high - low > WIDEST_USEFUL_INTERVAL:
         return f"Coverage is uncertain: {found}."
     return f"Coverage agrees with its level: {found}."
 
@@ -119,7 +120,7 @@ def headline(result: "Evaluation") -> str:
 def findings(result: "Evaluation") -> list[str]:
     """A sentence for each thing that needs a look."""
     found, (low, high), drift, worst = [], result.interval, result.drift, result.worst_slice
-    if low <= result.confidence_level <= high and high - low > _WIDEST_USEFUL_INTERVAL:
+    if low <= result.confidence_level <= high and high - low > WIDEST_USEFUL_INTERVAL:
         found.append(f"There are too few independent rows to say more than {span(result.interval)}.")
     if (
         1 - result.fitted_interval[1] > _TOLERATED_MISSES * (1 - result.confidence_level)
@@ -252,9 +253,13 @@ def describe_comparison(result: "Comparison") -> str:
         cells.append(
             [shorten(row.Index), number(row.score), *gap, percent(row.coverage), "worse" * row.is_worse]
         )
+    return "\n".join([*textwrap.wrap(result.verdict, 100), "", *aligned(cells)])
+
+
+def aligned(cells: list[list[str]]) -> list[str]:
+    """The lines of a table, whose first column holds names and whose others hold figures."""
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]
-    return "\n".join([*textwrap.wrap(result.verdict, 100), "", *lines])
+    return ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in cells]
 
 
 def _where(column: str, values: str) -> str:
