@@ -5,8 +5,17 @@ from coverfold.plots.choice import plot_set, subplot_kw, subplots
 from coverfold.plots.cones import plot_cones
 from coverfold.plots.dials import plot_polar, plot_ring
 from coverfold.plots.ellipses import plot_ellipses
-from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_evaluation, plot_groups, plot_ranks
+from coverfold.plots.evaluation import (
+    plot_calibration,
+    plot_drift,
+    plot_evaluation,
+    plot_groups,
+    plot_leads,
+    plot_ranks,
+    plot_timeline,
+)
 from coverfold.plots.flat import plot_plane, plot_ternary, plot_torus
+from coverfold.plots.forecasts import plot_forecast
 from coverfold.plots.poses import plot_pose
 from coverfold.plots.regions import plot_band, plot_joint
 from coverfold.plots.report import report_page
@@ -20,9 +29,11 @@ __all__ = [
     "plot_drift",
     "plot_ellipses",
     "plot_evaluation",
+    "plot_forecast",
     "plot_globe",
     "plot_groups",
     "plot_joint",
+    "plot_leads",
     "plot_map",
     "plot_plane",
     "plot_polar",
@@ -33,6 +44,7 @@ __all__ = [
     "plot_set",
     "plot_stereonet",
     "plot_ternary",
+    "plot_timeline",
     "plot_torus",
     "plot_tube",
     "report_page",

@@ -1,15 +1,13 @@
 """Pictures of an evaluation."""
 
-from datetime import datetime
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from coverfold.evaluation import Evaluation, wording
+from coverfold.evaluation import BacktestEvaluation, Evaluation, lead_wording, wording
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
 
@@ -110,8 +108,8 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
     ax, blocks, drift = style.own_axes(ax), result.timeline, result.drift
     edges, changed = np.r_[blocks["start"], result.rows], np.array([drift.start, drift.stop])
     if result.period:
-        edges = _along([*blocks["time"], result.period[1]])
-        changed = _along([drift.start_time, drift.stop_time]) if drift.detected else changed
+        edges = style.along([*blocks["time"], result.period[1]])
+        changed = style.along([drift.start_time, drift.stop_time]) if drift.detected else changed
     if drift.detected:
         ax.axvspan(changed[0], changed[1], color=style.VERMILION, alpha=0.1, linewidth=0, label="changed")
     for column, label, color, due in (
@@ -124,10 +122,8 @@ def plot_drift(result: Evaluation, ax: Axes | None = None) -> Axes:
     if not result.period:
         ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    elif isinstance(first := result.period[0], datetime):
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(first.tzinfo, minticks=3, maxticks=8))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, first.tzinfo))
-        ax.set_xlabel(style.literal(first.tzinfo or ""))
+    else:
+        style.time_axis(ax, result.period[0])
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="lower left", ncols=3, columnspacing=1, **style.LEGEND)
     return _finish(ax)
@@ -156,9 +152,73 @@ def plot_ranks(result: Evaluation, ax: Axes | None = None) -> Axes:
     return _finish(ax)
 
 
-def _along(times: list[Any]) -> Any:
-    """Times as positions on an axis."""
-    return date2num(times) if isinstance(times[0], datetime) else np.array(times)
+@documented
+def plot_leads(result: BacktestEvaluation, ax: Axes | None = None, *, of: str = "score") -> Axes:
+    """One figure of a backtest at each lead, with its 95% interval, beside persistence and climatology.
+
+    Parameters
+    ----------
+    result : BacktestEvaluation
+        What `evaluate` returned for a backtest.
+    of : {"score", "volume", "coverage"}, default "score"
+
+    Examples
+    --------
+    >>> ax = cf.plots.plot_leads(cf.evaluate(forecasts), of="coverage")
+    """
+    labels = dict(
+        zip(("coverage", "volume", "score"), ("coverage", *lead_wording.measures(result)), strict=True)
+    )
+    if of not in labels:
+        raise ValueError(f"of must be one of {list(labels)}; got {of!r}")
+    ax, ours = style.own_axes(ax, size=(6.4, 4.6)), result.by_lead
+    if of == "coverage":
+        low, high = ours["low"], ours["high"]
+        ax.axhline(result.confidence_level, **_LEVEL)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        ours = ours.iloc[:-1]  # The tube's figures are on another scale.
+        low, high = (ours[of] + sign * 1.96 * ours[f"{of}_error"] for sign in (-1, 1))
+    places, line = np.arange(len(ours)), "" if of == "coverage" else "-"
+    ax.vlines(places, low, high, color=style.BLUE, linewidth=1.5)
+    ax.plot(places, ours[of], f"o{line}", color=style.BLUE, label="forecaster", zorder=3)
+    rivals = result.baselines[of].groupby("baseline", sort=False)
+    for (name, theirs), color, marker in zip(rivals, (style.ORANGE, "0.45"), "s^", strict=False):
+        ax.plot(places, theirs.iloc[: len(ours)], marker + line, color=color, mfc="white", lw=1, label=name)
+    ticks = places[::-1][:: 1 + len(places) // 9]
+    ax.set_xticks(ticks, [style.literal(lead) for lead in ours.index[ticks]])
+    ax.set(xlim=(-0.4, len(ours) - 0.6), xlabel="lead", ylabel=labels[of])
+    if of != "coverage":
+        ax.set_ylim(bottom=0)
+        ax.yaxis.set_major_formatter(lambda value, _: wording.number(value))
+    style.legend_below(ax, ncols=3, columnspacing=1)
+    return _finish(ax)
+
+
+@documented
+def plot_timeline(result: BacktestEvaluation, ax: Axes | None = None) -> Axes:
+    """A backtest's coverage through time: at the first lead, at the last, and for the tube.
+
+    Parameters
+    ----------
+    result : BacktestEvaluation
+        What `evaluate` returned for a backtest.
+
+    Examples
+    --------
+    >>> ax = cf.plots.plot_timeline(cf.evaluate(forecasts))
+    """
+    ax, leads = style.own_axes(ax, size=(6.4, 4.6)), result.by_lead.index
+    for lead, color in {leads[0]: style.ORANGE, leads[-2]: style.BLUE, leads[-1]: "0.35"}.items():
+        own = result.timeline[result.timeline["lead"] == lead]
+        edges, label = style.along([*own["start"], result.period[1]]), style.literal(lead)
+        ax.stairs(own["coverage"], edges, baseline=None, color=color, linewidth=1.6, label=label)
+    ax.axhline(result.confidence_level, **_LEVEL)
+    ax.set(ylim=(max(0, min(ax.dataLim.y0, 2 * result.confidence_level - 1) - 0.1), 1.01), ylabel="coverage")
+    style.time_axis(ax, result.period[0])
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.legend(loc="lower left", ncols=3, columnspacing=1, **style.LEGEND)
+    return _finish(ax)
 
 
 def _label(column: str, values: str) -> str:

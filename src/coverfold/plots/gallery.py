@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from coverfold.compute.arrays import Array
+from coverfold.evaluation.wording import shorten
+from coverfold.manifolds import Manifold
 from coverfold.plots.choice import plot_set
 from coverfold.plots.scene import Scene
 from coverfold.sets.prediction_sets import PredictionSet
@@ -30,6 +32,14 @@ def draw_alike(sets: Sequence[PredictionSet], observed: Array, axes: Sequence[Ax
             if extra:
                 ax.set(**{limits: (start - anchor * extra, stop + (1 - anchor) * extra)})
     _size_alike(axes)
+
+
+def axis_names(manifold: Manifold, names: Sequence[str] | None) -> list[str] | None:
+    """The response's columns as labels, if they are the axes of its picture."""
+    coordinates = manifold.coordinates
+    if names is not None and len(names) == len(coordinates) and all(each.has_range for each in coordinates):
+        return [shorten(name, 24) for name in names]
+    return None
 
 
 def _size_alike(axes: Sequence[Any]) -> None:

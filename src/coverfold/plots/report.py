@@ -5,7 +5,6 @@ import io
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from importlib.resources import files
 from typing import Any
 
 import jinja2
@@ -15,25 +14,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverfold import __version__
-from coverfold.evaluation import Evaluation, Examples, wording
+from coverfold.estimators.forecasts import Forecasts
+from coverfold.evaluation import BacktestEvaluation, Evaluation, Examples, lead_wording, wording
 from coverfold.plots.choice import subplot_kw
-from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_ranks
-from coverfold.plots.gallery import draw_alike
+from coverfold.plots.evaluation import plot_calibration, plot_drift, plot_leads, plot_ranks, plot_timeline
+from coverfold.plots.forecasts import forecast_figure, is_one_picture
+from coverfold.plots.gallery import axis_names, draw_alike
 
-_MOST_GROUPS = 60
+_MOST_GROUPS, _MOST_SERIES = 60, 15
 # Text stays text, for the browser's fonts to draw in any script; and the same result gives the same page.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "coverfold", "font.size": 11}
 
 
 def report_page(
-    result: Evaluation, *, title: str = "Prediction sets", names: Sequence[str] | None = None
+    result: Evaluation | BacktestEvaluation,
+    *,
+    title: str = "Prediction sets",
+    names: Sequence[str] | None = None,
 ) -> str:
     """A self-contained page of the verdict, groups, calibration, drift, scores and some sets.
 
     Parameters
     ----------
-    result : Evaluation
-        What `evaluate` returned.
+    result : Evaluation or BacktestEvaluation
+        What `evaluate` returned. A backtest's page goes by lead.
     title : str, optional
     names : list of str, optional
         The response's columns. They label the pictures whose axes are those columns.
@@ -49,54 +53,91 @@ def report_page(
     >>> page = cf.plots.report_page(cf.evaluate(model, 10 * X[100:, 0], y[100:]))
     """
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("coverfold.plots", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     for spell in (wording.percent, wording.span, wording.moment, wording.shorten):
         environment.filters[spell.__name__] = spell
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     names = [names] if isinstance(names, str) else names
-    lowest = min([result.confidence_level, *result.by_group["low"]])
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        return template.render(
-            title=title,
-            names=names or (),
-            version=__version__,
-            result=result,
-            level=wording.level(result),
-            period=wording.period(result),
-            headline=wording.headline(result),
-            findings=wording.findings(result),
-            outcome_note=wording.OUTCOME_NOTE,
-            figures=wording.figures(result),
-            tables=[
-                (column, wording.worst_groups(table, _MOST_GROUPS), len(table))
-                for column, table in result.by_group.groupby("column", sort=False)
-            ],
-            place=lambda share: f"{100 * (share - lowest) / (1 - lowest):.1f}%",
-            size=partial(wording.size, result),
-            size_title=wording.size_title(result),
-            scores=wording.scores(result),
-            scores_note=wording.scores_note(result),
-            calibration=_picture(plot_calibration(result, _axes())),
-            drift=_picture(plot_drift(result, _axes())),
-            ranks=result.rank_histogram is not None and _picture(plot_ranks(result, _axes((4.8, 2.8)))),
-            **_galleries(result, names),
+        name, parts = (
+            ("backtest", _of_backtest) if isinstance(result, BacktestEvaluation) else ("report", _of_rows)
         )
+        shared = {
+            "title": title,
+            "names": names or (),
+            "version": __version__,
+            "level": wording.level(result),
+        }
+        return environment.get_template(f"{name}.html").render(
+            result=result, **shared, **parts(result, names)
+        )
+
+
+def _of_backtest(result: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    def gallery(forecasts: Forecasts) -> list[str]:
+        return [_picture(forecast_figure(forecasts[row], names)) for row in range(len(forecasts))]
+
+    series = result.by_series[result.by_series["lead"] == result.by_lead.index[-1]].dropna(subset="coverage")
+    return {
+        "period": lead_wording.note(result),
+        "headline": lead_wording.headline(result),
+        "findings": lead_wording.findings(result),
+        "leads": lead_wording.lead_table(result),
+        "baselines": lead_wording.baseline_table(result),
+        "series": len(series) and series.nsmallest(_MOST_SERIES, "high").sort_values("coverage"),
+        "charts": {
+            of: _picture(plot_leads(result, _axes(), of=of)) for of in ("coverage", "volume", "score")
+        },
+        "timeline": _picture(plot_timeline(result, _axes())),
+        "is_narrow": is_one_picture(result.typical.manifold),
+        "typical": gallery(result.typical),
+        "missed": gallery(result.missed),
+    }
+
+
+def _of_rows(result: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    lowest = min([result.confidence_level, *result.by_group["low"]])
+    return dict(
+        period=wording.period(result),
+        headline=wording.headline(result),
+        findings=wording.findings(result),
+        outcome_note=wording.OUTCOME_NOTE,
+        figures=wording.figures(result),
+        tables=[
+            (column, wording.worst_groups(table, _MOST_GROUPS), len(table))
+            for column, table in result.by_group.groupby("column", sort=False)
+        ],
+        place=lambda share: f"{100 * (share - lowest) / (1 - lowest):.1f}%",
+        size=partial(wording.size, result),
+        size_title=wording.size_title(result),
+        scores=wording.scores(result),
+        scores_note=wording.scores_note(result),
+        calibration=_picture(plot_calibration(result, _axes())),
+        drift=_picture(plot_drift(result, _axes())),
+        ranks=result.rank_histogram is not None and _picture(plot_ranks(result, _axes((4.8, 2.8)))),
+        **_galleries(result, names),
+    )
 
 
 def _galleries(result: Evaluation, names: Sequence[str] | None) -> dict[str, list[tuple[Any, ...]]]:
     """The typical and the missed examples, each with its row, time, p-value and picture."""
     if result.typical is None or result.missed is None:
         return {"typical": [], "missed": []}
-    both, manifold, labels = (result.typical, result.missed), result.typical.sets.manifold, None
-    coordinates = manifold.coordinates
-    if names is not None and len(names) == len(coordinates) and all(each.has_range for each in coordinates):
-        labels = [wording.shorten(name, 24) for name in names]
+    both, manifold = (result.typical, result.missed), result.typical.sets.manifold
     sets = [one for examples in both for one in examples.sets]
     is_bar = manifold.picture == "ranges" and manifold.dim == 1
     axes = [_axes((3.3, 2.0 if is_bar else 3.8), **subplot_kw(manifold)) for _ in sets]
-    draw_alike(sets, np.concatenate([examples.observed for examples in both]), axes, names=labels)
+    draw_alike(
+        sets,
+        np.concatenate([examples.observed for examples in both]),
+        axes,
+        names=axis_names(manifold, names),
+    )
     pictures = map(_picture, axes)
 
     def gallery(examples: Examples) -> list[tuple[Any, ...]]:

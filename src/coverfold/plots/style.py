@@ -1,5 +1,6 @@
 """What every picture shares. The colours are Okabe and Ito's, which colour-blind readers can tell apart."""
 
+from datetime import datetime
 from fractions import Fraction
 from math import isclose, tau
 from typing import Any
@@ -8,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import FigureBase
 from matplotlib.patches import Rectangle
 from matplotlib.typing import ColorType
@@ -79,11 +81,27 @@ def flood(ax: Axes, **style: Any) -> None:
     ax.add_artist(Rectangle((0, 0), 1, 1, transform=ax.transAxes, linewidth=0, **style))
 
 
-def legend_below(ax: Axes) -> None:
+def legend_below(ax: Axes, **options: Any) -> None:
     """A legend under the axes and their labels, where it hides nothing."""
     ticks = ax.axison and (ax.name == "polar" or len(ax.get_xticks()) > 0)
     gap = 0.6 + 2.2 * ticks + 1.6 * bool(ax.get_xlabel())
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=gap, ncols=2, **LEGEND)
+    ax.legend(
+        loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=gap, **{"ncols": 2} | LEGEND | options
+    )
+
+
+def along(times: list[Any]) -> Any:
+    """Times as positions on an axis."""
+    return date2num(times) if isinstance(times[0], datetime) else np.array(times)
+
+
+def time_axis(ax: Axes, first: Any) -> None:
+    """Mark the x axis with times of the kind of this one."""
+    ax.set_xlabel("time")
+    if isinstance(first, datetime):
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(first.tzinfo, minticks=3, maxticks=8))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, first.tzinfo))
+        ax.set_xlabel(literal(first.tzinfo or ""))
 
 
 def angle_ticks(period: float, low: float = 0.0) -> tuple[Array, list[str]]:

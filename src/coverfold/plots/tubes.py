@@ -1,6 +1,6 @@
 """A tube: a fan for numbers and angles, a swept shape in the plane or on the globe, or a row of slices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,9 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from coverfold.compute.arrays import Array
+from coverfold.manifolds import Manifold
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
 from coverfold.plots.scene import Options, Scene, Sets
+from coverfold.sets.prediction_sets import PredictionSet
 
 _MOST_SLICES, _SLICE_INCHES = 4, 3
 
@@ -45,9 +47,7 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
         changed: Any = {**options, **changes, "background": of(scene.background), "extent": of(scene.extent)}
         return plot_set(regions, axes, of(scene.observed), **changed)
 
-    if manifold.picture == "globe" or (
-        manifold.picture == "plane" and not manifold.tangent_periods.min() < np.inf
-    ):
+    if is_swept(manifold):
         swept = [tube.swept() for tube in tubes]
         return draw(swept, ax, lambda paths: paths.reshape(-1, *manifold.shape), path=scene.centre)
     count = min(_MOST_SLICES, len(scene.centre))
@@ -65,46 +65,87 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     return ax
 
 
-def _fan(scene: Scene, ax: Axes) -> Axes:
-    """Each slice's span. An angle is unwound along the predicted path, so that the fan does not tear."""
-    manifold, steps = scene.manifold.step_manifold, range(len(scene.centre))
-    assert manifold
-    [coordinate] = manifold.coordinates
-    period, centre = coordinate.period, coordinate.read(scene.centre)
-    centre = np.unwrap(centre, period=period) if period else centre
+def is_swept(manifold: Manifold) -> bool:
+    """Whether a tube of such steps is drawn as the one region that it sweeps."""
+    is_flat = manifold.picture == "plane" and not manifold.tangent_periods.min() < np.inf
+    return is_flat or manifold.picture == "globe"
 
-    def unwound(values: Array) -> Array:
+
+class Fan:
+    """Spans of one coordinate along a path. An angle is unwound along it, so that the fan does not tear."""
+
+    def __init__(self, ax: Axes, manifold: Manifold, along: Array, points: Array) -> None:
+        self.ax, self.along, self.points, [self.coordinate] = ax, along, points, manifold.coordinates
+        self.period, centre = self.coordinate.period, self.coordinate.read(points)
+        self.centre = np.unwrap(centre, period=self.period) if self.period else centre
+
+    def read(self, points: Array, steps: Any = slice(None)) -> Array:
+        """The heights of points, each nearest to the path at its step."""
+        return self._unwound(self.coordinate.read(points), self.centre[steps])
+
+    def band(self, slices: Sequence[PredictionSet | None], about: Array | None = None, **look: Any) -> Array:
+        """Draw one set a step, or none, and return their middles. A whole turn lies `about` given heights."""
+        low, high = np.array(
+            [
+                (centre, centre) if one is None else one.to_frame().iloc[0, 1:3]
+                for one, centre in zip(slices, self.centre, strict=True)
+            ],
+            float,
+        ).T
+        if period := self.period:
+            widths = np.where(high - low >= period, period, (high - low) % period)
+            about = self.centre if about is None else about
+            low = np.where(widths < period, self._unwound(low + widths / 2, about), about) - widths / 2
+            high = low + widths
+        if np.isinf([low, high]).any():
+            style.flood(self.ax, facecolor=look["facecolor"], label=f"{look.get('label')}: everything")
+            return self.centre
+        self.ax.fill_between(self.along, low, high, **look)
+        return (low + high) / 2
+
+    def lines(self, paths: Array, look: dict[str, Any], label: str = "") -> None:
+        """Paths with a point at every step."""
+        if len(paths):
+            self.ax.plot(self.along, self.read(paths).T, **_joined(look))[0].set_label(label)
+
+    def label(self, scene: Scene) -> None:
+        """The coordinate's axis, and the grid."""
+        start, period = self.coordinate.limits[0], self.period
+        if period == 360:
+            self.ax.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 1.5, 3, 4.5, 9, 10]))
+        if period:
+            self.ax.yaxis.set_major_formatter(
+                lambda value, _: f"{(value - start) % period + start:g}".replace("-", "−")
+            )
+        self.ax.set_ylabel(scene.names([self.coordinate.label])[0])
+        self.ax.grid(True, **style.GRID)
+
+    def _unwound(self, values: Array, centre: Array) -> Array:
+        period = self.period
         return centre + (values - centre + period / 2) % period - period / 2 if period else values
 
+
+def _fan(scene: Scene, ax: Axes) -> Axes:
+    manifold, steps = scene.manifold.step_manifold, np.arange(len(scene.centre))
+    assert manifold
+    fan = Fan(ax, manifold, steps, scene.centre)
     for layer in scene.layers:
         label = f"{style.percent(layer.region.confidence_level)} tube"
         if layer.region.is_whole:
             style.flood(ax, facecolor=layer.tint, label=f"{label}: everything")
-            continue
-        low, high = (
-            np.array([layer.region.at(step).to_frame().iloc[0, 1:3] for step in steps]).astype(float).T
-        )
-        if period:
-            widths = np.where(high - low >= period, period, (high - low) % period)
-            low = np.where(widths < period, unwound(low + widths / 2), centre) - widths / 2
-            high = low + widths
-        ax.fill_between(steps, low, high, facecolor=layer.tint, edgecolor=scene.color, label=label)
-    for paths, label, look in (
-        (scene.background, "", style.background(len(scene.background)) | {"marker": "", "lw": 0.6}),
-        (scene.centre[None], "predicted", style.PREDICTED),
-        (scene.observed, "observed", style.observed(scene.observed.size)),
-    ):
-        lines = ax.plot(steps, unwound(coordinate.read(paths)).T, **_joined(look)) if len(paths) else []
-        for line in lines[:1]:
-            line.set_label(label)
+        else:
+            fan.band(
+                [*map(layer.region.at, steps.tolist())],
+                facecolor=layer.tint,
+                edgecolor=scene.color,
+                label=label,
+            )
+    fan.lines(scene.background, style.background(len(scene.background)) | {"marker": "", "lw": 0.6})
+    fan.lines(scene.centre[None], style.PREDICTED, "predicted")
+    fan.lines(scene.observed, style.observed(scene.observed.size), "observed")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if period:
-        start = coordinate.limits[0]
-        ax.yaxis.set_major_formatter(
-            lambda value, _: f"{(value - start) % period + start:g}".replace("-", "−")
-        )
-    ax.set(xlabel="step", ylabel=scene.names([coordinate.label])[0])
-    ax.grid(True, **style.GRID)
+    ax.set_xlabel("step")
+    fan.label(scene)
     return scene.finish(ax)
 
 
