@@ -21,7 +21,9 @@ def test_help_imports_no_numerics():
     assert not re.search(r"\b(numpy|pandas|pyarrow)\b", ran.stderr)
 
 
-@pytest.mark.parametrize("command", ["", "demo", "fit", "predict", "check", "compare", "mean"])
+@pytest.mark.parametrize(
+    "command", ["", "demo", "fit", "predict", "check", "compare", "forecast", "backtest", "mean"]
+)
 def test_the_examples_in_help_parse(run, command):
     examples = (
         run(f"{command} --help").out.partition("Examples:\n")[2].replace("\\\n", "").strip().splitlines()

@@ -93,6 +93,11 @@ def test_the_files_of_a_release_hold_every_kind(tmp_path):
     save(cf.ConformalForest(effort="quick", random_state=0).fit(X, X.price + shop), tmp_path / "shops.model")
     forecaster = cf.ConformalForecaster(leads=[1], effort="quick").fit(walks[:, 0], np.arange(60))
     save(forecaster, tmp_path / "forecaster.model")
+    np.savetxt(
+        tmp_path / "walk.csv", np.c_[np.arange(60), walks[:, 0]], delimiter=",", header="t,y", comments=""
+    )
+    options = ["--response", "y", "--time", "t", "--leads", "1", "--effort", "quick", "--save"]
+    assert main(["forecast", str(tmp_path / "walk.csv"), *options, str(tmp_path / "series.model")]) == 0
     documents = [document_of(path) for path in tmp_path.glob("*.model")]
     assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
 

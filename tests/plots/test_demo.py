@@ -9,10 +9,12 @@ from coverfold.cli.demo import demo
 def test_the_demo_covers_and_saves_its_picture(tmp_path, capsys):
     demo(out=tmp_path / "new" / "folder")
     printed = capsys.readouterr().out
-    names, coverages, areas = zip(*re.findall(r"^  (\w+).* ([\d.]+)% +([\d.]+)$", printed, re.M), strict=True)
-    assert names == ("ConformalForest", "ConformalPartition", "A")
+    rows = re.findall(r"^(\w+) +[\d,]+ +([\d.]+)% .*% +([\d,]+) ", printed, re.M)
+    leads, coverages, areas = zip(*rows, strict=True)
+    assert leads == ("1h", "3h", "12h", "tube")
     assert all(86 < float(coverage) < 94 for coverage in coverages)
-    assert float(areas[0]) < float(areas[1])
+    first, _, last, _ = (float(area.replace(",", "")) for area in areas)
+    assert 2 * first < last
     (picture,) = (tmp_path / "new" / "folder").iterdir()
     assert printed.rstrip().endswith(str(picture))
     assert imread(picture).std() > 0.05

@@ -11,7 +11,7 @@ from inspect import cleandoc
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from coverfold import __version__
-from coverfold.cli import check, compare, demo, fit, mean, predict
+from coverfold.cli import check, compare, demo, fit, forecast, mean, predict
 from coverfold.cli.terminal import say, warning_lines
 from coverfold.io.atomic import writing
 
@@ -22,6 +22,8 @@ _EXAMPLES = """
         --response drct sknt --covariates tmpf alti --out wind.model
     coverfold predict wind.model tomorrow.csv --level 0.9 --out sets.csv
     coverfold check wind.model next_year.csv --report page.html
+    coverfold forecast station.csv --manifold cylinder --period 360 \\
+        --response drct sknt --time valid --leads 1h 6h 24h
 """
 
 
@@ -76,6 +78,8 @@ def _app() -> App:
         (predict.predict, predict.EXAMPLES),
         (check.check, check.EXAMPLES),
         (compare.compare, compare.EXAMPLES),
+        (forecast.forecast, forecast.FORECAST_EXAMPLES),
+        (forecast.backtest, forecast.BACKTEST_EXAMPLES),
         (mean.mean, mean.EXAMPLES),
     ]
     for place, (command, examples) in enumerate(commands):

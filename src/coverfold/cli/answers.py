@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from coverfold.cli.rows import Rows
 from coverfold.cli.terminal import show
+from coverfold.io.response import ResponseFormat
 from coverfold.io.writers import CsvWriter, Writer, write_table
 
 
@@ -27,6 +28,20 @@ def table_output(out: Path | None, inputs: Sequence[Path], *, json: bool) -> Ite
     else:
         is_for_programs = hasattr(sys.stdout, "buffer") and not sys.stdout.isatty()
         yield CsvWriter(sys.stdout.buffer if is_for_programs else _Shown(), ExitStack())
+
+
+def set_columns(response: ResponseFormat, sets: Any) -> pd.DataFrame:
+    """A row for each set, in the user's own names and units."""
+    layout, names = response.layout, response.layout.coordinate_names()
+    frame = sets.to_frame(names)
+    # The library has its own order for quaternions and frames, and the user's must come back.
+    centres = {f"{name}_centre": column for name, column in response.readable(sets.centre).items()}
+    centres |= {f"{own.name}_centre": own.read(sets.centre) for own in layout.derived()}
+    in_kilometres = [] if layout.is_place else frame.filter(regex="(radius_km|area_km2)$").columns
+    frame = frame.drop(columns=[*frame.columns[: len(names)], *in_kilometres])
+    for place, (name, column) in enumerate(centres.items()):
+        frame.insert(place, name, column)
+    return frame
 
 
 def write_answers(writer: Writer, rows: Rows, frame: pd.DataFrame, outlines: list[Any] | None = None) -> None:

@@ -22,8 +22,6 @@ EXAMPLES = """
     coverfold check track.model storms.csv --groups storm --by wind_kt --json
 """
 
-_COSTLY_VOLUME_ROWS = 20
-
 
 def check(
     model: Path,
@@ -133,9 +131,9 @@ def check(
 def _summarise(
     model: "TableModel", tally: "Tally", volume_rows: int | None, scored_rows: int | None
 ) -> "Evaluation":
-    from coverfold.evaluation.summary import VOLUME_ROWS, summarise
+    from coverfold.evaluation.summary import summarise, volume_rows_for
 
-    volume_rows = volume_rows or (_COSTLY_VOLUME_ROWS if model.has_costly_sets else VOLUME_ROWS)
+    volume_rows = volume_rows or volume_rows_for(model.response.manifold)
     return summarise(
         model.estimator,
         tally,

@@ -81,8 +81,7 @@ def predict(
         progress("Predicting", wanted=out is not None or not sys.stdout.isatty()) as advance,
     ):
         manifold = fitted.response.manifold
-        if writer.needs_geometry and (manifold.step_manifold or manifold).picture != "globe":
-            raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
+        writer.check_picture((manifold.step_manifold or manifold).picture)
         size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
         if hasattr(fitted.estimator, "cells_") and not writer.needs_geometry:
             size = CHUNK_ROWS  # A cell's set is measured once a chunk.
@@ -108,16 +107,9 @@ def _read_sets(
     model: "TableModel", level: float, numbers: NumberColumns, outlined: bool, question: "Question"
 ) -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
+    from coverfold.cli.answers import set_columns
 
-    (first, named), layout = question, model.response.layout
-    sets, names = model.estimator.predict_set(first, level, **named), layout.coordinate_names()
-    frame = sets.to_frame(names)
-    # The library has its own order for quaternions and frames, and the user's must come back.
-    centres = {f"{name}_centre": column for name, column in model.response.readable(sets.centre).items()}
-    centres |= {f"{own.name}_centre": own.read(sets.centre) for own in layout.derived()}
-    in_kilometres = [] if layout.is_place else frame.filter(regex="(radius_km|area_km2)$").columns
-    frame = frame.drop(columns=[*frame.columns[: len(names)], *in_kilometres])
-    for place, (name, column) in enumerate(centres.items()):
-        frame.insert(place, name, column)
+    sets = model.estimator.predict_set(question[0], level, **question[1])
+    frame = set_columns(model.response, sets)
     outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None
     return frame.assign(**numbers.read(model, level, question)), outlines, sets.outside_data

@@ -51,6 +51,8 @@ class TableModel:
         if not path.is_file():
             raise FileNotFoundError(f"there is no model file {path}; coverfold fit writes one")
         model, _ = read_model(path, {}, with_columns=True)
+        if hasattr(getattr(model, "estimator", model), "backtest"):
+            raise ValueError(f"{path} is a forecaster; give it to coverfold forecast or backtest, as --model")
         if not isinstance(model, cls):
             raise ValueError(
                 f"{path} was saved from Python, and names no columns; make it with coverfold fit"

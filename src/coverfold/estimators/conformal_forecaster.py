@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -205,8 +204,11 @@ class ConformalForecaster(BaseEstimator):
             )
         own, level = copy(self), confidence_level  # Baselines are made later, and `self` may be fitted again.
 
-        @cache
+        made: dict[str, Forecasts] = {}  # Unlike `functools.cache`, this can be sent to a cluster.
+
         def run(kind: str) -> Forecasts:
+            if kind in made:
+                return made[kind]
             parts = []
             for turn in turns:
                 model, rows = own.models_, origins[fits == turn]
@@ -215,7 +217,7 @@ class ConformalForecaster(BaseEstimator):
                     model = copy(own)._learn(history[is_past], ahead, kind)
                 known = history[history.times <= history.times[rows].max()]
                 parts.append((model.updated(known, ahead, own.n_jobs), rows))
-            return own._issue(parts, history, ahead, level, run)
+            return made.setdefault(kind, own._issue(parts, history, ahead, level, run))
 
         return run(self.effort)
 

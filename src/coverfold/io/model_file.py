@@ -19,6 +19,7 @@ from coverfold.io.model.reading import Reader
 from coverfold.io.model.records import ESTIMATORS, RECORDS, UPGRADES, kind_of
 from coverfold.io.model.writing import Writer
 
+_WITH_COLUMNS = ("table_model/", "series_model/")  # The command line's records
 _CODE = {"estimator": "wrapped model", "weighting": "function", "f": "function"}  # In a warning's words
 
 
@@ -134,7 +135,7 @@ def read_model(path: StrPath, given: dict[str, Any], *, with_columns: bool) -> t
         try:
             document, arrays = read_archive(file)
             node = translate(document) if document["coverfold_format"] == 1 else document["model"]
-            is_table = node["record"] in RECORDS | UPGRADES and node["record"].startswith("table_model/")
+            is_table = node["record"] in RECORDS | UPGRADES and node["record"].startswith(_WITH_COLUMNS)
             if is_table and not with_columns:
                 node, is_table = node["fields"]["model"], False
             model, description = Reader(arrays, find).read(node), document["description"]

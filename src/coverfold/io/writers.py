@@ -17,6 +17,7 @@ from coverfold.io.atomic import StrPath, atomic_write
 from coverfold.io.convert import cast_all, may_hold, spelt_durations
 from coverfold.io.parquet import PARQUET_SUFFIXES
 
+_NO_PLACES = "GeoJSON needs responses that are places on the globe; write .csv or .parquet"
 _FORMULA = r"^[\s\x00]*[=+\-@＝＋－＠]|^[\t\r]"
 _HARMLESS = r"^([+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?|-+)$"
 
@@ -30,6 +31,11 @@ class Writer(ABC):
     def __init__(self, file: BinaryIO, cleanup: ExitStack) -> None:
         self._file, self._cleanup = file, cleanup
         self._started = False
+
+    def check_picture(self, picture: str) -> None:
+        """Refuse a format of outlines, unless the responses' manifold is drawn on a globe."""
+        if self.needs_geometry and picture != "globe":
+            raise ValueError(_NO_PLACES)
 
     def write(
         self, added: Mapping[str, Any], cells: pa.Table | None = None, geometries: Sequence[Any] | None = None
@@ -109,7 +115,7 @@ class _GeoJson(Writer):
 
     def _write(self, table: pa.Table, geometries: Sequence[Any] | None) -> None:
         if geometries is None:
-            raise ValueError("GeoJSON needs responses that are places on the globe; write .csv or .parquet")
+            raise ValueError(_NO_PLACES)
         table = pa.table(list(map(spelt_durations, table.columns)), table.column_names)
         for row, geometry in zip(table.to_pylist(), geometries, strict=True):
             feature = {"type": "Feature", "geometry": geometry, "properties": _finite(row)}

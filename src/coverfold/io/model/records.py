@@ -253,6 +253,10 @@ RECORDS = ESTIMATORS | {
         "model=estimator response columns covariates sometimes_missing=gapped predicted strata groups "
         "fingerprint read_options=options ensemble",
     ),
+    "series_model/1": (
+        "cli.series:SeriesModel",
+        "model=estimator response columns time series covariates read_options=options",
+    ),
     "ensemble_columns/1": ("cli.members:Ensemble", "columns=names weights member case labels absent"),
     "response_format/1": (
         "io.response:ResponseFormat",
