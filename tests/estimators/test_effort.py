@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
+from coverfold.cli import main
 
 
 def rows(count, rng):
@@ -34,3 +35,11 @@ def test_intervals_are_near_the_true_ones_and_the_model_can_be_saved(tmp_path):
 def test_any_other_effort_is_refused(effort):
     with pytest.raises(ValueError, match='effort must be "full" or "quick"'):
         cf.ConformalForest(effort=effort).fit(*rows(50, np.random.default_rng(0))[:2])
+
+
+def test_the_command_line_fits_quickly_too(tmp_path):
+    X, y, _ = rows(300, np.random.default_rng(0))
+    np.savetxt(tmp_path / "rows.csv", np.c_[X, y], delimiter=",", header="a,b,c,d,y", comments="")
+    options = ["--response", "y", "--effort", "quick", "--out", str(tmp_path / "quick.model")]
+    assert main(["fit", str(tmp_path / "rows.csv"), *options]) == 0
+    assert cf.load(tmp_path / "quick.model").density_.pilot.forest is None

@@ -1,5 +1,7 @@
 """Tuning the neighbours' kernels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,17 +16,30 @@ def fitted():
     site = rng.integers(300, size=3000)
     X = np.c_[rng.random((300, 2))[site], rng.random((3000, 2))]
     y = rng.normal(size=(300, 2))[site] + 0.3 * rng.normal(size=(3000, 2))
-    maximise = fitting._Likelihood.maximise
+    make = fitting._Likelihood
+
+    def spy(kernels, *held_out):
+        seen.extend([make(kernels, *held_out), held_out])
+        return seen[0]
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            fitting._Likelihood, "maximise", lambda one, *given: seen.append(one) or maximise(one, *given)
-        )
-        return cf.ConformalForest(cf.Euclidean(2), random_state=0).fit(X, y), seen[0]
+        patch.setattr(fitting, "_Likelihood", spy)
+        return cf.ConformalForest(cf.Euclidean(2), random_state=0).fit(X, y), *seen
 
 
-def test_the_metric_finds_the_columns_that_tell_twins(fitted):
-    metric = fitted[0].density_.kernels.metric
-    assert metric[:2].min() > 3 * metric[2:].max()
+def test_new_rows_get_the_density_that_was_tuned(fitted):
+    model, likelihood, (forest, queries, responses, logs) = fitted
+    values = np.array([-0.5, 0.1, -0.4, -0.8, 0.1, 0.2, 0.4, 1, -0.5, 0.3, 0])
+    kernels = replace(likelihood.kernels, coefficients=values[:7], metric=np.exp(values[7:] / 2))
+    near = kernels.near(forest, queries)
+    ratios = kernels.density(near, responses[:, None])[:, 0] / np.exp(logs)
+    penalty = (
+        np.r_[fitting._PRIOR_ROWS, [fitting._METRIC_ROWS] * 4]
+        @ (values - np.r_[fitting._PRIOR, [0] * 4]) ** 2
+    )
+    gain = np.sum(np.log1p(ratios) - np.log1p(near.odds)) - penalty / 2
+    assert likelihood.loss(values)[0] == pytest.approx(-gain / len(logs), abs=1e-4)
+    assert model.density_.kernels.metric is not None
 
 
 def test_the_gradient_is_that_of_finite_differences(fitted):

@@ -164,6 +164,8 @@ class Method:
     ----------
     method
         The forest, by default, gives the smallest sets. The partition covers within each cell of covariates.
+    effort
+        A quick forest fits several times sooner, and gives larger sets.
     predicted
         Calibrate these saved predictions, a column for each of --response, and fit no model.
     members
@@ -187,6 +189,7 @@ class Method:
     """
 
     method: Literal["forest", "partition"] | None = None
+    effort: Literal["full", "quick"] | None = None
     predicted: Names = ()
     members: Annotated[tuple[str, ...], several("PATTERN")] = ()
     member_id: Name = None
@@ -206,11 +209,11 @@ class Method:
         if self.member_id and not self.predicted:
             raise ValueError("--member-id needs --predicted, the columns that hold each member")
         if self.members:
-            chosen, unused = "--members", ["method", "predicted"]
+            chosen, unused = "--members", ["method", "effort", "predicted"]
         elif self.predicted:
-            chosen, unused = "--predicted", ["method"]
+            chosen, unused = "--predicted", ["method", "effort"]
         elif self.method == "partition":
-            chosen, unused = "--method partition", ["shape", "groups", "split", "time"]
+            chosen, unused = "--method partition", ["effort", "shape", "groups", "split", "time"]
         for option in unused:
             if getattr(self, option):
                 raise ValueError(f"--{option} does not apply to {chosen}")

@@ -147,4 +147,4 @@ def _learner(manifold: Any, method: Method, **common: Any) -> Callable[..., Any]
     split = method.split or ("ordered" if method.time else "blocks")
     if method.predicted or method.members:
         return partial(cf.conformalize, manifold, shape=method.shape or "density", split=split, **common)
-    return cf.ConformalForest(manifold, split=split, **common).fit
+    return cf.ConformalForest(manifold, effort=method.effort or "full", split=split, **common).fit
