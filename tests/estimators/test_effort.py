@@ -40,6 +40,17 @@ def test_any_other_effort_is_refused(effort):
 def test_the_command_line_fits_quickly_too(tmp_path):
     X, y, _ = rows(300, np.random.default_rng(0))
     np.savetxt(tmp_path / "rows.csv", np.c_[X, y], delimiter=",", header="a,b,c,d,y", comments="")
-    options = ["--response", "y", "--effort", "quick", "--out", str(tmp_path / "quick.model")]
+    options = [
+        "--response",
+        "y",
+        "--covariates",
+        "a",
+        "b",
+        "c",
+        "--effort",
+        "quick",
+        "--out",
+        str(tmp_path / "quick.model"),
+    ]
     assert main(["fit", str(tmp_path / "rows.csv"), *options]) == 0
     assert cf.load(tmp_path / "quick.model").density_.pilot.forest is None

@@ -120,7 +120,7 @@ class ConditionalDensity:
             kernels = pooled = None
             held = HeldOut(networks, given, points, held_out)
             if pilot.forest and manifold.dim <= _MOST_KERNEL_DIMS and len(held.rows):
-                pooled, logs = None, held.log_density(points[held.rows, None])[:, 0]
+                logs = held.log_density(points[held.rows, None])[:, 0]
                 if suits_pooling(manifold, raw):
                     pooled, logs = fit_pooled(networks, scale, points, sample.charts, held, logs)
                 trees = pilot.forest.trees

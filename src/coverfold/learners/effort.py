@@ -34,11 +34,20 @@ def plan(name: str, rows: int) -> Effort:
     check_effort(name)
     is_small = rows < 2500  # Models then differ more and cost less, so more of them are averaged.
     if name == "quick" and rows >= _FEWEST_ROWS:
-        networks = Effort(
-            min(150 * rows**0.65, 100 * rows), 5, 1, (16, 16), (3, 1), screen_rows=1024, trees=0
-        )
-        return networks._replace(
-            folds=4 if is_small else 2, rounds=8, rate=0.4, depths=(2, 8), cuts=16, window=2048
+        return Effort(
+            visits=min(150 * rows**0.65, 100 * rows),
+            checks=5,
+            networks=1,
+            hidden=(16, 16),
+            components=(3, 1),
+            screen_rows=1024,
+            trees=0,
+            folds=4 if is_small else 2,
+            rounds=8,
+            rate=0.4,
+            depths=(2, 8),
+            cuts=16,
+            window=2048,
         )
     # Past some ten thousand rows, each needs to be seen less often.
     visits = max(40 * rows * min(1, 11_000 / rows) ** 0.5, min(28_000, 180 * rows))
