@@ -149,3 +149,15 @@ def test_answers_survive_a_file_and_ignore_their_batch(name, tmp_path):
         lambda own, at: own.sample(X[at], 3, 0),
     ):
         np.testing.assert_array_equal(answer(loaded, slice(2, 4)), answer(model, slice(5))[2:4])
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_rows_that_are_surely_zero_do_not_cost_the_others_their_coverage(is_whole):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 2))
+    amounts = rng.poisson(30, 9000) if is_whole else rng.lognormal(0, 0.8, 9000)
+    y = amounts * (rng.random(9000) < expit(7 * X[:, 0] - 6))
+    model = cf.ConformalForest(effort="quick", calibration_size=3000, random_state=0).fit(X[:5000], y[:5000])
+    likely = 5000 + np.flatnonzero(X[5000:, 0] > 1.1)
+    assert 0.8 < model.predict_set(X[likely]).contains(y[likely]).mean() < 0.93
+    assert not model.cdf(X[:9], -1).any()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from scipy.special import log_expit, logit
+from scipy.special import expit, log_expit, logit, ndtri
 
 from coverfold.compute.arrays import Array, require, require_constants
 from coverfold.scores.distribution import Numbers
@@ -61,6 +61,16 @@ class IntervalRule:
         lower, upper = np.minimum(lower, under + slack), np.minimum(upper, over + slack)
         positions = np.where(below == at_most, below, under - over)
         return np.column_stack([positions, np.minimum(lower - np.log(shares), upper - np.log1p(-shares))])
+
+    def falls(self, numbers: Numbers, values: Array, uniform: Array) -> Array:
+        """For sets: the least by which each value ranks below a usual peak of log-density, or −inf.
+
+        No set misses a value that is nearly certain, so an exact threshold would miss other rows too often.
+        Such a value gets a place within its own probability, and ranks as a Gaussian's point there does.
+        """
+        below, at_most = (expit(odds[:, 0]) for odds in numbers.log_odds(values[:, None]))
+        tails = self.atom_slack * (1 - (at_most - below) * uniform)
+        return np.where(tails < self.atom_slack / 2, ndtri(tails / 2) ** 2 / 2, -np.inf)
 
     def ends(self, numbers: Numbers, thresholds: Array) -> Array:
         """`(m, 2)`: the numbers that score at least each row's threshold."""

@@ -38,7 +38,7 @@ class RankedRows:
 
     @classmethod
     def rank(cls, scorer: Scorer, points: Array, info: RowInfo) -> tuple[Array, Self]:
-        """The rows' own scores, and the rows."""
+        """The scores that rank the rows, which are never above their own, and the rows."""
         kept, manifold = cls(scorer.rows, points, info, None), scorer.score.manifold
         # Without edges, a density knows only the total probability of several atoms.
         is_plain = is_number(manifold) and (manifold.has_edges or len(manifold.atoms) < 2)
@@ -46,9 +46,12 @@ class RankedRows:
         def score(local: LocalScore, block: slice) -> Array:
             """The rule's scores too, since making the rows ready is most of the cost."""
             own, values = local.score(points[block, None]), points[block].ravel()
-            if is_plain and isinstance(local, LocalDistribution):
-                return np.hstack([own, kept.rule.scores(local.numbers, values, kept._uniform[block])])
-            return own
+            if not (is_plain and isinstance(local, LocalDistribution)):
+                return own
+            uniform = kept._uniform[block]
+            if (height := scorer.score._height_with_atoms) is not None:
+                own = np.minimum(own, height - kept.rule.falls(local.numbers, values, uniform)[:, None])
+            return np.hstack([own, kept.rule.scores(local.numbers, values, uniform)])
 
         found = scorer.map(score, 1)
         return found[:, 0], replace(kept, scores=found[:, 1:].copy()) if found.shape[1] > 1 else kept

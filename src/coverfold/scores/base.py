@@ -183,6 +183,11 @@ class Score(ABC):
     def _domain(self) -> Domain:
         return Domain(self.manifold, -np.inf, self.manifold)
 
+    @property
+    def _height_with_atoms(self) -> float | None:
+        """For the log-density of a number whose values may hold probability: the usual score at its peak."""
+        return None
+
 
 class PreparedScore(Score):
     """A score that defines `at`, from which its conformity follows."""
@@ -218,6 +223,13 @@ class LocalScore(ABC):
 
     def radii(self, thresholds: Array) -> Reach | None:
         """How far the level sets reach from their centres, where a formula or a bound says."""
+        return None
+
+    def box(self, thresholds: Array) -> Array | None:
+        """`(m, 2, dim)` steps from the centres, down and up, that bound the level sets along Euclidean axes.
+
+        They are 0 along other axes. It is only for sets in which a search might miss a part.
+        """
         return None
 
     def slices(self, step: int, thresholds: Array) -> tuple[Manifold, "LocalScore", Array]:

@@ -140,6 +140,10 @@ class EdgedDensity(PreparedScore):
         floor = self.height - self.floor_depth - self.manifold.dim
         return Domain(self.found, floor, edges.with_atoms_alone(self.found), slack)
 
+    @property
+    def _height_with_atoms(self) -> float | None:
+        return self.height if self.is_number else None
+
     def at(self, rows: Rows) -> LocalDistribution:
         latent = self.density.at(_unfolded(self.unfolding, self.trend, rows))
         local: LocalDistribution
