@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import coverfold as cf
+from coverfold.calibration.cell_answers import cell_intervals
 from coverfold.scores.distribution import LocalDistribution
 
 
@@ -138,3 +139,21 @@ def test_responses_that_the_distribution_rules_out_still_rank():
     model = calibrated(stats.expon, np.zeros(500), y)
     assert holds(model.predict_interval(np.zeros(500)), y).mean() >= 0.9
     assert model.predict_quantiles([0.0], 0.2) == -np.inf
+
+
+@pytest.mark.parametrize("shape", ["ball", "ellipsoid"])
+def test_counts_have_a_stepped_cdf_and_no_empty_interval(shape):
+    rng = np.random.default_rng(0)
+    means = rng.uniform(0, 3, 300)
+    model = cf.conformalize(cf.Counts(), means, rng.poisson(means), shape=shape, random_state=0)
+    assert model.cdf(means, 1).tolist() == model.cdf(means, 1.9).tolist()
+    quantiles = model.predict_quantiles(means, 0.7)
+    assert model.cdf(means, quantiles - 1).max() <= 0.7 <= model.cdf(means, quantiles).min()
+    assert model.predict_interval([1.45, 1.55], 0.1).tolist() == [[1, 1], [2, 2]]
+
+
+def test_the_intervals_of_cells_nest():
+    for seed in range(10):
+        cells = list(np.sort(np.random.default_rng(seed).standard_t(4, (3, 100))))
+        ends = np.array([cell_intervals(cells, level) for level in np.arange(0.5, 0.96, 0.03)])
+        assert (np.diff(ends, axis=0) * [-1, 1] >= 0).all()

@@ -9,6 +9,7 @@ from scipy import optimize, stats
 from scipy.spatial.transform import Rotation
 
 import coverfold as cf
+from coverfold.learners.members import fitting
 from coverfold.learners.members.fitting import DRESSED, Fit, Problem
 from coverfold.scores.members import Clustering
 
@@ -53,15 +54,15 @@ def test_an_ensemble_gives_nearly_the_true_distribution():
     np.testing.assert_allclose((model.sample(new[:5], 4000) > 10).mean(axis=1), above, atol=0.03)
 
 
-def test_coverage_is_exact_over_refits_with_few_rows():
-    members, y, *_ = ensemble(400, 99, 5)
+def test_coverage_is_exact_over_refits_with_few_rows(monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_STEPS", 5)  # The guarantee does not wait for the fit to converge.
     found = []
-    for seed in range(20):
-        old = ensemble(16, seed, 5)
-        model = cf.conformalize(None, cf.Samples(old[0]), old[1], random_state=seed)
-        found.append((model.p_value(cf.Samples(members), y) > 0.2).mean())
+    for seed in range(40):
+        members, y, *_ = ensemble(116, seed, 5)
+        model = cf.conformalize(None, cf.Samples(members[:16]), y[:16], random_state=seed)
+        found.append((model.p_value(cf.Samples(members[16:]), y[16:]) > 0.2).mean())
     assert model.sample(cf.Samples(members[:2]), 3).shape == (2, 3)
-    assert abs(np.mean(found) - 0.8) < 3 * np.std(found) / 20**0.5 + 0.02
+    assert abs(np.mean(found) - 0.8) < 3 * np.std(found) / 40**0.5
 
 
 def test_far_apart_hypotheses_cost_little_more_than_balls_and_too_sure_weights_are_tempered():
@@ -282,3 +283,16 @@ def test_labelled_arrays_are_matched_by_their_dimensions_and_labels():
 def test_wrong_samples_are_refused_with_their_place(samples, message):
     with pytest.raises(ValueError, match=message):
         fitted().predict_set(samples)
+
+
+def test_members_that_are_never_wrong_give_sets_with_no_width():
+    y = np.random.default_rng(0).normal(size=200)
+    model = cf.conformalize(None, members := cf.Samples(np.c_[y, y]), y, random_state=0)
+    np.testing.assert_allclose(model.predict_interval(members), np.c_[y, y], atol=1e-9)
+
+
+def test_a_cdf_matches_its_limits_by_their_labels():
+    xr, (members, y, *_) = pytest.importorskip("xarray"), ensemble(5, 1)
+    days = {"day": np.arange(5)}
+    forecast, limits = xr.DataArray(members, days, ("day", "member")), xr.DataArray(y, days, "day")
+    assert fitted().cdf(forecast, limits[::-1]).tolist() == fitted().cdf(cf.Samples(members), y).tolist()

@@ -84,8 +84,9 @@ def cell_intervals(values: list[Array], level: float) -> Array:
     """Two order statistics of each cell's ascending values; NaN where it has too few.
 
     The other cells choose how the miss is shared between the tails. Its own would cover too little.
+    The share is the same at every level, so that the intervals nest.
     """
-    rule, counts = IntervalRule(miss=1 - level), np.array([len(own) for own in values])
+    rule, counts = IntervalRule(), np.array([len(own) for own in values])
     ordered, starts, misses = np.concatenate(values), counts.cumsum() - counts, critical_rank(counts, level)
     tried = ordered.take(starts[:, None] + (counts[:, None] * rule.tried).astype(int), mode="clip")
     widths = np.diff(tried.reshape(len(counts), 2, -1), axis=1)[:, 0] * counts[:, None]

@@ -22,6 +22,7 @@ from coverfold.manifolds import LearntLine, Manifold, edges
 from coverfold.scores.drawing import sobol
 
 _DRAWS, _ROWS_AT_ONCE = 1024, 256
+_NEGLIGIBLE = 1e-100  # Below a learnt end, log-odds are finite only so that a response there can rank.
 
 
 def intervals(query: Query, confidence_level: float, of: Of) -> Array:
@@ -31,12 +32,17 @@ def intervals(query: Query, confidence_level: float, of: Of) -> Array:
     if len(rows := np.flatnonzero(np.isnan(ends[:, 0]))):
         sets = query.unwidened().sets(level)[rows]
         ends[rows] = np.column_stack(sets.bounds(quantity.read))
+        if len(empty := rows[np.isnan(ends[rows, 0])]):  # A small ball may hold no count.
+            ends[empty] = quantity.read(edges.nearest(query.support, query.centres(empty)))[:, None]
     tails = np.array([0, 1]) + np.array([0.5, -0.5]) * significance(level)
     for rows, doubt in _doubts(query, quantity, "its interval is as wide as can be"):
         low, high = doubt.quantiles(tails).T
         ends[rows] = np.column_stack([np.fmin(ends[rows, 0], low), np.fmax(ends[rows, 1], high)])
     if quantity.coordinate.is_whole:
-        ends = np.column_stack([np.ceil(ends[:, 0]), np.floor(ends[:, 1])]) + 0.0
+        inner = np.column_stack([np.ceil(ends[:, 0]), np.floor(ends[:, 1])])
+        is_empty = inner[:, 0] > inner[:, 1]
+        inner[is_empty] = np.rint(ends[is_empty].mean(axis=1, keepdims=True))
+        ends = inner + 0.0
     return ends.clip(*quantity.coordinate.limits)
 
 
@@ -58,7 +64,10 @@ def cdf(query: Query, y: Any, of: Of) -> Array:
     """One probability a row."""
     quantity = Quantity.choose(query.manifold, query.names, of)
     values, (low, high) = _read_values(query, quantity, y), quantity.coordinate.limits
-    chances = query.predictive(quantity).cdf(np.where(np.isinf(values), 0, values))
+    # Quantiles are rounded, so a whole number has the probability of all that rounds to it.
+    limits = np.floor(values) + 0.5 if quantity.coordinate.is_whole else values
+    chances = query.predictive(quantity).cdf(np.where(np.isinf(values), 0, limits))
+    chances[chances < _NEGLIGIBLE] = 0
     for rows, doubt in _doubts(query, quantity, "its cdf is a half"):
         chances[rows] = np.median([chances[rows], doubt.cdf(values[rows]), np.full(len(rows), 0.5)], axis=0)
     return np.select([(values < low) | (values == -np.inf), values >= high], [0.0, 1.0], chances)
@@ -78,9 +87,10 @@ class _Gaussians:
         return np.where(np.isinf(self.spreads)[:, None], found, edges.nearest(self.support, found))
 
     def cdf(self, values: Array) -> Array:
+        [number] = self.support.coordinates
+        (low, high), limits = number.limits, np.floor(values) + 0.5 if number.is_whole else values
         with np.errstate(all="ignore"):
-            chances = ndtr(np.nan_to_num((values - self.centres) / self.spreads))
-        low, high = self.support.coordinates[0].limits
+            chances = ndtr(np.nan_to_num((limits - self.centres) / self.spreads))
         return np.select([np.isinf(self.spreads), values < low, values >= high], [chances, 0, 1], chances)
 
 
@@ -138,6 +148,7 @@ def _read_probabilities(probabilities: Any) -> Array:
 
 def _read_values(query: Query, quantity: Quantity, y: Any) -> Array:
     """One number for all the rows, one a row, or points of which to take the quantity."""
+    y = query.align(y) if query.align and np.ndim(y) else y
     if np.ndim(y) > 1 and np.prod(np.shape(y)[1:]) > 1:
         values = quantity.read(query.read(y))
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtri, softmax
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.magnitudes import root_mean_square
 from coverfold.learners.covariance import pooled_root
 from coverfold.learners.line_mixture import DOF
 from coverfold.learners.members.dressing import Inputs, Part, Usual, own_columns, trace
@@ -99,7 +100,7 @@ def _regress(terms: Array, targets: Array) -> tuple[list[int], Array]:
     left, others = targets - targets.mean(axis=0), terms.copy()
     while len(chosen) < min(_MOST_TERMS, count // 10):
         lengths = (others**2).sum(axis=0)
-        gains = ((others.T @ (left / (left.std(axis=0) + 1e-300))) ** 2).sum(axis=1) / (
+        gains = ((others.T @ (left / (root_mean_square(left) + 1e-300))) ** 2).sum(axis=1) / (
             lengths + 1e-3 * count
         )
         if not gains.max() > chdtri(dim, 0.05 / terms.shape[1]):
