@@ -127,6 +127,27 @@ def test_a_learnt_density_is_bounded_closely():
             assert truth[factor] <= one.radius(factor) == sets.radius(factor)[row] < 1.35 * truth[factor]
 
 
+def test_a_table_of_poses_holds_every_lobe():
+    rng = np.random.default_rng(0)
+    X, stops = rng.uniform(size=(500, 1)), errors_about(POSES, np.tile(np.eye(4), (25, 1, 1)), 0.05)
+    y = errors_about(POSES, stops[rng.integers(25, size=500)], 0.003)
+    sets = cf.ConformalForest(POSES, random_state=0).fit(X, y).predict_set(X[:1])
+    row = sets.to_frame().iloc[0]
+    for axis, name in enumerate("xyz"):
+        low, high = sets[0].bounds(lambda points, axis=axis: points[:, axis, 3])
+        assert row[f"{name}_low"] < low < high < row[f"{name}_high"]
+        assert row[f"{name}_high"] - row[f"{name}_low"] < 1.4 * (high - low)
+    both = np.hypot(row["position_radius"], row["rotation_radius"])
+    assert row["radius"] == sets[0].radius() == pytest.approx(both)
+
+
+def test_predictions_without_error_give_sets_with_no_radius():
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    one = cf.conformalize(cf.Euclidean(2), points, points, shape="ellipsoid").predict_set(points)[0]
+    assert "volume 0" in repr(one)
+    assert one.radius() < 1e-12
+
+
 def test_the_bound_is_given_every_term_of_the_score(monkeypatch):
     rng = np.random.default_rng(0)
     X, stops = rng.uniform(size=(500, 1)), errors_about(POSES, np.tile(np.eye(4), (25, 1, 1)), 0.05)

@@ -190,7 +190,7 @@ def cover_ellipsoids(
     manifold: Manifold, centres: Array, roots: Array, thresholds: Array
 ) -> Sequence[TangentMixture]:
     """Gaussians that fill the ellipsoids {v: |root⁻¹v| ≤ −threshold}."""
-    roots = roots * (radii_of(thresholds) / math.sqrt(manifold.dim + 2))[:, None, None]
+    roots = roots * (radii_of(thresholds).clip(1e-100) / math.sqrt(manifold.dim + 2))[:, None, None]
     roots = np.where(free_coordinates(manifold, centres)[..., None], 2 * np.eye(manifold.dim), roots)
     # Far past the cut locus no point would count.
     reach = np.minimum(manifold.tangent_periods / 2, np.pi if manifold.volume < np.inf else np.inf)

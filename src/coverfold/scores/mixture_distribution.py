@@ -23,7 +23,7 @@ from coverfold.learners.mixture import TangentMixture, log_standard, standard_dr
 from coverfold.scores.base import Reach
 from coverfold.scores.distribution import LocalDistribution, Numbers
 from coverfold.scores.drawing import atom_points, place, reject, sobol
-from coverfold.scores.reach import Gaussians, mixture_radii
+from coverfold.scores.reach import Gaussians, mixture_box, mixture_radii
 
 _DOF = 4.0  # Points come from a Student t, whose tails reach rare events.
 _FIRST_ROUND, _MASS_POINTS = 2**10, 2**11
@@ -57,9 +57,20 @@ class MixtureDistribution(LocalDistribution):
         """Scores, from log-densities `(m, k)`. Each row's are shifted."""
 
     def radii(self, thresholds: Array) -> Reach | None:
-        model, near = self.model, self.near
-        if model.manifold.dim <= 3 or model.manifold.atoms:  # In few dimensions a search is sure, and closer.
+        manifold = self.model.manifold
+        if manifold.dim <= 3 or manifold.atoms:  # In few dimensions a search is sure, and closer.
             return None
+        radii = mixture_radii(manifold, self.centre, self.charts, *self._over(thresholds))
+        return Reach(radii, np.zeros_like(radii))
+
+    def box(self, thresholds: Array) -> Array | None:
+        if not self.model.manifold.radius_by_factor:
+            return None
+        return mixture_box(self.model.manifold, self.centre, self.charts, *self._over(thresholds))
+
+    def _over(self, thresholds: Array) -> tuple[Array, Gaussians | None]:
+        """The charts' log-levels, and the kernels in units of the level."""
+        model, near = self.model, self.near
         levels = np.where(np.isfinite(thresholds), thresholds, 0)
         levels, kernels = levels - self._allowing_for_height(np.zeros((len(levels), 1)))[:, 0], None
         levels += np.log(self._total)
@@ -70,9 +81,7 @@ class MixtureDistribution(LocalDistribution):
                 heights, model.kernels.centres_of(near) * model.scale, near.bandwidths, model.scale
             )
         # A chart's density is divided by the volume per coordinate, which counts as no less than its floor.
-        levels = levels + np.log(self.floors)[:, None]
-        radii = mixture_radii(model.manifold, self.centre, self.charts, levels, kernels)
-        return Reach(radii, np.zeros_like(radii))
+        return levels + np.log(self.floors)[:, None], kernels
 
     def log_likelihood(self, points: Array) -> Array:
         manifold = self.model.manifold

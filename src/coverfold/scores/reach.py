@@ -6,8 +6,9 @@ direction, no point of the set lies. Each chart takes its own worst direction, s
 where curvature is never negative, tangent coordinates at any base are at least as far apart as their points.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,15 @@ class Gaussians(NamedTuple):
     scale: Array  # (D,)
 
 
+class _Terms(NamedTuple):
+    """The components of m rows, as one factor sees them."""
+
+    heights: Array
+    means: Array
+    spreads: Array
+    groups: Array
+
+
 def mixture_radii(
     manifold: Manifold,
     centre: Array,
@@ -42,6 +52,41 @@ def mixture_radii(
 
     Each chart's density counts in units of its `log_levels`, which are `(charts, m)`.
     """
+    radii = np.full((len(manifold.split_by_unit(centre)), len(centre)), np.nan)
+    for factor, own, _, terms in _by_factor(manifold, centre, charts, log_levels, kernels):
+        radii[factor] = _reach(terms, *_directions(), own.diameter)
+    return radii.T
+
+
+def mixture_box(
+    manifold: Manifold,
+    centre: Array,
+    charts: Sequence[TangentMixture],
+    log_levels: Array,
+    kernels: Gaussians | None,
+) -> Array:
+    """`(m, 2, dim)`: how far down and up the same sets reach along Euclidean axes, and 0 along others."""
+    box = np.zeros((len(centre), 2, manifold.dim))
+    for _, own, tangent, terms in _by_factor(manifold, centre, charts, log_levels, kernels):
+        for axis, (side, way) in product(range(own.dim * own.is_euclidean), enumerate((-1, 1))):
+            box[:, side, tangent.start + axis] = way * _reach(terms, way * np.eye(3)[:, [axis]], 1.0, np.inf)
+    return box
+
+
+def _reach(terms: _Terms, units: Array, cosine: float, diameter: float) -> Array:
+    out, scratch = np.empty(len(terms.heights)), np.empty((3, _DIRECTIONS))
+    _radii(*terms, units, cosine, float(diameter), scratch, np.empty(len(terms.groups), np.int64), out)
+    return out
+
+
+def _by_factor(
+    manifold: Manifold,
+    centre: Array,
+    charts: Sequence[TangentMixture],
+    log_levels: Array,
+    kernels: Gaussians | None,
+) -> Iterator[tuple[int, Manifold, slice, _Terms]]:
+    """Each factor that has a bound: its position, itself, its tangent axes, and the components within it."""
     parts = manifold.split_by_unit(centre)
     with np.errstate(over="ignore"):
         heights = [
@@ -58,8 +103,9 @@ def mixture_radii(
     m, first, all_heights = len(centre), ends[len(charts)], np.concatenate(heights, axis=1)
     all_offsets, all_roots = np.concatenate(offsets, axis=1), np.concatenate(roots, axis=1)
 
-    radii = np.full((len(parts), m), np.nan)
-    for radius, (own, points, *_), (tangent, embedded) in zip(radii, parts, axes_of(parts), strict=True):
+    for factor, ((own, points, *_), (tangent, embedded)) in enumerate(
+        zip(parts, axes_of(parts), strict=True)
+    ):
         if own.dim > 3 or not own.is_homogeneous or (kernels and own.bend is None):
             continue
         means, spreads = np.zeros((m, ends[-1], 4)), np.zeros((m, ends[-1], 3, 3))
@@ -82,11 +128,7 @@ def mixture_radii(
                 scale**2 * powers[-1]
             )
         groups = np.column_stack([ends[:-1], ends[1:], powers, bends]).astype(np.int64)
-        scratch, worst = np.empty((3, _DIRECTIONS)), np.empty(len(groups), np.int64)
-        _radii(
-            all_heights, means, spreads, groups, *_directions(), float(own.diameter), scratch, worst, radius
-        )
-    return radii.T
+        yield factor, own, tangent, _Terms(all_heights, means, spreads, groups)
 
 
 @cache

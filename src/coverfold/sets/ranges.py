@@ -99,6 +99,34 @@ def factor_radii(shapes: Shapes) -> Array:
     return found
 
 
+def whole_radius(shapes: Shapes, search: Callable[[Array], Array]) -> Array:
+    """`(m, 2)`: `radius`, by a `search` of some rows.
+
+    Where the factors have only bounds, it follows from those, since a search might miss a thin lobe.
+    """
+    found = np.full((len(shapes), 2), np.nan)
+    if shapes.manifold.radius_by_factor and (reach := shapes.outer().radii()):
+        is_bound = (reach.least < reach.most).any(axis=1) & ~shapes.whole
+        found[is_bound] = np.hypot.reduce(reach.most[is_bound] * (1 + 1e-9), axis=1, keepdims=True)
+    if len(rows := np.flatnonzero(np.isnan(found[:, 0]))):
+        found[rows] = search(rows)
+    return found
+
+
+def spans(particles: Particles, coordinates: list[Coordinate], precision: float) -> list[Array]:
+    """The `span` of each coordinate, from the sets' box where they have one."""
+    shapes, found = particles.shapes, []
+    box = shapes.box()
+    corners = None if box is None else shapes.manifold.exp(shapes.centre[:, None], box)
+    for coordinate in coordinates:
+        if corners is None or coordinate.period or not np.diff(ends := coordinate.read(corners)).any():
+            found.append(span(particles, coordinate, precision))
+        else:
+            ends[shapes.whole], ends[shapes.empty] = coordinate.limits, np.nan
+            found.append(ends)
+    return found
+
+
 def span(particles: Particles, coordinate: Coordinate, precision: float) -> Array:
     """`(m, 2)`: the ends of the shortest interval or arc that holds all that a coordinate takes."""
     if coordinate.period:

@@ -395,7 +395,9 @@ def _bounds(f: Callable[[Array], Any], shapes: Shapes) -> Array:
 
 def _radii(shapes: Shapes) -> Array:
     line = LinePieces.of(shapes)
-    return line.radius(shapes.centre) if line else ranges.radius(particles_of(shapes))
+    if line:
+        return line.radius(shapes.centre)
+    return ranges.whole_radius(shapes, lambda rows: ranges.radius(particles_of(shapes.take(rows))))
 
 
 def _intervals(number: Coordinate, shapes: Shapes) -> list[list[Bounds]]:

@@ -66,6 +66,10 @@ class Shapes(ABC):
         """How far the sets reach in each factor, if that needs no search. Whole rows are ignored."""
         return None
 
+    def box(self) -> Array | None:
+        """That of a `LocalScore`. Whole and empty rows are ignored."""
+        return None
+
     def at(self, step: int) -> "Shapes":
         """For tubes: their slices at a step."""
         raise ValueError("these sets are not tubes, so they have no slices")
@@ -125,6 +129,9 @@ class LevelSets(Shapes):
     @property
     def covers_every_peak(self) -> bool:
         return self.local.covers_every_peak
+
+    def box(self) -> Array | None:
+        return self.local.box(self.thresholds)
 
     def radii(self) -> Reach | None:
         reach = self.local.radii(self.thresholds)

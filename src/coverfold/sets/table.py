@@ -56,8 +56,9 @@ def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
         logs, radius = final_log_volumes(shapes, line.log_volume), line.radius(shapes.centre)[:, 0]
     else:
         particles = particles_of(shapes)
-        columns += [ranges.span(particles, each, precision) for each in every if _is_ranged(manifold, each)]
-        logs, radius = particles.log_volume, ranges.radius(particles, precision)[:, 0]
+        columns += ranges.spans(particles, [each for each in every if _is_ranged(manifold, each)], precision)
+        logs = particles.log_volume
+        radius = ranges.whole_radius(shapes, lambda rows: ranges.radius(particles, precision)[rows])[:, 0]
     columns += list(holds_atoms(shapes, manifold).T)
     volume = volume_from_log(manifold, logs)
     in_factors = []
