@@ -1,8 +1,9 @@
 """Learning a forecast: a density for each lead, and the scores of later rows that start its calibration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.density import LearntDensity
 from coverfold.scores.edged import learn_with_edges
-from coverfold.scores.lead import LeadScore
+from coverfold.scores.lead import LeadScore, MovingTube
 from coverfold.scores.tube import StepRows, Tube
 
 _MOST_LEARNING, _MOST_RANKED = 60_000, 20_000
@@ -28,6 +29,8 @@ _FEWEST_LEARNING = 8
 _FEWEST_SERIES = 8  # To hold some out whole
 _COMPLETE = 0.9  # A path is judged if its last lead was observed, and this share of them all.
 _ROWS_AT_ONCE = 8192
+# Forecasts differ little in difficulty, so all of a row's height is kept, within the usual bounds.
+_SCORE: dict[str, Any] = {"height_share": 1.0, "atom_favour": 8.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,18 +78,16 @@ class LeadModels:
         features, own = expand(lags, history, ranked, ahead, n_jobs), futures[ranked]
         found = _scores(tube, features, history.points[own], own >= 0, n_jobs)
         filled = np.column_stack([_filled(column, rng) for column in found.T])
-        tube = replace(tube, scales=StepScales.learn(filled, are_distances=kind == "persistence"))
+        units = StepScales.learn(filled, are_distances=kind == "persistence").units
+        tube = replace(tube, scales=replace(tube.scales, units=units))
         if kind != "persistence":
             tube = replace(tube, copula=_copula(tube, features, history, own, rng, n_jobs))
-        found = np.c_[found, _joint(tube, found)]
         if kind in ("full", "climatology"):  # The latest rows say the most about the future.
             lags, whole = learn(futures)
             tube = replace(tube, scores=whole.scores)
-        ties = [score.tie for score in (*tube.scores, tube)]
-        ledgers = tuple(
-            Ledger.of(each[~np.isnan(each)], tie) for each, tie in zip(found.T, ties, strict=True)
-        )
-        return cls(lags, tube, ledgers, float(history.times.max()))
+        ledgers = [Ledger.of(each, score.tie) for each, score in zip(found.T, tube.scores, strict=True)]
+        joint = Ledger.of(_joint(tube, found - _benchmarks(ledgers, np.zeros(1))), tube.tie)
+        return cls(lags, tube, (*ledgers, joint), float(history.times.max()))
 
     def updated(self, history: History, ahead: History, n_jobs: int | None) -> Self:
         """With the responses in `history` that have arrived since."""
@@ -101,14 +102,22 @@ class LeadModels:
         is_wanted = (is_new[:, :-1] | is_new[:, -1:]) & (futures >= 0)
         features = expand(self.lags, history, origins, ahead, n_jobs)
         found = _scores(self.tube, features, history.points[futures], is_wanted, n_jobs)
-        found = np.c_[found, _joint(self.tube, found)]
-        ledgers = tuple(
-            ledger.extended(history.times[origins[new]], arrivals[new, lead], found[new, lead])
-            for lead, (ledger, new) in enumerate(
-                zip(self.ledgers, (is_new & ~np.isnan(found)).T, strict=True)
-            )
-        )
-        return replace(self, ledgers=ledgers, until=end)
+        issued = history.times[origins]
+
+        def extended(lead: int, scores: Array) -> Ledger:
+            new = is_new[:, lead] & ~np.isnan(scores)
+            return self.ledgers[lead].extended(issued[new], arrivals[new, lead], scores[new])
+
+        ledgers = [extended(lead, scores) for lead, scores in enumerate(found.T)]
+        joint = extended(-1, _joint(self.tube, found - _benchmarks(ledgers, issued)))
+        return replace(self, ledgers=(*ledgers, joint), until=end)
+
+    def scorer(self, lead: int, features: Array, times: Array, n_jobs: int | None) -> Scorer:
+        """That of the forecasts with these features and times. After the last lead comes the tube."""
+        if lead < len(self.tube.scores):
+            return Scorer(self.tube.scores[lead], Rows(features=features), n_jobs)
+        tube = MovingTube(self.tube.manifold, self.tube.step_rows, self.tube.scores, self.tube.scales)
+        return Scorer(tube, Rows(features=np.c_[features, _benchmarks(self.ledgers[:-1], times)]), n_jobs)
 
     def check_level(self, lead: int, level: float, what: str, where: str) -> None:
         """Refuse a level that a ledger has too few scores for. The last is the tube's."""
@@ -174,9 +183,8 @@ def _learn_lead(
     effort = "quick" if kind == "climatology" else kind
 
     def learn(on: Manifold, own: Rows, responses: Array, units: Array) -> LearntDensity:
-        return LearntDensity.learn(
-            on, own.features, responses, units, rng, n_jobs, effort=effort, codes=codes
-        )
+        data = on, own.features, responses, units, rng, n_jobs
+        return replace(LearntDensity.learn(*data, effort=effort, codes=codes), **_SCORE)
 
     own = Rows(features=features[np.ix_(rows, columns)])
     units = np.unique(clusters[rows], return_inverse=True)[1]
@@ -219,6 +227,10 @@ def _scores(tube: Tube, features: Array, points: Array, is_wanted: Array, n_jobs
     for lead, (score, rows) in enumerate(zip(tube.scores, is_wanted.T, strict=True)):
         found[rows, lead] = Scorer(score, Rows(features=features[rows]), n_jobs).scores(points[rows, lead])
     return found
+
+
+def _benchmarks(ledgers: Sequence[Ledger], times: Array) -> Array:
+    return np.column_stack([ledger.benchmarks(times) for ledger in ledgers])
 
 
 def _joint(tube: Tube, scores: Array) -> Array:

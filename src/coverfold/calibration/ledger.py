@@ -32,6 +32,7 @@ class Ledger:
     delays: float = 8.0  # That level takes at least so many delays to respond, or it would swing.
     most_credit: float = 0.5  # The running α stays below α to this power.
     most_debt: float = 12.0  # Where its logarithm has fallen by this, sets are whole.
+    benchmark: float = 0.04  # About the share of a 90% tube's paths that one lead misses
 
     def __post_init__(self) -> None:
         require_array("scores", self.scores, np.float64, None)
@@ -40,12 +41,12 @@ class Ledger:
         require_array("p-values", self.log_p_values, np.float64, len(self.arrivals))
         require(((self.known >= 0) & (self.known <= np.arange(len(self.known)))).all(), "earlier arrivals")
         require(self.ranked >= 0 and self.window > 0 and self.tie >= 0, "a window of scores")
-        require_constants(self, "renewals", "rate", "delays", "most_credit", "most_debt")
+        require_constants(self, "renewals", "rate", "delays", "most_credit", "most_debt", "benchmark")
 
     @classmethod
     def of(cls, scores: Array, tie: float) -> Self:
-        """From the ranked rows' scores, oldest first."""
-        none = np.empty(0)
+        """From the ranked rows' scores, oldest first, with NaN for none."""
+        scores, none = scores[~np.isnan(scores)], np.empty(0)
         return cls(_finite(scores), none, np.empty(0, np.int64), none, max(len(scores), _LEAST_WINDOW), tie)
 
     @property
@@ -74,13 +75,23 @@ class Ledger:
     def thresholds(self, times: Array, level: float) -> Array:
         """The least score inside the set of a forecast that is issued at each time."""
         known, alpha = self.arrivals.searchsorted(times, "right"), significance(level)
-        shifts, thresholds = self._shifts(alpha)[known], np.full(len(times), -np.inf)
+        shifts = self._shifts(alpha)[known]
+        return np.where(shifts > -self.most_debt, self._cuts(known, alpha * np.exp(shifts)), -np.inf)
+
+    def benchmarks(self, times: Array) -> Array:
+        """A low quantile of the window at each time. A tube holds every lead to the same one."""
+        known = self.arrivals.searchsorted(times, "right")
+        return np.nan_to_num(self._cuts(known, np.full(len(times), self.benchmark)), neginf=0)
+
+    def _cuts(self, known: Array, alphas: Array) -> Array:
+        """The least scores whose p-values exceed `alphas`, when so many scores had arrived."""
+        cuts = np.full(len(known), -np.inf)
         for rows, window in self._windows(known):
             if len(window):
-                ranks = alpha * np.exp(shifts[rows]) * (len(window) + 1) * (1 + 1e-12)
+                ranks = alphas[rows] * (len(window) + 1) * (1 + 1e-12)
                 least = window[(ranks.astype(int) - 1).clip(0, len(window) - 1)]
-                thresholds[rows] = least + _tail(window) * np.log(ranks.clip(1e-300, 1))
-        return np.where(shifts > -self.most_debt, thresholds, -np.inf)
+                cuts[rows] = least + _tail(window) * np.log(ranks.clip(1e-300, 1))
+        return cuts
 
     def _shifts(self, alpha: float) -> Array:
         """The logarithm of the running α over α, after each number of arrivals."""

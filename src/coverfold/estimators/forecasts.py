@@ -310,15 +310,12 @@ class Forecasts:
     def _sets(self, lead: int) -> PredictionSets:
         """The position after the last lead's stands for the tube."""
         issue, is_tube, parts = self._issue, lead == len(self.leads), []
+        names = None if is_tube else issue.names
         what = "the tube, which needs every lead observed," if is_tube else f"the lead {self.leads[lead]}"
         for rows, model in self._by_fit():
             model.check_level(lead, issue.level, what, issue.where)
-            score, thresholds = (*model.tube.scores, model.tube)[lead], model.ledgers[lead].thresholds
             features = self._features if len(rows) == len(self) else self._features[rows]
-            scorer, names = (
-                Scorer(score, Rows(features=features), issue.n_jobs),
-                None if is_tube else issue.names,
-            )
-            cuts = thresholds(self._times[rows], issue.level)
-            parts.append((rows, level_sets(score.manifold, scorer, cuts, issue.level, names)))
+            scorer = model.scorer(lead, features, self._times[rows], issue.n_jobs)
+            cuts = model.ledgers[lead].thresholds(self._times[rows], issue.level)
+            parts.append((rows, level_sets(scorer.score.manifold, scorer, cuts, issue.level, names)))
         return gathered(parts)

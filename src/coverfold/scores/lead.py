@@ -15,6 +15,7 @@ from coverfold.scores.base import Domain, LocalScore, PreparedScore, Rows
 from coverfold.scores.density import LearntDensity
 from coverfold.scores.distribution import LocalDistribution
 from coverfold.scores.edged import EdgedDensity
+from coverfold.scores.tube import LocalTube, Tube
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,22 @@ class LeadScore(PreparedScore):
             return self.score.at(Rows(origins))
         local = self.score.at(Rows(features=rows.features.take(self.columns, axis=1)))
         return LocalSteps(self.manifold, origins, local) if self.of_steps else local
+
+
+class MovingTube(Tube):
+    """A tube whose steps score against benchmarks that change with time. They end each row's features."""
+
+    def at(self, rows: Rows) -> LocalTube:
+        return _LocalMovingTube(self, rows)
+
+
+class _LocalMovingTube(LocalTube):
+    def step_scores(self, points: Array) -> Array:
+        return super().step_scores(points) - self.rows.features[:, None, -self.tube.steps :]
+
+    def slices(self, step: int, thresholds: Array) -> tuple[Manifold, LocalScore, Array]:
+        manifold, local, own = super().slices(step, thresholds)
+        return manifold, local, own + self.rows.features[:, step - self.tube.steps]
 
 
 @dataclass(frozen=True, eq=False)

@@ -245,7 +245,7 @@ RECORDS = ESTIMATORS | {
     "lead_models/1": ("calibration.leads:LeadModels", "lags tube ledgers until"),
     "ledger/1": (
         "calibration.ledger:Ledger",
-        "scores arrivals known log_p_values window tie renewals rate delays most_credit most_debt",
+        "scores arrivals known log_p_values window tie renewals rate delays most_credit most_debt benchmark",
     ),
     # What the command line keeps beside its estimator
     "table_model/1": (
