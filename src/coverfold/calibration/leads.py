@@ -10,7 +10,7 @@ import numpy as np
 from coverfold.calibration.ledger import Ledger
 from coverfold.calibration.ranks import rows_needed
 from coverfold.compute.arrays import Array, require, require_indices
-from coverfold.compute.threads import map_blocks, map_workers
+from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.inputs.history import History
 from coverfold.learners.copula import Copula
 from coverfold.learners.lags import Lags, Schedule, origins_of
@@ -25,9 +25,9 @@ from coverfold.scores.tube import StepRows, Tube
 
 _MOST_LEARNING, _MOST_RANKED = 60_000, 20_000
 _RANKED_SHARE = 0.2
+_SHORTENED_SHARE, _SHORT_AGES = 0.05, (0, 0, 0, 1, 2, 6)
 _FEWEST_LEARNING = 8
 _FEWEST_SERIES = 8  # To hold some out whole
-_COMPLETE = 0.9  # A path is judged if its last lead was observed, and this share of them all.
 _ROWS_AT_ONCE = 8192
 # Forecasts differ little in difficulty, so all of a row's height is kept, within the usual bounds.
 _SCORE: dict[str, Any] = {"height_share": 1.0, "atom_favour": 8.0}
@@ -41,6 +41,7 @@ class LeadModels:
     tube: Tube
     ledgers: tuple[Ledger, ...]
     until: float  # They hold what had arrived by this time.
+    complete: float = 0.9  # A path is judged if its last lead was observed, and this share of them all.
 
     def __post_init__(self) -> None:
         leads = len(self.lags.schedule.leads)
@@ -86,7 +87,7 @@ class LeadModels:
             lags, whole = learn(futures)
             tube = replace(tube, scores=whole.scores)
         ledgers = [Ledger.of(each, score.tie) for each, score in zip(found.T, tube.scores, strict=True)]
-        joint = Ledger.of(_joint(tube, found - _benchmarks(ledgers, np.zeros(1))), tube.tie)
+        joint = Ledger.of(_joint(tube, found - _benchmarks(ledgers, np.zeros(1)), cls.complete), tube.tie)
         return cls(lags, tube, (*ledgers, joint), float(history.times.max()))
 
     def updated(self, history: History, ahead: History, n_jobs: int | None) -> Self:
@@ -100,8 +101,8 @@ class LeadModels:
             return replace(self, until=max(end, self.until))
         origins, futures, arrivals, is_new = origins[rows], futures[rows], arrivals[rows], is_new[rows]
         is_wanted = (is_new[:, :-1] | is_new[:, -1:]) & (futures >= 0)
-        features = expand(self.lags, history, origins, ahead, n_jobs)
-        found = _scores(self.tube, features, history.points[futures], is_wanted, n_jobs)
+        tasks = [(origins[at], futures[at], is_wanted[at]) for at in blocks(len(origins), _ROWS_AT_ONCE)]
+        found = np.concatenate(map_workers(partial(self._score, history, ahead, n_jobs), tasks, n_jobs))
         issued = history.times[origins]
 
         def extended(lead: int, scores: Array) -> Ledger:
@@ -109,7 +110,7 @@ class LeadModels:
             return self.ledgers[lead].extended(issued[new], arrivals[new, lead], scores[new])
 
         ledgers = [extended(lead, scores) for lead, scores in enumerate(found.T)]
-        joint = extended(-1, _joint(self.tube, found - _benchmarks(ledgers, issued)))
+        joint = extended(-1, _joint(self.tube, found - _benchmarks(ledgers, issued), self.complete))
         return replace(self, ledgers=(*ledgers, joint), until=end)
 
     def scorer(self, lead: int, features: Array, times: Array, n_jobs: int | None) -> Scorer:
@@ -118,6 +119,13 @@ class LeadModels:
             return Scorer(self.tube.scores[lead], Rows(features=features), n_jobs)
         tube = MovingTube(self.tube.manifold, self.tube.step_rows, self.tube.scores, self.tube.scales)
         return Scorer(tube, Rows(features=np.c_[features, _benchmarks(self.ledgers[:-1], times)]), n_jobs)
+
+    def _score(
+        self, history: History, ahead: History, n_jobs: int | None, task: tuple[Array, Array, Array]
+    ) -> Array:
+        origins, futures, is_wanted = task
+        features = self.lags.expand(history, origins, ahead)
+        return _scores(self.tube, features, history.points[futures], is_wanted, n_jobs)
 
     def check_level(self, lead: int, level: float, what: str, where: str) -> None:
         """Refuse a level that a ledger has too few scores for. The last is the tube's."""
@@ -154,9 +162,13 @@ def _learn_leads(
 ) -> tuple[Lags, Tube]:
     """From every origin and the rows of its responses, which are −1 where they may not be used."""
     origins = _some(futures.max(axis=1) >= 0, _MOST_LEARNING, rng)
+    # Some rows serve again without their past, or a series that has just begun would pass for a steady one.
+    again = rng.choice(origins, int(_SHORTENED_SHARE * len(origins)), replace=False)
+    ages = np.r_[np.full(len(origins), np.inf), lags.schedule.step * rng.choice(_SHORT_AGES, len(again))]
+    origins = np.r_[origins, again]
     pairs = [(np.flatnonzero(own >= 0), history.points[own[own >= 0]]) for own in futures[origins].T]
     clusters = np.unique(_clusters(history, origins, lags.schedule), return_inverse=True)[1]
-    lags, features = lags.fitted(lags.blocks(history, origins, ahead), pairs, clusters)
+    lags, features = lags.fitted(lags.blocks(history, origins, ahead, ages), pairs, clusters)
     columns = lags.columns(history, calendar_only=kind == "climatology")
     tasks = [(*pair, columns[lead], lead, int(rng.integers(2**62))) for lead, pair in enumerate(pairs)]
     scores = map_workers(
@@ -233,9 +245,9 @@ def _benchmarks(ledgers: Sequence[Ledger], times: Array) -> Array:
     return np.column_stack([ledger.benchmarks(times) for ledger in ledgers])
 
 
-def _joint(tube: Tube, scores: Array) -> Array:
+def _joint(tube: Tube, scores: Array, complete: float) -> Array:
     is_seen = ~np.isnan(scores)
-    is_complete = is_seen[:, -1] & (is_seen.mean(axis=1) >= _COMPLETE)
+    is_complete = is_seen[:, -1] & (is_seen.mean(axis=1) >= complete)
     return np.where(is_complete, tube.scales.joint(np.where(is_seen, scores, np.inf)), np.nan)
 
 

@@ -28,7 +28,7 @@ class Ledger:
     window: int
     tie: float
     renewals: int = 32  # The window moves on by this part of its length at once.
-    rate: float = 0.02  # About how far a miss lowers the logarithm of the running α
+    rate: float = 0.01  # About how far a miss lowers the logarithm of the running α
     delays: float = 8.0  # That level takes at least so many delays to respond, or it would swing.
     most_credit: float = 0.5  # The running α stays below α to this power.
     most_debt: float = 12.0  # Where its logarithm has fallen by this, sets are whole.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
 from coverfold.scores.drawing import seeds_of
 from coverfold.sets.prediction_sets import PredictionSets, gathered
+from coverfold.sets.swept import Swept
 
 
 class Issue(NamedTuple):
@@ -206,7 +207,7 @@ class Forecasts:
         return tubes if lead is None else tubes.at(self._position(lead))
 
     def cone(self) -> PredictionSets:
-        """The region that each tube sweeps. On the sphere, its `to_geojson` gives a storm's cone.
+        """The region that each tube sweeps from its origin. On the sphere, `to_geojson` gives a storm's cone.
 
         Returns
         -------
@@ -217,7 +218,11 @@ class Forecasts:
         >>> forecasts.cone()[0].contains([5, 99])
         array([ True, False])
         """
-        return self.tube().swept()
+
+        def sweep(tubes: Any) -> Swept:
+            return Swept.starting_at(origins_of(self.manifold, tubes.local.rows.features), tubes)
+
+        return cast("PredictionSets", self.tube()._on_steps(sweep))
 
     def centres(self) -> Array:
         """The point forecasts.

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.history import History
 from coverfold.inputs.labels import LabelIndex
@@ -23,9 +23,6 @@ _TRACK = (
     0.6  # A lead is learnt as steps if their mean square is less than this share of that of any two rows.
 )
 _LEAST_REACH, _MOST_GROUPS, _GROUP_SAMPLES = 24, 9, 4
-_CYCLES_AVERAGED = 6
-_FEW_COVARIATES = 24  # So many features have every lag. More have only the first.
-_MOST_MODULATED = 8  # Of the response's coordinates, whose effect may vary with the calendar
 
 Blocks = dict[str, Array]
 
@@ -86,8 +83,12 @@ class Lags:
     is_ahead: Array  # For each of their features
     labels: tuple[str, ...]  # The series that have effects of their own
     lines: tuple[Autoregression, ...] = ()  # One for each lead, once they are fitted
+    repeats: int = 5  # Of a period, over which its course is averaged
+    few_covariates: int = 24  # So many features have every lag, and more have only the first.
+    most_modulated: int = 8  # Of the response's coordinates, whose effects may vary with the calendar
 
     def __post_init__(self) -> None:
+        require_constants(self, "repeats", "few_covariates", "most_modulated")
         require_array("scale", self.scale, np.float64, self.manifold._embedding_size)
         require_array("lags", self.lags, np.float64, None)
         require_array("groups", self.groups, np.int64, None)
@@ -124,7 +125,7 @@ class Lags:
             np.unique(np.linspace(first + 1, last, _GROUP_SAMPLES).round())
             for first, last in pairwise(np.unique([0, 1, 2, *ends.round()]))
         ]
-        longest = duration / (2 * _CYCLES_AVERAGED)
+        longest = duration / (2 * cls.repeats + 2)
         cycles = np.array(find_cycles(history, embedded, origins, step, longest, has_dates=has_dates), float)
         features = None
         if covariates:
@@ -150,7 +151,7 @@ class Lags:
     def memory(self) -> float:
         """No feature depends on a row that is older than this."""
         return float(
-            max([self.lags[-1], *(_CYCLES_AVERAGED * self.periods + self.schedule.leads[-1])])
+            max([self.lags[-1], *(self.repeats * self.periods + self.schedule.leads[-1])])
             + 2 * self.schedule.step
         )
 
@@ -181,13 +182,19 @@ class Lags:
             chosen.append(np.flatnonzero(np.isin(names, wanted)))
         return chosen
 
-    def blocks(self, history: History, origins: Array, ahead: History) -> Blocks:
-        """What is known at the origins. Only linear forecasts see the blocks whose names start with "all"."""
+    def blocks(
+        self, history: History, origins: Array, ahead: History, ages: Array | float = np.inf
+    ) -> Blocks:
+        """What is known at the origins, had their series been no older than `ages`.
+
+        Only the linear forecasts see the blocks whose names start with "all".
+        """
         manifold, step, count = self.manifold, self.schedule.step, len(origins)
         now, times, series = history.points[origins], history.times[origins], history.series[origins]
+        since = times - np.minimum(ages, self.memory)
 
         def rows_at(lags: Array) -> Array:
-            return history.nearest(series, times - lags[:, None], times - self.memory)
+            return history.nearest(series, np.maximum(times - lags[:, None], since), since)
 
         def by_group(values: Array) -> Array:
             return (
@@ -199,7 +206,7 @@ class Lags:
             return np.hstack([np.cos(turns), np.sin(turns)]).round(9)
 
         def times_waves(values: Array) -> Array:
-            return flatten(values[:, :_MOST_MODULATED, None] * waves(self.cycles, 0)[:, None], 2)
+            return flatten(values[:, : self.most_modulated, None] * waves(self.cycles, 0)[:, None], 2)
 
         rows = rows_at(self.lags)
         past, elapsed = history.points[rows], (times - history.times[rows]) / step
@@ -215,11 +222,12 @@ class Lags:
             place = described[0, :, : len(self.scale)].clip(*self.bounds)
             speed = np.linalg.norm(means[0], axis=1, keepdims=True)
             blocks["track"] = np.hstack([place, means[0], *(means[0] - means[1:]), speed])
-            blocks["all track"] = blocks["track"]
+            is_first = elapsed[-1, :, None] == 0  # It has no velocity, so its place must tell more.
+            blocks["all track"] = np.hstack([blocks["track"], is_first, is_first * place])
         shared = [np.log1p(elapsed[[0, -1]]).T, self._roughness(described, elapsed)]
         every = [shared[1], waves(self.cycles, 0), waves(self.cycles / 2, 0)]
         if self.covariates:
-            used = len(rows) if len(self.covariates) <= _FEW_COVARIATES else 1
+            used = len(rows) if len(self.covariates) <= self.few_covariates else 1
             known = self._covariates(history.values[np.r_[origins[None], rows[:used]]])
             means = by_group(known[1:]) if used > 1 else known[1:]
             shared.append(known[0, :, : len(self.covariates)])
@@ -228,7 +236,7 @@ class Lags:
         for index, lead in enumerate(self.schedule.leads):
             blocks[f"calendar {index}"], due = waves(self.cycles, lead), [np.empty((count, 0))]
             for period in self.periods:  # The latest rows at the same phase as the valid time
-                lags = -lead % period + period * np.arange(_CYCLES_AVERAGED - 1)
+                lags = -lead % period + period * np.arange(self.repeats)
                 then = history.points[rows_at(lags)]
                 if self.is_track[index]:
                     course = manifold.log(history.points[rows_at(lags + lead)], then)

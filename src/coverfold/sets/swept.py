@@ -12,6 +12,7 @@ from coverfold.learners.mixture import TangentMixture
 from coverfold.sets.shapes import Shapes
 
 _MOST_CHARTS = 32
+_TIP = 0.25  # The width at a known start, as a share of that at the first step
 
 
 class Swept(Shapes):
@@ -26,6 +27,12 @@ class Swept(Shapes):
     def of(cls, tubes: Shapes) -> Self:
         """From sets of paths."""
         return cls([tubes.at(step) for step in range(tubes.manifold.shape[0])])
+
+    @classmethod
+    def starting_at(cls, starts: Array, tubes: Shapes) -> Self:
+        """The same, tapering back to the points from which the paths set out."""
+        slices = cls.of(tubes).slices
+        return cls([_Tip(starts, slices[0]), *slices])
 
     def margin(self, points: Array) -> Array:
         margins = np.max([own.margin(points) for own in self.slices], axis=0)
@@ -61,3 +68,29 @@ class Swept(Shapes):
         offsets = manifold.log(manifold.exp(start, along[..., None] * stride), points)
         before, after = (own.margin(manifold.exp(own.centre[:, None], offsets)) for own in (first, second))
         return (1 - along) * before + along * after
+
+
+class _Tip(Shapes):
+    """Small copies of some sets, about other centres."""
+
+    def __init__(self, centre: Array, model: Shapes) -> None:
+        super().__init__(model.manifold, centre, model.whole, model.empty)
+        self.model = model
+
+    def margin(self, points: Array) -> Array:
+        offsets = self.manifold.log(self.centre[:, None], points)
+        # Far offsets grow less, or they would come round a compact manifold and into the set again.
+        room = self.manifold.diameter / np.linalg.norm(offsets, axis=2, keepdims=True).clip(1e-100)
+        enlarged = offsets * np.minimum(1 / _TIP, room)
+        return self.model.margin(self.manifold.exp(self.model.centre[:, None], enlarged))
+
+    def cover(self) -> Sequence[TangentMixture]:
+        chart = self.model.cover()[0]
+        return [
+            TangentMixture.around(
+                self.centre, _TIP * chart.roots[np.arange(len(self)), chart.shares.argmax(axis=1)]
+            )
+        ]
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.centre[rows], self.model.take(rows))
