@@ -72,7 +72,12 @@ def interval_score(name, seed):
 
 def without_factors(*names):
     fit = LocalBias.fit
-    return lambda *arguments: replace(fit(*arguments), **dict.fromkeys(names, 1e-9))
+
+    def stand_in(*arguments):
+        bias, corrections = fit(*arguments)
+        return replace(bias, **dict.fromkeys(names, 1e-9)), corrections
+
+    return stand_in
 
 
 # Each stage, its table, and the stand-in that turns it off. Names are within `coverfold`.

@@ -138,7 +138,8 @@ def test_voters_that_agree_follow_the_rule_of_three():
 
 def test_the_gaps_between_groups_are_not_borrowed_as_noise():
     rng, X = np.random.default_rng(0), np.arange(50).repeat(10)[:, None]
-    model = cf.PNNRegressor(1).fit(X, 1000 * rng.normal(size=50).repeat(10) + rng.normal(size=500))
+    y, order = 1000 * rng.normal(size=50).repeat(10) + rng.normal(size=500), rng.permutation(500)
+    model = cf.PNNRegressor(1).fit(X[order], y[order])
     errors = model.expectation_region(X[::10]).standard_errors
     assert errors.mean() == pytest.approx(10**-0.5, rel=0.15)
 

@@ -13,7 +13,7 @@ from tests.cases import MANIFOLDS, regression
 WIND = MANIFOLDS["cylinder"]
 EVERY = cf.Product(*(manifold for name, manifold in MANIFOLDS.items() if name != "custom"))
 NAMES = ["partition", "partition_grid", "conformal_forest", "pnn", "pnn_forest", "forest_regressor"]
-NAMES += ["wrapper", "predictions", "online", "bound", "likelihood_ratio", "flattened"]
+NAMES += ["wrapper", "predictions", "online", "bound", "likelihood_ratio", "flattened", "chances"]
 
 
 def table(rows, seed, manifold=WIND):
@@ -54,6 +54,9 @@ def fitted_models():
     grid = cf.ConformalPartition(WIND, bins=[2, 1, 1, 1], bandwidth=0.5, **common)
     disc = np.hypot(many[0]["x"], many[0]["angle"] / 180) < 0.6
     plateau = 5 * disc + np.random.default_rng(0).normal(0, 0.3, len(disc))
+    towns = np.arange(400) // 5
+    events = np.random.default_rng(0).random(400) < 0.1 + 0.8 * (towns % 12 < 6)
+    sites = many[0].assign(kind=[f"site {town % 12}" for town in towns])
     return {
         "partition": partition,
         "partition_grid": grid.fit(X, y, strata=strata),
@@ -62,6 +65,7 @@ def fitted_models():
         "pnn_forest": cf.PNNRegressor(weighting="forest", n_estimators=4, manifold=WIND, **common).fit(X, y),
         "forest_regressor": cf.ForestRegressor(manifold=WIND, **common).fit(X, y),
         "flattened": cf.ForestRegressor(random_state=0).fit(many[0], plateau),
+        "chances": cf.ForestRegressor(**common).fit(sites, events, groups=towns),
         "wrapper": cf.ConformalRegressor(pnn, shape="ellipsoid", **common).conformalize(*many),
         "predictions": cf.conformalize(WIND, guess(X), y, X=X, covariance=covariance(X), **common),
         "online": online,

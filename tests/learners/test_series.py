@@ -10,7 +10,8 @@ from coverfold.learners.series import evidence
 from coverfold.learners.series.axes import EDGE, PLAIN, SQUEEZED, Axes, correlations, waves
 from coverfold.learners.series.edges import _unexplained, oblique_direction
 from coverfold.learners.series.evidence import Moments, ridge, tune
-from coverfold.learners.series.search import fit_series
+from coverfold.learners.series.noise import Noise
+from coverfold.learners.series.search import Sample, select
 from coverfold.learners.series.terms import Terms, candidates
 
 
@@ -21,7 +22,7 @@ def rng():
 
 def fit(X, y):
     targets = ((y - y.mean()) / y.std())[:, None]
-    return fit_series(X, targets, np.ones(X.shape[1]), 1), targets
+    return select(Sample(X, targets, Noise(np.ones(len(X)))), np.ones(X.shape[1]), 1).series, targets
 
 
 def test_waves_are_a_line_a_parabola_and_stretched_chebyshev_polynomials(rng):
@@ -46,8 +47,13 @@ def test_terms_their_sums_and_their_scores_equal_plain_products(rng):
     np.testing.assert_allclose(terms.subset([0, 7, 2]).at(at), expected[[0, 7, 2]], atol=1e-12)
     coefficients, residuals = rng.normal(size=(13, 2)), rng.normal(size=(50, 2))
     np.testing.assert_allclose(terms.sums(at, coefficients), expected.T @ coefficients)
-    scores = ((expected @ residuals) ** 2 / (expected**2 @ residuals**2)).max(axis=1)
-    np.testing.assert_allclose(correlations(terms.table(at), terms.factors, residuals), scores, rtol=1e-3)
+    floors = rng.random(50)
+    scores = ((expected @ residuals) ** 2 / (expected**2 @ np.maximum(residuals**2, floors[:, None]))).max(
+        axis=1
+    )
+    np.testing.assert_allclose(
+        correlations(terms.table(at), terms.factors, residuals, floors), scores, rtol=1e-3
+    )
 
 
 def test_axes_drop_constants_count_levels_and_squeeze_long_tails(rng):

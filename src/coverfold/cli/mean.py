@@ -1,12 +1,13 @@
 """`coverfold mean`: the mean response at given points, with confidence intervals and a band."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Reading, Seed, Variables
+from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Name, Reading, Seed, Variables
 from coverfold.cli.terminal import by_cause, counted, progress, row_counts, say, say_left_out, show, show_json
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ def mean(
     *,
     variables: Variables = NOTHING_NAMED,
     at: Annotated[Path, Parameter(metavar="POINTS")],
+    groups: Name = None,
+    time: Name = None,
+    weights: Name = None,
     level: Level = 0.95,
     out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
     json: bool = False,
@@ -43,9 +47,15 @@ def mean(
     Parameters
     ----------
     file
-        A table of independent rows.
+        A table. Rows in time order are noticed.
     at
         A table of the covariates at which to estimate, of up to 10,000 rows.
+    groups
+        Rows that may share their noise, such as a patient's.
+    time
+        Dates or numbers, for rows that are out of order or unevenly spaced.
+    weights
+        How much each row counts.
     level
         How often an interval should hold its mean, and the band all of them at once.
     out
@@ -64,6 +74,8 @@ def mean(
     from coverfold.cli.training import periods_of, read_training
     from coverfold.compute.outcomes import attempt
     from coverfold.estimators.forest_regressor import ForestRegressor
+    from coverfold.inputs.covariates import CATEGORY
+    from coverfold.io.columns import Column, spelt_as
     from coverfold.io.table import Table
 
     if reading.estimate:
@@ -74,10 +86,19 @@ def mean(
     with table_output(out, [file, at], json=json) as writer:
         if writer.needs_geometry:
             raise ValueError("means have no outline for GeoJSON; write .csv or .parquet")
-        table, rows = read_training(file, response, covariates, reading)
-        for name in names:
+        stated = {"groups": groups, "time": time, "sample_weight": weights}
+        stated = {role: spelt_as(name, names) for role, name in stated.items() if name}
+        others = [
+            Column(name, CATEGORY) if role == "groups" else Column(name)
+            for role, name in stated.items()
+            if name and name not in names
+        ]
+        table, rows = read_training(file, response, [*covariates, *others], reading)
+        for name in stated.values():
             rows.need_cells(name)
         require_rows(len(rows), rows.skipped, file)
+        if name := stated.get("time"):
+            rows.require_times(name)
 
         # The codes that --missing gave are in the columns by now; a header and a sheet are FILE's own.
         options = replace(reading, missing=(), header=(), sheet=None).options(reading.options().to_remember())
@@ -85,17 +106,19 @@ def mean(
             at, [column for column in rows.learnt(table.columns, names) if column.name in names], options
         )
         points = Rows(asked.whole(_MOST_POINTS))
-        for name in names:
-            points.need_cells(name)
         for column in asked.columns:
-            points.drop(points.has_new_label(column), f"new label in {column.name}")
+            if not rows.values(column.name).isna().any():
+                points.need_cells(column.name)
+            points.remark(points.has_new_label(column), f"new label in {column.name}", "its limits are wider")
         require_rows(len(points), points.skipped, at)
 
+        manifold = response.manifold if response.layout.is_stated else None
         model = ForestRegressor(
-            manifold=response.manifold, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
+            manifold=manifold, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
         )
+        fit = partial(model.fit, **{role: rows.values(name) for role, name in stated.items()})
         with progress("Estimating"):
-            rows.result_of(attempt(model.fit, rows.values(names), rows.points(response)))
+            rows.result_of(attempt(fit, rows.values(names), rows.points(response)))
             region = points.result_of(attempt(model.confidence_region, points.values(names), level))
             frame = _frame(region, response)
         outside = np.isin(np.arange(len(points.chunk)), points.kept[region.diagnostics()["outside_data"]])
@@ -128,17 +151,18 @@ def _limits(region: "GaussianRegion", response: "ResponseFormat") -> dict[str, A
     """Each coordinate's standard error, interval and band, in its own unit."""
     import numpy as np
 
-    from coverfold.regions.region import linearise
+    from coverfold.regions.region import in_coordinates
 
-    every, names = region.manifold.coordinates, response.layout.coordinate_names()
-    flat = linearise(
-        region,
-        lambda points: np.stack([each.read(points) for each in every], axis=-1),
-        np.array([each.period for each in every]),
+    every, names, flat = (
+        region.manifold.coordinates,
+        response.layout.coordinate_names(),
+        in_coordinates(region),
     )
-    columns, kinds = {}, {"interval": flat.intervals(), "band": flat.band()}
+    shape = len(region), len(names)
+    kinds = {"interval": flat.intervals().reshape(*shape, 2), "band": flat.band().reshape(*shape, 2)}
+    columns = {}
     for j, (name, coordinate) in enumerate(zip(names, every, strict=True)):
-        columns[f"{name}_standard_error"] = flat.standard_errors[:, j]
+        columns[f"{name}_standard_error"] = flat.standard_errors.reshape(shape)[:, j]
         for kind, limits in kinds.items():
             ends, (least, most), words = limits[:, j], coordinate.limits, ("low", "high")
             if coordinate.period:

@@ -8,14 +8,18 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
+from coverfold.compute.blas import serial_blas
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.inputs.checks import check_count, check_level, generator
+from coverfold.inputs.design import Design
+from coverfold.learners.features import Features
 from coverfold.learners.neighbours.index import NeighbourIndex, normalise
 from coverfold.learners.neighbours.random_trees import NonAdaptiveForest
+from coverfold.learners.series.fitting import find_units
 from coverfold.manifolds import Manifold
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.small_samples import Allowances
@@ -62,6 +66,7 @@ class PNNRegressor(ManifoldEstimator):
     index_: NeighbourIndex
     forest_: NonAdaptiveForest | None
     allowances_: tuple[int, float, float] = (30, 1.5, 0.5)  # As `Allowances` names them
+    units_: Array | None = None  # Each row's cluster or block, if the rows are dependent
 
     def __init__(
         self,
@@ -84,13 +89,17 @@ class PNNRegressor(ManifoldEstimator):
 
     @gathers
     @all_or_nothing
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, time: Any = None) -> Self:
         """Index the rows. Warns if there are so many columns that nearly every row votes.
+
+        Rows in time order are noticed from their residuals. That changes the region, never the estimate.
 
         Parameters
         ----------
         X : array or frame of shape (n, columns)
         y : array or frame of n responses
+        groups, time : arrays of n labels, and of n dates or numbers, optional
+            As for `ForestRegressor.fit`.
 
         Returns
         -------
@@ -108,6 +117,13 @@ class PNNRegressor(ManifoldEstimator):
         rng = generator(self.random_state)
         values, points = self._read_training(X, y)
         self.k_, self.embedded_ = k, self.manifold_.embed(points)
+        design = Design.read(values[:, self.covariates_.is_label], self.embedded_, groups, time, None)
+
+        def features(rows: Array) -> Array:
+            return Features.learn(self.covariates_, values).expand(values[rows])
+
+        with serial_blas():
+            self.units_ = find_units(design, features, self.embedded_, self.n_jobs)
         self.index_ = NeighbourIndex(values, np.array(self.covariates_.periods, dtype=float))
         self.forest_ = None
         if self.weighting == "forest":
@@ -199,6 +215,7 @@ class PNNRegressor(ManifoldEstimator):
             queries,
             allowances,
             self.response_names_,
+            self.units_,
         )
 
     def _check_state(self) -> None:
@@ -208,6 +225,9 @@ class PNNRegressor(ManifoldEstimator):
         require_constants(Allowances(*self.allowances_), *Allowances._fields)
         require(tuple(index.periods) == self.covariates_.periods, "an index of the model's covariates")
         require_array("responses", self.embedded_, float, len(index.values), self.manifold_._embedding_size)
+        if self.units_ is not None:
+            require_array("units", self.units_, np.int64, len(index.values))
+            require_indices("units", self.units_, len(index.values))
         if forest is not None:
             require_array("members", forest.members, np.int32, None, len(index.distinct.first))
             require_array("seams", forest.seams, np.int32, None, len(index.periods))

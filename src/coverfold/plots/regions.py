@@ -11,7 +11,7 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
-from coverfold.manifolds import Euclidean
+from coverfold.manifolds import Euclidean, edges
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
 from coverfold.regions.region import GaussianRegion, mapped
@@ -31,7 +31,8 @@ def plot_band(
 ) -> Axes:
     """The estimate against `x`, within its intervals and its simultaneous band.
 
-    An angle is drawn in the user's unit, unbroken across a wrap.
+    An angle is drawn in the user's unit, unbroken across a wrap if its band fits in one turn. If not, the
+    axis spans one turn, and the band leaves at one edge to come back at the other.
 
     Parameters
     ----------
@@ -59,17 +60,27 @@ def plot_band(
     if chosen.period:
         estimate = np.unwrap(estimate, period=chosen.period)
     limits = np.reshape([region.band(), region.intervals()], (2, -1, manifold.dim, 2))[:, order, coordinate]
-    if not manifold.is_euclidean:
-        least = -np.inf if chosen.period else chosen.limits[0]
-        limits = np.maximum(estimate[:, None] + limits * (chosen.period / tau or 1), least)
+    if not edges.without_edges(manifold).is_euclidean:
+        reach, least = (chosen.period / 2, -np.inf) if chosen.period else (np.inf, chosen.limits[0])
+        limits = np.maximum(
+            estimate[:, None] + np.clip(limits * (chosen.period / tau or 1), -reach, reach), least
+        )
     ax, level = style.own_axes(ax, size=(6.4, 4.2)), style.percent(region.confidence_level)
+    shifts = np.zeros(1)
+    if chosen.period and np.ptp(limits) > chosen.period:
+        first, last = (np.array([limits.min(), limits.max()]) - chosen.limits[0]) // chosen.period
+        shifts = -chosen.period * np.arange(first, last + 1)
+        ax.set_ylim(chosen.limits)
     labels = (f"{level} band, all points at once", f"{level} interval, each point alone")
     for (low, high), tint, label in zip(limits.mT, style.tints(color, 2), labels, strict=True):
-        ax.fill_between(x, low, high, facecolor=tint, linewidth=0, label=label)
+        for k, shift in enumerate(shifts):
+            ax.fill_between(
+                x, low + shift, high + shift, facecolor=tint, linewidth=0, label=None if k else label
+            )
     if (unbounded := np.isinf(limits[0]).any(axis=1)).any():
         across = ax.get_xaxis_transform()
         ax.vlines(x[unbounded], 0, 1, transform=across, color=color, alpha=0.3, label="no finite limits")
-    ax.plot(x, estimate, color=color, label="estimated mean")
+    ax.plot(x, estimate[:, None] + shifts, color=color)[0].set_label("estimated mean")
     ax.grid(True, **style.GRID)
     if legend:
         ax.legend(**style.LEGEND)
@@ -105,7 +116,7 @@ def plot_joint(
     """
     nested = [regions] if isinstance(regions, GaussianRegion) else list(regions)
     nested.sort(key=lambda region: -region.confidence_level)
-    dim, flat = nested[0].manifold.dim, nested[0].manifold.is_euclidean
+    dim, flat = nested[0].manifold.dim, edges.without_edges(nested[0].manifold).is_euclidean
     chosen = style.read_pair(pair, len(nested[0]) * dim)
     if names is None:
         kind = "output" if flat else "tangent coordinate"

@@ -58,20 +58,30 @@ class Covariance:
     )
     rounding: Array  # (p,): differences that floating point alone can cause.
     standard_errors: Array  # (p,): 0 where they are no more than rounding.
+    sketch_width: int = 1  # Of the `design`: so many of its rows' columns together stand for one unit
 
     @classmethod
     def of(
-        cls, factor: Any, design: Any, row_terms: RowTerms, dim: int, dof_per_row: Array, rounding: Array
+        cls,
+        factor: Any,
+        design: Any,
+        row_terms: RowTerms,
+        dim: int,
+        dof_per_row: Array,
+        rounding: Array,
+        sketch_width: int,
     ) -> Self:
         errors = row_norms(factor)
         errors[errors <= rounding] = 0
-        return cls(factor, design, row_terms, dim, dof_per_row, rounding, errors)
+        return cls(factor, design, row_terms, dim, dof_per_row, rounding, errors, sketch_width)
 
     def combine(self, matrix: Any) -> Self:
         """The covariance of `matrix @ coordinates`, for a CSR matrix without empty rows."""
         least = np.minimum.reduceat(self.dof_per_row[matrix.indices], matrix.indptr[:-1])
         terms, rounding = partial(mix_terms, matrix, self.row_terms), abs(matrix) @ self.rounding
-        return self.of(matrix @ self.factor, matrix @ self.design, terms, self.dim, least, rounding)
+        return self.of(
+            matrix @ self.factor, matrix @ self.design, terms, self.dim, least, rounding, self.sketch_width
+        )
 
     def decorrelate(self, shares: Array, places: Array) -> Self:
         """Make a share of each point's variance independent of points whose code in `places` differs."""
@@ -95,9 +105,9 @@ class Covariance:
     def dof(self) -> Array:
         """Satterthwaite's degrees of freedom for each coordinate's variance."""
         shares = unit_rows(self.design).power(2)
-        if self.dim > 1:
-            rows = sparse.eye_array(shares.shape[1] // self.dim)
-            shares = shares @ sparse.kron(rows, np.ones((self.dim, 1)), format="csr")
+        if (width := self.dim * self.sketch_width) > 1:
+            rows = sparse.eye_array(shares.shape[1] // width)
+            shares = shares @ sparse.kron(rows, np.ones((width, 1)), format="csr")
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.dof_per_row > 0, self.dof_per_row / shares.power(2).sum(axis=1), 0)
 
@@ -143,7 +153,9 @@ class Covariance:
         statistic = np.inf if off_range else float((along**2 / values).sum())
         # Axes past those of the weights come from allowances, which cost no degrees of freedom.
         rank, dof, estimated = len(values), self._joint_dof, self._design_whitener.shape[1]
-        if not rank:
+        if self.sketch_width > 1 and rank < estimated and off_range:
+            p_value = 1.0  # There are fewer units than directions.
+        elif not rank:
             p_value = float(not off_range)
         elif np.isinf(dof):
             p_value = special.chdtrc(rank, statistic)
@@ -186,11 +198,12 @@ class Covariance:
         if not rank:
             return np.inf
         columns = unit_rows(self.design[np.flatnonzero(self._varying)]).T.tocsr()
-        used = np.unique(np.flatnonzero(np.diff(columns.indptr)) // self.dim)
+        width = self.dim * self.sketch_width
+        used = np.unique(np.flatnonzero(np.diff(columns.indptr)) // width)
         noise = 0.0
-        for part in blocks(len(used), max(1, _BLOCK // (rank * self.dim))):
-            rows = (used[part, None] * self.dim + np.arange(self.dim)).ravel()
-            white = (columns[rows] @ whitener).reshape(-1, self.dim, rank)
+        for part in blocks(len(used), max(1, _BLOCK // (rank * width))):
+            rows = (used[part, None] * width + np.arange(width)).ravel()
+            white = (columns[rows] @ whitener).reshape(-1, width, rank)
             leverages = white @ white.mT
             noise += (np.trace(leverages, axis1=1, axis2=2) ** 2).sum() + (leverages**2).sum()
         return float(rank * (rank + 1) / noise * self.dof_per_row[self._varying].mean())

@@ -1,6 +1,6 @@
 """A forest on a smooth fit's residuals, which corrects the fit and estimates the bias that remains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +25,10 @@ class LocalBias:
     squared_shrinkage: Array  # The square of what the penalties hold back, by `Series.twicing`
     explained_variance: Array  # The residuals' variance that other rows predict, beyond what chance gives
     # The squared bias, as multiples of those two. `benchmarks/ablation.py` shows what each of them buys.
-    shrinkage_factor: float = 5.0
+    shrinkage_factor: float = 2.0
     excess_shrinkage_factor: float = 12.0
     variance_factor: float = 1.5
+    disagreement: Array | None = None  # The squared gap between the smooth fit and trees, where it counts
 
     def __post_init__(self) -> None:
         require_constants(self, "shrinkage_factor", "excess_shrinkage_factor", "variance_factor")
@@ -38,14 +39,25 @@ class LocalBias:
         require_array("correction", self.correction, np.float64, len(self.forest.left), None)
         require_array("squared_shrinkage", self.squared_shrinkage, np.float64, *self.correction.shape)
         require_array("explained_variance", self.explained_variance, np.float64, *self.correction.shape)
+        if self.disagreement is not None:
+            require_array("disagreement", self.disagreement, np.float64, *self.correction.shape)
 
     @classmethod
     def fit(
-        cls, inputs: Array, residuals: Array, twicing: Array, rng: np.random.Generator, n_jobs: int | None
-    ) -> Self:
-        """Group the rows, which have these `inputs`, by their residuals and the size of `Series.twicing`."""
-        sizes = np.linalg.norm(twicing, axis=1)
-        targets = np.column_stack([residuals, 0.3 * sizes / (np.sqrt(np.mean(twicing**2)) or 1)])
+        cls,
+        inputs: Array,
+        residuals: Array,
+        twicing: Array,
+        gaps: Array,
+        rng: np.random.Generator,
+        n_jobs: int | None,
+    ) -> tuple[Self, Array]:
+        """Group the rows, which have these `inputs`, by their residuals and by two signs of bias.
+
+        These are `Series.twicing`, and the `gaps` to the trees. Also gives each row's out-of-bag correction.
+        """
+        sizes = [np.linalg.norm(sign, axis=1) / (np.sqrt(np.mean(sign**2)) or 1) for sign in (twicing, gaps)]
+        targets = np.column_stack([residuals, 0.3 * sizes[0], sizes[1]])
         leaf_size = int(np.ceil(15 * (len(inputs) / 2000) ** 0.3))
         forest = Forest.grow(
             rank(inputs), targets, rng, trees=_TREES, leaf_size=leaf_size, bag_share=0.5, n_jobs=n_jobs
@@ -65,7 +77,15 @@ class LocalBias:
             correction_weight * means,
             _node_means(forest, twicing**2),
             explained_variance,
-        )
+        ), correction_weight * predicted
+
+    def with_disagreement(self, squares: Array) -> Self:
+        """With the means of these `(rows, outputs)` squared gaps."""
+        return replace(self, disagreement=_node_means(self.forest, squares))
+
+    def roughness(self, leaves: Array) -> Array | float:
+        """`(queries, outputs)`: the squared error that two learners' disagreement implies."""
+        return 0.0 if self.disagreement is None else np.maximum(_over_trees(self.disagreement, leaves), 0)
 
     def estimate(self, leaves: Array) -> Array:
         """`(queries, outputs)`: what to add to the smooth fit."""

@@ -1,28 +1,49 @@
-"""A series corrected by a forest, and the sources of its error."""
+"""A series corrected by trees, and the sources of its error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
-from coverfold.compute.jit import kernel
-from coverfold.compute.threads import blocks, map_blocks
+from coverfold.compute.threads import map_blocks
+from coverfold.learners.series.family import Family
 from coverfold.learners.series.link import Link
+from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.smoother import Series
 from coverfold.regions.local_bias import LocalBias
+from coverfold.regions.refit import Refit
+from coverfold.regions.sandwich import Sandwich
+from coverfold.regions.tree_blend import TreeBlend
 
-_GROUPS = 2048
 _BLOCK = 2048
 _RESOLUTION = 1e-6  # Of the targets. A ridge regression by its Gram matrix cannot tell smaller errors.
 
 
+class Points(NamedTuple):
+    """Some rows of covariates."""
+
+    values: Array
+    features: Array
+
+
+class Estimates(NamedTuple):
+    """Means, and what their errors are made of."""
+
+    means: Array  # (points, outputs)
+    whitened: Array  # (points, terms): how they move with the series
+    gains: Array  # (points, 1): how much of that movement passes through a `Link`
+    shared: Array  # (points, outputs, errors) that all points share, such as that of a jump's place
+    local: Array  # (points, outputs, cells): biases, each of which is shared by the points in one cell
+    cells: Array  # (points, cells): nodes of the forest, and lastly a point's own
+
+
 @dataclass(frozen=True, eq=False)
 class MeanModel:
-    """The mean of standardised targets, given features."""
+    """The mean of some targets, which are standardised unless they have a family."""
 
     series: Series
     bias: LocalBias
@@ -32,7 +53,12 @@ class MeanModel:
     coordinates: Array  # (axes, rows)
     residuals: Array  # (rows, outputs), about the series
     independent_error_share: float = 0.5  # Of `Series.position_errors`: each point has so much on its own.
-    omitted: Array | None = None  # For each output: the effect of features that the series had no room for
+    omitted: Array | None = None  # For each output: an effect that the series cannot show
+    noise: Noise | None = None  # Without one, the rows are independent and count alike.
+    family: Family | None = None
+    trees: TreeBlend | None = None
+    refit: Refit | None = None
+    tail_share: float = 0.0  # The variance of the terms that were left out, over that of the series' value
 
     def __post_init__(self) -> None:
         require_constants(self, "independent_error_share")
@@ -44,85 +70,131 @@ class MeanModel:
         require_array("correction", self.bias.correction, np.float64, None, outputs)
         require(outputs and self.bias.forest.row_count == len(self.residuals), "a residual for each row")
         require_array("removed_trend", self.removed_trend, np.float64, len(self.series.terms), outputs)
+        require(self.tail_share >= 0, "a share that is not negative")
+        require(self.noise is None or len(self.noise) == len(self.residuals), "the noise of each row")
+        require(self.family is None or outputs == 1, "a family for one output alone")
         if self.omitted is not None:
             require_array("omitted effects", self.omitted, np.float64, outputs)
         if self.link is not None:
             require_array("residuals", self.residuals, np.float64, len(self.link.levels), 1)
+        if self.trees:
+            require_array("shares", self.trees.shares, np.float64, outputs)
+        if self.refit:
+            require_array("departures", self.refit.departures, np.float64, *self.residuals.shape)
+            require(len(self.refit.terms.axes) == len(axes), "a refit along the same axes")
 
-    @property
-    def dof_per_row(self) -> float:
-        """The share of a degree of freedom that the fit leaves to each residual."""
-        share = 1 - self.series.degrees_of_freedom / len(self.residuals)
-        return share if share > 1e-9 else 0.0
+    def sandwich(self, refitted: bool = False) -> Sandwich:
+        """The series with its rows: that for single points, or that for contrasts and averages."""
+        return self._second[0] if refitted else self._first
 
-    def predict(self, features: Array, n_jobs: int | None) -> Array:
-        """`(queries, outputs)`."""
+    def levels(self, points: Points, n_jobs: int | None = 1) -> Array:
+        """`(points, outputs)` means, on the scale of the family's link."""
 
         def estimate(block: slice) -> Array:
-            _, values, _ = self._locate(features[block])
-            return values if self.link is None else self.link.apply(values)
+            _, values, _ = self._locate(points.features[block])
+            return self._finish(values, points.values[block])
 
-        return map_blocks(estimate, len(features), _BLOCK, n_jobs)
+        return map_blocks(estimate, len(points.values), _BLOCK, n_jobs)
 
-    def weights(self, features: Array) -> Iterator[tuple[slice, Array]]:
-        """Blocks of training rows, each with the `(queries, rows)` weights that `predict` gives them."""
-        coordinates, values, leaves = self._locate(features)
-        parts = blocks(len(self.residuals), _BLOCK)
+    def predict(self, points: Points, n_jobs: int | None) -> Array:
+        """`(points, outputs)`."""
+        levels = self.levels(points, n_jobs)
+        return self.family.mean(levels) if self.family else levels
+
+    def weights(self, points: Points) -> Array:
+        """`(points, rows)`: the weights that `predict` gives to the training rows.
+
+        Trees and links are not linear. Theirs is the least change to the weights that gives the prediction.
+        """
+        noises = (noise for _, noise in self._first.noise.runs())
+        parts = zip(noises, self.white_weights(points), strict=True)
+        weights = np.hstack([noise.pull_back(part) for noise, (_, part) in parts])
+        if not (self.family or self.trees or self._first.noise.process):
+            return weights
+        levels = self.series.values(self.coordinates)
+        responses = levels + self.residuals
+        if self.family:
+            slopes = self.family.slope(levels)
+            weights *= self.family.slope(self.levels(points)) / slopes.T
+            responses = self.family.mean(levels) + self.family.unit * slopes * self.residuals
+        basis = np.c_[np.ones(len(responses)), responses]
+        wanted = np.c_[np.ones(len(weights)), self.predict(points, 1)]
+        return np.asarray(weights + (wanted - weights @ basis) @ np.linalg.pinv(basis))
+
+    def white_weights(self, points: Points) -> Iterator[tuple[slice, Array]]:
+        """Each run of rows, with the `(points, rows)` weights that the smooth fit gives it, whitened."""
+        coordinates, values, leaves = self._locate(points.features)
         if self.link is not None:
-            yield from ((block, self.link.weights(values[:, 0], block)) for block in parts)
+            yield from ((rows, self.link.weights(values[:, 0], rows)) for rows, _ in self._first.noise.runs())
             return
         local, whitened = self.bias.weights(leaves), self.series.whiten(coordinates)
         # The forest averages residuals, so it takes back the series' weights at the rows that it uses.
-        for block in parts:
-            whitened -= local[:, block] @ self.series.whiten(self.coordinates[:, block])
-        for block in parts:
-            yield block, whitened @ self.series.whiten(self.coordinates[:, block]).T + local[:, block]
+        for rows, _ in self._first.noise.runs():
+            whitened -= local[:, rows] @ self.series.whiten(self.coordinates[:, rows])
+        yield from ((rows, part + local[:, rows]) for rows, part in self._first.weights(whitened))
 
-    def row_terms(self, features: Array, sources: Array, scales: Array) -> Iterator[Any]:
-        """CSR blocks of each training row's weight times its residual, in the coordinates of `errors`."""
-        for block, weights in self.weights(features):
-            terms = weights[:, None] * (self.residuals[block, sources] * scales).T
-            yield sparse.csr_array(terms.reshape(-1, weights.shape[1]))
+    def row_terms(
+        self, weights: Callable[[], Iterable[tuple[slice, Array]]], sources: Array, scales: Array
+    ) -> Iterator[Any]:
+        """CSR blocks of each whitened row's weight times its residual, in the coordinates of `errors`."""
+        for rows, part in weights():
+            residuals = self._first.noise[rows].whiten(self.residuals[rows].T)
+            terms = part[:, None] * (residuals[sources] * scales[:, None])
+            yield sparse.csr_array(terms.reshape(-1, part.shape[1]))
 
-    def errors(self, features: Array, sources: Array, scales: Array) -> tuple[Any, Any]:
-        """A root of the covariance of `predict(features)[:, sources] * scales`, and the weights.
+    def estimate(self, points: Points, doubts: Array, *, refitted: bool = False) -> Estimates:
+        """`doubts` are the `(points, outputs)` errors in the levels that come of unknown covariates."""
+        coordinates, values, leaves = self._locate(points.features)
+        levels, series = self._finish(values, points.values), self.series
+        whitened, noise = series.whiten(coordinates), series.noise
+        shared, gains = series.position_errors(coordinates), np.ones((len(values), 1))
+        remainder = noise * self.bias.remainder(leaves)
+        positions = self.independent_error_share * np.linalg.norm(shared, axis=2)
+        tail = noise * np.sqrt(self.tail_share) * np.linalg.norm(whitened, axis=1, keepdims=True)
+        if self.link is not None:
+            variances = ((whitened @ self._first.sums[0][0]) ** 2).sum(axis=1) + remainder[:, 0] ** 2
+            variances += noise**2 * (series.shrinkage(whitened) ** 2).sum(axis=1)
+            gains = self.link.slopes(values[:, 0], np.sqrt(variances))[:, None]
+            shared = np.concatenate([shared, self.link.errors(values[:, 0])[:, None]], axis=2)
+            remainder = np.hypot(gains * remainder, series.terms.sums(coordinates, self.removed_trend))
+        least = _RESOLUTION if self.omitted is None else np.hypot(_RESOLUTION, self.omitted)
+        rough = noise**2 * self.bias.roughness(leaves) + (gains * tail) ** 2
+        remainder = np.sqrt(remainder**2 + positions**2 + least**2 + rough)
+        if refitted and self.refit:
+            second, departures = self._second[0].series, levels - series.values(coordinates)
+            levels = second.values(coordinates) + departures
+            # No sandwich measures the trees' noise, so all that the refit leaves of their part is in doubt.
+            shared = np.dstack([shared, departures - second.terms.sums(coordinates, self._second[1])])
+            whitened, gains = second.whiten(coordinates), np.ones_like(gains)
+        # An extra tree gives each distinct point its own leaf, or a fine grid's covariance would be singular.
+        places = np.unique(points.features, axis=0, return_inverse=True)[1]
+        cells = np.column_stack([leaves, len(self.bias.correction) + places])
+        local = np.repeat(remainder[..., None] / np.sqrt(cells.shape[1]), cells.shape[1], axis=2)
+        shared, local[..., -1] = np.dstack([shared, doubts]), np.hypot(local[..., -1], doubts)
+        if self.family is None:
+            return Estimates(levels, whitened, gains, shared, local, cells)
+        slopes = self.family.unit * self.family.slope(levels)
+        shared, local = slopes[..., None] * shared, slopes[..., None] * local
+        return Estimates(self.family.mean(levels), slopes * whitened, gains, shared, local, cells)
+
+    def errors(self, found: Estimates, sources: Array, scales: Array, *, refitted: bool) -> tuple[Any, Any]:
+        """A root of the covariance of `found.means[:, sources] * scales`, and the sketch of the weights.
 
         The root's columns are the groups of rows, then the allowances for bias. In the last of these, two
-        queries are as alike as the share of the trees in which they have the same leaf.
+        points are as alike as the share of the trees in which they have the same leaf.
         """
-        coordinates, values, leaves = self._locate(features)
-        # An extra tree gives each distinct point its own leaf, or a fine grid's covariance would be singular.
-        nodes, places = len(self.bias.correction), np.unique(features, axis=0, return_inverse=True)[1]
-        cells = np.column_stack([leaves, nodes + places])
-        series, (noise_sums, weight_sums) = self.series, self._group_sums
-        whitened, noise, trees = series.whiten(coordinates), series.noise[:, None], cells.shape[1]
-        noises, shrinkage = (whitened @ noise_sums).transpose(1, 0, 2), series.shrinkage(whitened)[:, None]
-        position_errors, remainder = series.position_errors(coordinates), self.bias.remainder(leaves)
-        if self.link is not None:
-            variances = (noises**2).sum(axis=2) + noise**2 * ((shrinkage**2).sum(axis=2) + remainder**2)
-            slopes = self.link.slopes(values[:, 0], np.sqrt(variances[:, 0]))[:, None, None]
-            noises = np.concatenate([slopes * noises, self.link.errors(values[:, 0])[:, None]], axis=2)
-            removed_trend = series.terms.sums(coordinates, self.removed_trend) / series.noise
-            shrinkage, remainder = slopes * shrinkage, np.hypot(slopes[:, 0] * remainder, removed_trend)
-        remainder = np.hypot(
-            remainder, np.linalg.norm(position_errors / noise, axis=2) * self.independent_error_share
-        )
-        least = _RESOLUTION if self.omitted is None else np.hypot(_RESOLUTION, self.omitted)
-        remainder = np.hypot(remainder, least / series.noise)
-        parts = [
-            noises,
-            position_errors,
-            noise * shrinkage,
-            np.repeat(noise * remainder[..., None] / np.sqrt(trees), trees, axis=2),
-        ]
+        sandwich, passed = self.sandwich(refitted), found.gains * found.whitened
+        series, (scores, design) = sandwich.series, sandwich.sums
+        shrinkage = series.noise[:, None] * series.shrinkage(passed)[:, None]
+        parts = [(passed @ scores).transpose(1, 0, 2), found.shared, shrinkage, found.local]
         entries = np.concatenate([part[:, sources] * scales[:, None] for part in parts], axis=2)
-        columns = np.empty(entries.shape, np.int32)
+        columns, width = np.empty(entries.shape, np.int32), found.cells.shape[1]
         columns[:] = np.arange(entries.shape[2])
-        columns[..., -trees:] = entries.shape[2] - trees + cells[:, None]
+        columns[..., -width:] = entries.shape[2] - width + found.cells[:, None]
         # The outputs share their rows and edges, but each has a bias of its own.
-        own = len(series.terms) + nodes + len(features)
-        columns[..., -trees - len(series.terms) :] += (own * sources[:, None]).astype(np.int32)
-        weights = whitened @ weight_sums
+        own = len(series.terms) + found.cells.max() + 1
+        columns[..., -width - len(series.terms) :] += (own * sources[:, None]).astype(np.int32)
+        weights = found.whitened @ design
         return _as_csr(entries, columns), _as_csr(weights, np.indices(weights.shape, np.int32)[1])
 
     def _locate(self, features: Array) -> tuple[Array, Array, Array]:
@@ -132,31 +204,23 @@ class MeanModel:
         leaves, noise = self.bias.forest.leaves(places), self.series.noise
         return coordinates, places[:, : len(noise)] + noise * self.bias.estimate(leaves), leaves
 
+    def _finish(self, values: Array, covariates: Array) -> Array:
+        """The corrected series' values, through the link and towards the trees."""
+        levels = values if self.link is None else self.link.apply(values)
+        if self.trees is None:
+            return levels
+        return levels + self.trees.steps(
+            self.trees.gaps(self.trees.estimate(covariates), levels, self.family)
+        )
+
     @cached_property
-    def _group_sums(self) -> tuple[Array, Array]:
-        """Each term times the rows' noise, and alone, summed with random signs over groups of rows.
+    def _first(self) -> Sandwich:
+        noise = Noise(np.ones(len(self.residuals))) if self.noise is None else self.noise
+        return Sandwich(self.series, self.coordinates, self.residuals, noise, self.family)
 
-        Groups are independent, as rows are, and keep a region's size the same however many rows there are.
-        """
-        rows, outputs = self.residuals.shape
-        groups, terms = min(rows, _GROUPS), len(self.series.terms)
-        sums = np.zeros((outputs + 1, terms, groups))
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], rows)
-        for block in blocks(rows, groups):
-            whitened = self.series.whiten(self.coordinates[:, block]).T
-            kept = np.maximum(1 - np.einsum("ti,ti->i", whitened, whitened), 1e-12)
-            multipliers = np.vstack([signs[block] * self.residuals[block].T / np.sqrt(kept), signs[block]])
-            _add_multiples(np.ascontiguousarray(whitened), np.ascontiguousarray(multipliers), sums)
-        return sums[:-1], sums[-1]
-
-
-@kernel
-def _add_multiples(terms: Array, multipliers: Array, sums: Array) -> None:
-    for output in range(len(multipliers)):
-        for term in range(len(terms)):
-            total, values, multiplier = sums[output, term], terms[term], multipliers[output]
-            for i in range(len(values)):
-                total[i] += values[i] * multiplier[i]
+    @cached_property
+    def _second(self) -> tuple[Sandwich, Array]:
+        return self.refit.solve(self._first) if self.refit else (self._first, self.removed_trend)
 
 
 def _as_csr(entries: Array, columns: Array) -> Any:

@@ -11,6 +11,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import Names, by_name
+from coverfold.learners.series.family import Family
 from coverfold.manifolds import Euclidean, Manifold, edges
 from coverfold.regions.covariance import Covariance, HypothesisTest
 from coverfold.regions.diagnostics import normality
@@ -18,6 +19,9 @@ from coverfold.regions.tangent import linearise_contrasts
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_PRINTED = 20
+_FARTHEST = 750.0  # On the scale of a link, this stands for an end of the range.
 
 
 class GaussianRegion:
@@ -48,16 +52,34 @@ class GaussianRegion:
         confidence_level: float,
         describe_points: Callable[[], dict[str, Array]] = dict,
         names: Names = None,
+        *,
+        family: Family | None = None,
+        refit: Callable[[], "GaussianRegion"] | None = None,
     ) -> None:
         self.manifold, self.estimate = manifold, estimate
         self.confidence_level = check_level(confidence_level)
         self._covariance, self._describe_points, self._names = covariance, describe_points, names
+        self._family, self._refit = family, refit
 
     def __len__(self) -> int:
         return len(self.estimate)
 
     def __repr__(self) -> str:
-        return f"<GaussianRegion: {len(self)} means on {self.manifold!r} at {self.confidence_level:g}>"
+        title = f"GaussianRegion: {len(self)} mean{'s' * (len(self) != 1)} on {self.manifold!r}"
+        title = f"{title} at {self.confidence_level:g}"
+        every = self.manifold.coordinates
+        flat = in_coordinates(self)
+        numbers = np.column_stack([np.ravel(part) for part in (flat.estimate, flat.standard_errors)])
+        numbers = np.c_[numbers, flat.intervals().reshape(-1, 2)]
+        names = self._names if self._is_flat and self._names else [each.name for each in every]
+        width = len(numbers) // len(self)
+        lines = [f"{'':12}" + "".join(f"{word:>12}" for word in ("estimate", "std. error", "low", "high"))]
+        for k, row in enumerate(numbers[:_MOST_PRINTED]):
+            label = f"{k // width} {names[k % width]}" if width > 1 else str(k)
+            lines.append(f"{label:12}" + "".join(f" {number:11.5g}" for number in row))
+        if len(numbers) > _MOST_PRINTED:
+            lines.append(f"and {len(numbers) - _MOST_PRINTED:,} more")
+        return "\n".join([title, *lines])
 
     @cached_property
     def covariance(self) -> Array:
@@ -155,6 +177,10 @@ class GaussianRegion:
             raise ValueError(
                 f"the values have shape {points.shape}, but the means have {self.estimate.shape}"
             )
+        if self._family:
+            levels, slopes = self._linked(self._family)
+            offsets = slopes * (self._family.level(points).clip(-_FARTHEST, _FARTHEST) - levels)
+            return self._covariance.test(offsets.ravel())
         return self._covariance.test(self.manifold.log(self.estimate, points).ravel())
 
     def contrast(self, c: Any) -> "GaussianRegion":
@@ -163,6 +189,8 @@ class GaussianRegion:
         Several outputs are each combined alike, or mixed by a `c` of shape `(r, m, outputs)`. On a curved
         manifold each row of `c` must sum to zero. It then combines the means' tangent coordinates at the
         estimate with the most negative coefficient, so `[-1, 1]` is the step from the first to the second.
+
+        `ForestRegressor` corrects a contrast for its shrinkage, so that this may differ from `c @ estimate`.
 
         Parameters
         ----------
@@ -178,6 +206,8 @@ class GaussianRegion:
         >>> region.contrast([-1, 1]).contains([6])
         True
         """
+        if self._refit:
+            return self._refitted.contrast(c)
         flat: Manifold
         dim = self.manifold.dim
         mixes_outputs = self._is_flat and np.ndim(c) == 3 and np.shape(c)[1:] == (len(self), dim)
@@ -185,13 +215,16 @@ class GaussianRegion:
             matrix, flat = _read_contrasts(np.reshape(c, (len(c), -1)), len(self) * dim), Euclidean()
             estimate = matrix @ self.estimate.ravel()
         elif self._is_flat:
-            rows, flat = _read_contrasts(c, len(self)), self.manifold
+            rows, flat = _read_contrasts(c, len(self)), edges.without_edges(self.manifold)
             estimate, matrix = rows @ self.estimate, sparse.kron(rows, sparse.eye_array(dim), format="csr")
         else:
             rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
             errors = self._by_point(self._covariance.standard_errors)
             estimate, matrix = linearise_contrasts(self.manifold, self.estimate, errors, rows)
-        covariance, names = self._covariance.combine(matrix), self._names if flat is self.manifold else None
+        covariance, names = (
+            self._covariance.combine(matrix),
+            self._names if self._is_flat and not mixes_outputs else None,
+        )
         return GaussianRegion(flat, estimate, covariance, self.confidence_level, names=names)
 
     def diagnostics(self) -> "pd.DataFrame":
@@ -225,14 +258,29 @@ class GaussianRegion:
     def _is_flat(self) -> bool:
         return edges.without_edges(self.manifold).is_euclidean
 
+    @cached_property
+    def _refitted(self) -> "GaussianRegion":
+        return self._refit() if self._refit else self
+
+    def _linked(self, family: Family) -> tuple[Array, Array]:
+        """The estimates on the scale of the link, on which they are Gaussian, and the slopes back from it."""
+        levels = family.level(self.estimate).clip(-family.farthest, family.farthest)
+        return levels, family.unit * family.slope(levels)
+
     def _by_point(self, coordinates: Array) -> Array:
         return coordinates.reshape(self.estimate.shape if self._is_flat else (len(self), self.manifold.dim))
 
     def _limits(self, alpha: float) -> Array:
         centre = self.estimate if self._is_flat else 0
         half_widths = self._by_point(self._covariance.half_widths(alpha))
-        ends = np.stack([centre - half_widths, centre + half_widths], axis=-1)
-        return edges.nearest(self.manifold, ends, rounds=False) if self._is_flat else ends
+        if self._family:
+            levels, slopes = self._linked(self._family)
+            reach = half_widths / slopes
+            return np.stack([self._family.limit(levels - reach), self._family.limit(levels + reach)], axis=-1)
+        ends = [centre - half_widths, centre + half_widths]
+        if self._is_flat:
+            ends = [edges.nearest(self.manifold, end, rounds=False) for end in ends]
+        return np.stack(ends, axis=-1)
 
 
 def mapped(region: GaussianRegion, jacobian: Any, manifold: Manifold, estimate: Array) -> GaussianRegion:
@@ -240,12 +288,16 @@ def mapped(region: GaussianRegion, jacobian: Any, manifold: Manifold, estimate: 
     return GaussianRegion(manifold, estimate, region._covariance.combine(jacobian), region.confidence_level)
 
 
-def linearise(region: GaussianRegion, read: Callable[[Array], Array], periods: Array) -> GaussianRegion:
-    """The region, to first order, for `read(means)`: `(..., k)` numbers such as latitudes or shares.
-
-    `periods`, `(k,)`, is 0 for a number that does not wrap.
-    """
+def in_coordinates(region: GaussianRegion) -> GaussianRegion:
+    """The region, to first order, for the manifold's named coordinates, such as latitudes or shares."""
+    if region._is_flat:
+        return region
     manifold, count, dim = region.manifold, len(region), region.manifold.dim
+    periods = np.array([each.period for each in manifold.coordinates])
+
+    def read(points: Array) -> Array:
+        return np.stack([each.read(points) for each in manifold.coordinates], axis=-1)
+
     errors = region.standard_errors.reshape(count, dim)
     steps = np.where((errors > 0) & np.isfinite(errors), 1e-3 * errors, 1e-6)[..., None]
     ahead, behind = (

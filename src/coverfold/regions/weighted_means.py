@@ -15,6 +15,7 @@ from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.small_samples import Allowances, borrow_noise
 from coverfold.regions.tangent import projection_jacobian
+from coverfold.regions.units import sketch, sketch_width
 
 _ROUNDING = 16 * np.finfo(float).eps
 _LEAST_VARIANCE = (
@@ -40,18 +41,29 @@ def weighted_mean_region(
     queries: Array,
     allowances: Allowances,
     names: Names = None,
+    units: Array | None = None,
 ) -> GaussianRegion:
-    """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed."""
+    """The region for the projection of `weights @ embedded`, with the CSR weights taken as fixed.
+
+    Rows with the same code in `units` may share their noise.
+    """
     means = embedded_means(weights, embedded)
-    residuals, dof_per_row = _residuals_about_means(weights, embedded, means)
-    terms = (weights.data[:, None] * residuals)[..., None]
-    own = sparse.bsr_array((terms, weights.indices, weights.indptr), (means.size, len(embedded))).tocsr()
+    responses = embedded[weights.indices]
+    residuals, dof_per_row = _residuals_about_means(weights, responses, means)
     borrowed, dof_per_row = borrow_noise(
         weights, residuals, dof_per_row, embedded, index, queries, allowances
     )
+    pooled, design, width = weights, weights, 1
+    if units is not None:
+        width = sketch_width(int(units.max()) + 1)
+        design = weights @ sketch(units, width)
+        pooled, responses = _pool(weights, responses, units)
+        residuals, dof_per_row = _residuals_about_means(pooled, responses, means)
+    terms = (pooled.data[:, None] * residuals)[..., None]
+    own = sparse.bsr_array((terms, pooled.indices, pooled.indptr), (means.size, pooled.shape[1])).tocsr()
     factor, sizes = sparse.hstack([own, borrowed], format="csr"), weights @ abs(embedded)
     covariance = tangent_covariance(
-        manifold, means, factor, weights, partial(iter, [own]), sizes, dof_per_row
+        manifold, means, factor, design, partial(iter, [own]), sizes, dof_per_row, width
     )
     describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
     covariance = _separate_equal_weights(covariance, weights, queries, allowances.swapped)
@@ -66,6 +78,7 @@ def tangent_covariance(
     row_terms: RowTerms,
     sizes: Array,
     dof_per_row: Array | float,
+    unit_columns: int = 1,
 ) -> Covariance:
     """The covariance of the projection of embedded `means`, `(m, D)`, whose own is `factor @ factor.T`.
 
@@ -83,10 +96,21 @@ def tangent_covariance(
         row_terms = partial(mix_terms, carry, row_terms)
     design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
     dof = np.repeat(np.broadcast_to(dof_per_row, count), dim)
-    return Covariance.of(factor, design, row_terms, dim, dof, rounding)
+    return Covariance.of(factor, design, row_terms, dim, dof, rounding, unit_columns)
 
 
-def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple[Array, Array]:
+def _pool(weights: Any, responses: Array, units: Array) -> tuple[Any, Array]:
+    """Each point's weights on whole units, and its weighted mean in each. `responses` has a row a weight."""
+    count, points = int(units.max()) + 1, np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr))
+    keys, places = np.unique(points * count + units[weights.indices], return_inverse=True)
+    starts = keys.searchsorted(count * np.arange(weights.shape[0] + 1))
+    totals = np.bincount(places, weights.data)
+    within = sparse.csr_array((weights.data / totals[places], (places, np.arange(len(places)))))
+    pooled = sparse.csr_array((totals, keys % count, starts), (weights.shape[0], count))
+    return pooled, embedded_means(within, responses)
+
+
+def _residuals_about_means(weights: Any, responses: Array, means: Array) -> tuple[Array, Array]:
     """A residual for each weight, and its degrees of freedom. Equal weights give Student's N − 1."""
     w, counts = weights.data, np.diff(weights.indptr)
     total = partial(np.add.reduceat, indices=weights.indptr[:-1])
@@ -97,7 +121,7 @@ def _residuals_about_means(weights: Any, embedded: Array, means: Array) -> tuple
     variances = np.maximum(1 + 2 * u, _LEAST_VARIANCE)
     a = w**2 / variances
     spread = total(a**2 * (1 + 4 * u)) + 2 * total(a) * total(a * u**2) + 2 * total(a * u) ** 2
-    residuals = (embedded[weights.indices] - np.repeat(means, counts, axis=0)) / np.sqrt(variances)[:, None]
+    residuals = (responses - np.repeat(means, counts, axis=0)) / np.sqrt(variances)[:, None]
     return residuals, measured * total(w**4) / np.where(measured, spread, 1)
 
 

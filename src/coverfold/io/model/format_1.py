@@ -42,7 +42,8 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "ForestRegressor": (
         "forest_regressor/1",
         "fitted_manifold=manifold_ training_values=values_ mean_model=model_",
-        {"response_names": None, "training_hashes": None, "outlier_rows": []},
+        {"response_names": None, "training_hashes": None, "outlier_rows": []}
+        | {"row_places": None, "learnt_range": None, "substitutes": 16},
     ),
     "LikelihoodRatio": (
         "likelihood_ratio/1",
@@ -57,7 +58,8 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "PNNRegressor": (
         "pnn_regressor/1",
         "fitted_manifold=manifold_ fitted_k=k_ embedded_responses=embedded_",
-        {"response_names": None, "training_hashes": None, "small_sample_allowances": [30, 1.5, 0.5]},
+        {"response_names": None, "training_hashes": None, "small_sample_allowances": [30, 1.5, 0.5]}
+        | {"units": None},
     ),
     "Rotations": ("rotations/1", "", {"side": "right"}),
     "Axes": ("series_axes/1", "max_degree=degree", {}),
@@ -107,12 +109,14 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     "LocalBias": (
         "local_bias/1",
         "correction_weight=trust squared_shrinkage=detail explained_variance=pattern",
-        {"shrinkage_factor": 5.0, "excess_shrinkage_factor": 12.0, "variance_factor": 1.5},
+        {"shrinkage_factor": 5.0, "excess_shrinkage_factor": 12.0, "variance_factor": 1.5}
+        | {"disagreement": None},
     ),
     "MeanModel": (
         "mean_model/1",
         "removed_trend=flattened forest_features=local_features",
-        {"independent_error_share": 0.5, "omitted_effect": None},
+        {"independent_error_share": 0.5, "omitted_effect": None, "tail_share": 0.0}
+        | dict.fromkeys(("noise", "family", "trees", "refit")),
     ),
     "NeighbourIndex": ("neighbour_index/1", "", {}),
     "NetworkMixture": (

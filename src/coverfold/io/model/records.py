@@ -55,7 +55,8 @@ ESTIMATORS = {
     "forest_regressor/1": (
         "estimators.forest_regressor:ForestRegressor",
         f"{_DATA} {_SETTINGS} training_values=values_ features=features_ centre=centre_ scales=scales_ "
-        "mean_model=model_ outlier_rows=left_out_",
+        "mean_model=model_ outlier_rows=left_out_ row_places=rows_ learnt_range=range_ "
+        "substitutes=substitutes_",
     ),
     "likelihood_ratio/1": (
         "estimators.likelihood_ratio:LikelihoodRatio",
@@ -72,7 +73,7 @@ ESTIMATORS = {
     "pnn_regressor/1": (
         "estimators.pnn_regressor:PNNRegressor",
         f"{_DATA} k weighting n_estimators {_SETTINGS} fitted_k=k_ embedded_responses=embedded_ index=index_ "
-        "forest=forest_ small_sample_allowances=allowances_",
+        "forest=forest_ small_sample_allowances=allowances_ units=units_",
     ),
 }
 RECORDS = ESTIMATORS | {
@@ -143,13 +144,24 @@ RECORDS = ESTIMATORS | {
     "local_bias/1": (
         "regions.local_bias:LocalBias",
         "forest correction_weight correction squared_shrinkage explained_variance "
-        "shrinkage_factor excess_shrinkage_factor variance_factor",
+        "shrinkage_factor excess_shrinkage_factor variance_factor disagreement",
     ),
     "mean_model/1": (
         "regions.mean_model:MeanModel",
         "series bias link removed_trend forest_features coordinates residuals "
-        "independent_error_share omitted_effect=omitted",
+        "independent_error_share omitted_effect=omitted noise family trees refit tail_share",
     ),
+    "row_noise/1": (
+        "learners.series.noise:Noise",
+        "weights precisions process units is_known run_rows leverage_steps",
+    ),
+    "noise_process/1": ("learners.series.process:Process", "series times shares rates"),
+    "link_family/1": ("learners.series.family:Family", "low unit has_top is_whole max_level=farthest"),
+    "tree_blend/1": (
+        "regions.tree_blend:TreeBlend",
+        "features pilot centre unit shares offsets max_step=longest_step",
+    ),
+    "series_refit/1": ("regions.refit:Refit", "basis=terms penalties departures"),
     # Scores
     "ball_score/1": ("scores.ball:Ball", "manifold ring_ends=ends ring_gaps=links errors speed_share"),
     "given_ellipsoid/1": ("scores.ellipsoid:GivenEllipsoid", "manifold"),

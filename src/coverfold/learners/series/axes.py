@@ -116,13 +116,17 @@ def sums_of_products(table: Array, factors: Array, coefficients: Array) -> Array
     return sums.T
 
 
-def correlations(table: Array, factors: Array, residuals: Array) -> Array:
-    """Each product's squared z-score against `(rows, outputs)` residuals of any variances, at its largest."""
+def correlations(table: Array, factors: Array, residuals: Array, floors: Array) -> Array:
+    """Each product's squared z-score against `(rows, outputs)` residuals of any variances, at its largest.
+
+    A row's variance is taken as its squared residual, or its entry in `floors` if that is larger.
+    """
     require_indices("factors", factors, len(table))
     require(len(residuals) == table.shape[1], "a residual for each row")
     scores = np.zeros(len(factors))
     single, targets = table.astype(np.float32), np.array(residuals.T, np.float32, order="C")
-    _correlate(single, factors, targets, np.empty(table.shape[1], np.float32), scores)
+    variances = np.maximum(targets**2, floors.astype(np.float32))
+    _correlate(single, factors, targets, variances, np.empty(table.shape[1], np.float32), scores)
     return scores
 
 
@@ -170,13 +174,15 @@ def _add_products(table: Array, factors: Array, coefficients: Array, product: Ar
 
 
 @vector_kernel
-def _correlate(table: Array, factors: Array, residuals: Array, product: Array, scores: Array) -> None:
+def _correlate(
+    table: Array, factors: Array, residuals: Array, variances: Array, product: Array, scores: Array
+) -> None:
     for term in range(len(factors)):
         _multiply(table, factors[term], product)
         for output in range(len(residuals)):
-            residual, total, squares = residuals[output], np.float32(0), np.float32(1e-30)
+            residual, variance = residuals[output], variances[output]
+            total, squares = np.float32(0), np.float32(1e-30)
             for i in range(len(product)):
-                part = product[i] * residual[i]
-                total += part
-                squares += part * part
+                total += product[i] * residual[i]
+                squares += product[i] * product[i] * variance[i]
             scores[term] = max(scores[term], total * total / squares)

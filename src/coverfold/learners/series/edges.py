@@ -14,11 +14,14 @@ _LEAST_SCORE = 16.0
 _WINDOW = 100
 
 
-def find_edges(axes: Axes, relevance: Array, features: Array, white: Array, residuals: Array) -> list[Axes]:
+def find_edges(
+    axes: Axes, relevance: Array, features: Array, scales: Array, white: Array, residuals: Array
+) -> list[Axes]:
     """Places along the relevant axes where a smooth fit's residuals show a jump, the clearest first.
 
-    The fit's hat matrix is `white @ white.T`, and its `residuals` have unit variance. A jump's height may
-    vary, so it is tried in a product with each `gate`: a constant, another axis or an earlier edge.
+    The fit's hat matrix is `white @ white.T`, and its `residuals` have unit variance, on rows that were
+    multiplied by `scales`. A jump's height may vary, so it is tried in a product with each `gate`: a
+    constant, another axis or an earlier edge.
     """
     searched = [j for j in np.argsort(-relevance, kind="stable") if axes.degree[j] > 7][:_SEARCHED_AXES]
     positions, coordinates = axes.positions(features), axes.coordinates(features)
@@ -29,7 +32,7 @@ def find_edges(axes: Axes, relevance: Array, features: Array, white: Array, resi
     edges: list[Axes] = []
     while searched and len(edges) < _MOST_EDGES and len(features) > 2 * _LEAST_SIDE:
         gates = {
-            j: [np.ones(len(features))] + [gate for k, gate in [*slopes.items(), *sides[:3]] if k != j]
+            j: [scales] + [scales * gate for k, gate in [*slopes.items(), *sides[:3]] if k != j]
             for j in searched
         }
         scores = {j: _scores(positions[j], orders[j], gates[j], white, residuals) for j in searched}

@@ -21,18 +21,21 @@ class Moments(NamedTuple):
     gram: Array
     cross: Array  # (terms, outputs)
     squares: Array  # (outputs,)
+    rows: float
+    is_known: bool = False  # Whether the noise's variance is 1
 
     @staticmethod
     def of(terms: Array, targets: Array) -> "Moments":
-        return Moments(terms @ terms.T, terms @ targets, (targets**2).sum(axis=0))
+        return Moments(terms @ terms.T, terms @ targets, (targets**2).sum(axis=0), len(targets))
 
     @staticmethod
     def join(parts: Iterable["Moments"]) -> "Moments":
-        return reduce(lambda total, part: Moments(*map(np.add, total, part)), parts)
+        def add(a: Moments, b: Moments) -> Moments:
+            return Moments(
+                a.gram + b.gram, a.cross + b.cross, a.squares + b.squares, a.rows + b.rows, a.is_known
+            )
 
-    @property
-    def rows(self) -> float:
-        return float(self.gram[0, 0])
+        return reduce(add, parts)
 
 
 class Posterior(NamedTuple):
@@ -53,13 +56,21 @@ def ridge(moments: Moments, log_variances: Array) -> Posterior:
     """Fit with these prior variances, in units of the noise's, for all terms but the constant."""
     rows = moments.rows
     penalties = np.append(0, rows * np.exp(np.clip(-log_variances - np.log(rows), -_WIDEST, _WIDEST)))
-    penalties[1:] += 1e-12 * moments.gram.diagonal()[1:]
+    return penalised(moments, penalties)
+
+
+def penalised(moments: Moments, penalties: Array) -> Posterior:
+    """Fit with these penalties, of which the first is 0."""
+    rows, penalties = moments.rows, penalties + np.append(0, 1e-12 * moments.gram.diagonal()[1:])
     root = lapack.dpotrf((moments.gram + np.diag(penalties)).T, lower=1, overwrite_a=1)[0]
     coefficients = cho_solve((root, True), moments.cross, check_finite=False)
     left = moments.squares - (coefficients * moments.cross).sum(axis=0)
     noise = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
     volume = 2 * np.log(root.diagonal()).sum() - np.log(penalties[1:]).sum()
-    evidence = -((rows - 1) * np.log(noise).sum() + _COMPLEXITY_COST * len(noise) * volume) / 2
+    misfit = (rows - 1) * np.log(noise).sum()
+    if moments.is_known:
+        noise, misfit = np.ones(len(noise)), left.sum()
+    evidence = -(misfit + _COMPLEXITY_COST * len(noise) * volume) / 2
     return Posterior(penalties, root, coefficients, noise, float(evidence))
 
 

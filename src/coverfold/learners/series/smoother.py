@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.linalg import blas
 
 from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.learners.series.axes import EDGE
-from coverfold.learners.series.evidence import Moments, ridge
+from coverfold.learners.series.evidence import Moments, Posterior, ridge
 from coverfold.learners.series.terms import Terms
 
 _TREND_TERMS = 32
@@ -43,6 +44,11 @@ class Series:
         require_array("whitener", self.whitener, np.float64, count, count)
         require_array("noise", self.noise, np.float64, None)
         require_array("coefficients", self.coefficients, np.float64, count, len(self.noise))
+
+    @classmethod
+    def of(cls, terms: Terms, fit: Posterior) -> Self:
+        whitener, coefficients = np.ascontiguousarray(fit.whitener()), np.ascontiguousarray(fit.coefficients)
+        return cls(terms, fit.penalties, whitener, coefficients, np.sqrt(fit.noise))
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -13,6 +13,7 @@ _CANDIDATES = 2500
 _CURVED_AXES = 24  # The rest enter alone, up to a low degree.
 _LOW_DEGREE = 6
 _STEEP = 10  # Past this degree sizes follow a power law, which is safe to extrapolate.
+_RIPPLES = 8  # Past this degree sizes fall faster, unless the rows show that they do not.
 _LEAST_SPREAD = 0.1
 
 
@@ -42,7 +43,7 @@ class Terms:
     def standardise(cls, axes: Axes, degrees: Array, coordinates: Array) -> Self:
         """The constant and the terms of `degrees`, with waves scaled on rows at these `coordinates`."""
         degrees = np.vstack([np.zeros(len(axes), np.int64), degrees])
-        table = waves(np.ascontiguousarray(coordinates[:, :512]), degrees.max(axis=0), cls.stretch)
+        table = waves(some_rows(coordinates, 512), degrees.max(axis=0), cls.stretch)
         return cls(axes, degrees, table.mean(axis=1), np.maximum(table.std(axis=1), _LEAST_SPREAD))
 
     def subset(self, chosen: Array) -> Self:
@@ -74,6 +75,12 @@ class Terms:
         return np.where(self.degrees > 0, self.degrees + highest.cumsum() - highest, 0)
 
 
+def some_rows(coordinates: Array, count: int) -> Array:
+    """The coordinates of a fixed sample of the rows, which may be sorted."""
+    rows = coordinates.shape[1]
+    return coordinates.take(np.random.default_rng(0).choice(rows, min(count, rows), replace=False), axis=1)
+
+
 class Candidates(NamedTuple):
     """Terms, the simplest first. The log of a coefficient's variance is `offset + design @ effects`.
 
@@ -84,6 +91,9 @@ class Candidates(NamedTuple):
     degrees: Array
     offset: Array
     design: Array
+
+    def log_variances(self, effects: Array) -> Array:
+        return np.asarray(self.offset + self.design @ effects.astype(np.float32))
 
 
 def candidates(most: Array, relevance: Array) -> Candidates:
@@ -137,6 +147,7 @@ def _log_linear_prior(degrees: Array, curved: Array, entry: Array) -> tuple[Arra
         ((order - 1) * steep, 0.0, 0.2),
         (steep, -0.2, 0.4),
         (steep**2, 0.0, 0.03),
+        (np.log(np.maximum(degrees.max(axis=1) / _RIPPLES, 1)), -3.0, 1.5),
         (excess.sum(axis=1), 0.0, 0.2),
         ((degrees == 1).sum(axis=1), 0.0, 1.5),
         ((degrees == 2).sum(axis=1), 0.0, 1.0),

@@ -1,0 +1,53 @@
+"""Values to give some covariates, as in a partial dependence."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from coverfold.compute.arrays import Array
+from coverfold.compute.errors import InputError
+from coverfold.inputs.covariates import Covariates, as_frame
+
+
+def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Array]:
+    """The columns that a mapping or a frame names, and its `(rows, columns)` values for them."""
+    import pandas as pd
+
+    if (frame := as_frame(settings)) is not None:
+        settings = {column.name: column.to_list() for column in frame.iter_columns()}
+    if not isinstance(settings, Mapping):
+        raise ValueError(
+            f'settings must map columns to values, such as {{"treated": [0, 1]}}; got {settings!r}'
+        )
+    if not settings:
+        return [], np.zeros((1, 0))
+    columns = [_position(covariates, key) for key in settings]
+    lists = [pd.Series(values).reset_index(drop=True) for values in settings.values()]
+    if len(set(columns)) < len(columns):
+        raise ValueError(f"settings names a column twice: {list(settings)}")
+    if len(set(lengths := [len(values) for values in lists])) > 1 or not lengths[0]:
+        raise ValueError(
+            f"settings must give each column equally many values, and at least one; got {lengths}"
+        )
+    names = tuple(str(covariates.column(j)) for j in range(len(covariates)))
+    chosen = replace(covariates, names=names).take(columns)
+    try:
+        return columns, chosen.read(pd.DataFrame(dict(zip(chosen.names or (), lists, strict=True))))
+    except InputError as error:
+        raise InputError(error.cause, error.row, "settings", error.column) from None
+
+
+def _position(covariates: Covariates, key: Any) -> int:
+    if key in (covariates.names or ()):
+        return (covariates.names or ()).index(key)
+    if isinstance(key, Integral) and -len(covariates) <= int(key) < len(covariates):
+        return int(key) % len(covariates)
+    known = (
+        f"the columns {list(covariates.names)}"
+        if covariates.names
+        else f"{len(covariates)} columns without names"
+    )
+    raise ValueError(f"settings names the column {key!r}, but X has {known}")

@@ -1,0 +1,85 @@
+"""Links that keep a mean within its range: the logarithm above one end, and the logit between two."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from coverfold.compute.arrays import Array, require, require_constants
+from coverfold.manifolds import Counts, Euclidean, Interval, Manifold, Product, edges
+
+_FEWEST_ZEROS, _LEAST_ZERO_SHARE = 3, 0.01
+
+
+@dataclass(frozen=True)
+class Family:
+    """The mean is `low + unit * h(level)`, and the noise's variance is in step with the slope of h."""
+
+    low: float
+    unit: float
+    has_top: bool  # h is then the logistic function, and otherwise the exponential.
+    is_whole: bool  # Whether every response is an end, or else a count
+    farthest: float = 20.0  # Of the levels
+
+    def __post_init__(self) -> None:
+        require_constants(self, "farthest")
+        require(np.isfinite(self.low) and 0 < self.unit < np.inf, "a finite end and unit")
+
+    @classmethod
+    def of(cls, manifold: Manifold, embedded: Array) -> Self | None:
+        """That of one number with a lower end, if it varies."""
+        line = edges.lines_of(manifold).get(0)
+        if embedded.shape[1] > 1 or line is None or line.low == -np.inf or not np.ptp(embedded):
+            return None
+        if line.high < np.inf:
+            return cls(line.low, line.diameter, True, bool(np.isin(embedded, (line.low, line.high)).all()))
+        return cls(line.low, float((embedded - line.low).mean()), False, line.is_whole)
+
+    def mean(self, levels: Array) -> Array:
+        return self.low + self.unit * self._share(levels)
+
+    def limit(self, levels: Array) -> Array:
+        """As `mean`, but it reaches the ends."""
+        with np.errstate(over="ignore"):
+            return np.asarray(self.low + self.unit * (special.expit if self.has_top else np.exp)(levels))
+
+    def level(self, means: Array) -> Array:
+        """The inverse of `mean`: infinite at an end, or past it."""
+        shares = np.clip((means - self.low) / self.unit, 0, 1 if self.has_top else None)
+        with np.errstate(divide="ignore"):
+            return np.asarray(special.logit(shares) if self.has_top else np.log(shares))
+
+    def slope(self, levels: Array) -> Array:
+        """That of h."""
+        return self._share(levels) * (self._share(-levels) if self.has_top else 1)
+
+    def residuals(self, levels: Array, responses: Array) -> Array:
+        """The steps from the levels to the responses, to first order."""
+        return (responses - self.mean(levels)) / (self.unit * self.slope(levels))
+
+    def steady(self, levels: Array, residuals: Array, noise: float) -> Array:
+        """The likely sizes of `residuals`. Where events are rare, most rows show none of the variance."""
+        if not self.is_whole:
+            return residuals
+        trust = 0 if self.has_top else 1 - 1 / (1 + self.mean(levels) - self.low)
+        return np.asarray(np.sqrt(trust * residuals**2 + (1 - trust) * noise**2 / self.slope(levels)))
+
+    def _share(self, levels: Array) -> Array:
+        levels = np.clip(levels, -self.farthest, self.farthest)
+        return np.asarray(special.expit(levels) if self.has_top else np.exp(levels))
+
+
+def learn_range(points: Array) -> Manifold | None:
+    """Where the means of plain numbers lie, if some are all 0 or 1, or are counts of which many are 0."""
+
+    def line(column: Array) -> Manifold:
+        if np.isin(column, (0, 1)).all():
+            return Interval()
+        has_zeros = np.sum(column == 0) >= max(_FEWEST_ZEROS, _LEAST_ZERO_SHARE * len(column))
+        return Counts() if has_zeros and column.min() == 0 and not np.any(column % 1) else Euclidean()
+
+    lines = [line(column) for column in points.reshape(len(points), -1).T]
+    if len(points) < 2 or points.ndim > 2 or not any(own.has_edges for own in lines):
+        return None
+    return lines[0] if points.ndim == 1 else Product(*lines)
