@@ -49,3 +49,13 @@ def test_a_small_tables_density_is_as_good_as_a_pooled_gaussian(dim):
         pooled = stats.multivariate_normal(cov=errors[:40].T @ errors[:40] / 40).logpdf(errors[new])
         losses.append(pooled.mean() - model.log_density(predicted[new], y[new], X=X[new]).mean())
     assert np.mean(losses) < 0.06 * dim
+
+
+def test_a_size_that_curves_is_followed_to_the_hardest_frames():
+    poses, rng = cf.Poses(), np.random.default_rng(0)
+    tracked, seen = poses.exp(np.eye(4), rng.uniform(-2, 2, (4500, 6))), rng.uniform(20, 200, (4500, 1))
+    truth = poses.exp(tracked, rng.normal(size=(4500, 6)) * [1, 1, 3, 0.5, 0.5, 0.5] / seen)
+    model = cf.conformalize(poses, tracked[:1500], truth[:1500], X=seen[:1500], random_state=0)
+    sets, seen = model.predict_set(tracked[1500:], X=seen[1500:]), seen[1500:, 0]
+    assert 0.82 < sets.contains(truth[1500:])[seen < 56].mean() < 0.96
+    assert 0.9 < np.median(sets[:200].radius("rotation") * seen[:200]) / (0.5 * stats.chi.ppf(0.9, 6)) < 1.2

@@ -86,8 +86,9 @@ class ErrorDensity(PreparedScore):
         density = LearntDensity.learn(
             manifold, features, points, units, rng, n_jobs, rows.predicted, rows.roots, codes=codes
         )
-        if density.pilot.columns.projection is not None:
+        if density.pilot.columns.projection is not None or manifold.radius_by_factor:
             # Many columns show only part of a row's hardness, so hard rows have no coverage to spare.
+            # Nor does giving it up buy anything where a set is judged by its radii, and not its volume.
             density = replace(density, height_share=0.01)
         limits = np.array([features.min(axis=0), features.max(axis=0)])
         limits[:, codes] = [[-np.inf], [np.inf]]  # Or an unseen label would become a seen one.

@@ -46,8 +46,14 @@ def forward(weights: Array, ends: Array, inputs: Array) -> Array:
     for matrix in matrices(weights, ends):
         layer = times_rows(matrix, activations)
         if activations.shape[1] < ends[-2]:
-            _activate(layer, np.empty_like(layer))
-            activations = np.concatenate([activations, layer], axis=1)
+            activations = np.concatenate([activations, activated(layer)], axis=1)
+    return layer
+
+
+def activated(layer: Array) -> Array:
+    """A hidden layer's `(rows, units)` outputs. It may overwrite the sums that it is given."""
+    layer = layer.astype(_F, copy=False)
+    _activate(layer, np.empty_like(layer))
     return layer
 
 

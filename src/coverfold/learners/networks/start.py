@@ -3,16 +3,19 @@
 Steps along the gradient would reach that only after they had overfitted the other inputs.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import softmax
 
 from coverfold.compute.arrays import Array
-from coverfold.learners.networks.network import DEGREES, TrainingData, matrices
+from coverfold.learners.networks.network import DEGREES, TrainingData, activated, matrices
 from coverfold.learners.ridge import Ridge
 
 _MOST_ROWS = 5000
 _ROBUST_DEGREES = 5.0  # Of the t under which the size is regressed
 _SCORING_STEPS, _EM_STEPS = 4, 12
+_KNOT, _SHARPNESS = 0.7, 2.0  # Where the size may bend, in standard deviations of its linear part
 _UNUSED = -30.0  # A logit
 
 
@@ -21,7 +24,7 @@ def first_weights(
 ) -> tuple[Array, Array]:
     """Weights whose sets are plain ellipsoids, and weights that part the components so that they can learn.
 
-    The hidden layers are random, and the outputs ignore them.
+    The hidden layers are random, and the outputs ignore them, except for two units that may bend the size.
     """
     parted = np.zeros(np.diff(ends) @ ends[:-1], np.float32)
     *hidden, last = matrices(parted, ends)
@@ -43,6 +46,12 @@ def first_weights(
     for chart in range(1 if is_fixed else 2):
         lines[chart, dim:] = -regression.log_size(errors[chart])
     errors *= np.exp(inputs @ lines[:, dim:].mT)
+    if bend := _bend(inputs, lines[0, dim], errors[0]):
+        hidden[0][: len(bend.units)], moving = bend.units, 1 if is_fixed else 2
+        errors[:moving] *= np.exp(-bend.logs)
+        lines[:moving, dim:] -= bend.slopes
+        own = slice(ends[0], ends[0] + len(bend.units))
+        _components(last, count)[data.chart_of < moving, dim : 2 * dim, own] = -bend.gains
     spreads = np.sqrt((errors.clip(-4, 4) ** 2).mean(axis=1) + 1e-6)
     lines[:, dim:, 0] -= np.log(spreads)
     _components(last, count)[:, : 2 * dim, : ends[0]] = lines[data.chart_of]
@@ -86,6 +95,29 @@ class _Regression:
             information = 2 * dim * _ROBUST_DEGREES / (_ROBUST_DEGREES + dim + 2)
             slopes = self.slopes(logs + scores / information)
         return slopes[0]
+
+
+class _Bend(NamedTuple):
+    """A correction to the errors' log-scale, which is linear in the inputs and in two hidden units."""
+
+    units: Array  # Their weights
+    slopes: Array  # Of the inputs
+    gains: Array  # Of the units
+    logs: Array  # Its value in each row
+
+
+def _bend(inputs: Array, slopes: Array, errors: Array) -> _Bend | None:
+    """How the log-scale curves along these slopes, if the errors that they have scaled show that it does."""
+    if not slopes.any():
+        return None
+    along, one = slopes / (inputs @ slopes).std(), np.eye(len(slopes))[0]
+    units = _SHARPNESS * (np.outer([1, -1], along) - _KNOT * one)
+    line, curves = np.array([one, along]), activated(inputs @ units.T)
+    # Only what no line explains is fitted, or this would undo the shrinkage of the slopes.
+    straight = line.T @ np.linalg.lstsq(inputs @ line.T, curves)[0]
+    terms = np.c_[inputs[:, 0], curves - inputs @ straight]
+    gains = _Regression(terms).log_size(errors)[1:]
+    return _Bend(units, -straight @ gains, gains, terms[:, 1:] @ gains[:, None]) if gains.any() else None
 
 
 def _components(last: Array, count: int) -> Array:
