@@ -296,3 +296,9 @@ def test_a_cdf_matches_its_limits_by_their_labels():
     days = {"day": np.arange(5)}
     forecast, limits = xr.DataArray(members, days, ("day", "member")), xr.DataArray(y, days, "day")
     assert fitted().cdf(forecast, limits[::-1]).tolist() == fitted().cdf(cf.Samples(members), y).tolist()
+
+
+def test_hypotheses_of_poses_may_be_their_top_three_rows():
+    members, y = around(cf.Poses(), 30, 0)
+    model = cf.conformalize(cf.Poses(), cf.Samples(members[:, :, :3]), y, shape="ball")
+    np.testing.assert_array_equal(*(model.predict(cf.Samples(own)) for own in (members, members[:, :, :3])))

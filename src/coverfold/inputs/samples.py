@@ -1,5 +1,6 @@
 """Several predictions for each row: an ensemble's members, particles, hypotheses or draws."""
 
+from contextlib import suppress
 from math import prod
 from typing import Any, Self
 
@@ -100,6 +101,9 @@ def joined(first: Samples, second: Samples) -> Samples:
 def read_samples(manifold: Manifold, samples: Samples) -> tuple[Array, Array]:
     """Checked members, and weights that sum to 1. A missing member is a copy of another, with no weight."""
     values, (count, width) = samples.points, samples.points.shape[:2]
+    if values.shape[2:] != manifold.shape:
+        with suppress(ValueError):  # A manifold may take other forms, such as a pose's top three rows.
+            values = manifold._points(values)
     if prod(values.shape[2:]) != prod(manifold.shape):
         raise ValueError(
             f"samples have shape {values.shape}, but points of {manifold!r} need (rows, members"
