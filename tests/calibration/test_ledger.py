@@ -9,14 +9,15 @@ from coverfold.calibration.ranks import Calibration
 
 def misses(first, scores, delay, level, series=1, **constants):
     issued = np.arange(len(scores)) // series * 1.0
-    ledger = replace(Ledger.of(first, 0.0), **constants).extended(issued, issued + delay, scores)
-    return scores < ledger.thresholds(issued, level)
+    names = np.arange(len(scores)) % series * 1.0
+    ledger = replace(Ledger.of(first, 0.0), **constants).extended(names, issued, issued + delay, scores)
+    return scores < ledger.thresholds(names, issued, level)
 
 
 @pytest.mark.parametrize(("count", "level"), [(9, 0.9), (19, 0.9), (500, 0.8), (99, 0.95)])
 def test_it_starts_from_the_rank_rule(count, level):
     scores = np.random.default_rng(0).normal(size=count)
-    found = Ledger.of(scores, 0.0).thresholds(np.zeros(1), level)[0]
+    found = Ledger.of(scores, 0.0).thresholds(np.zeros(1), np.zeros(1), level)[0]
     assert found == pytest.approx(float(Calibration.of(scores).threshold(level)), rel=1e-6)
 
 
@@ -44,6 +45,13 @@ def test_series_that_err_together_do_not_make_the_level_swing():
     scores = (0.3 * rng.normal(size=(300, 1)) + rng.normal(size=(300, 200))).ravel()
     missed = misses(rng.permutation(scores)[:5000], scores, 6, 0.9, series=200)
     assert missed.reshape(10, -1).mean(axis=1) == pytest.approx(0.1, abs=0.035)
+
+
+def test_each_series_is_covered_though_one_differs():
+    rng = np.random.default_rng(0)
+    scores = -rng.exponential([2.5, 1, 1, 1, 1], (8000, 5))
+    missed = misses(-rng.exponential(size=500), scores.ravel(), 2, 0.9, series=5)
+    assert missed.reshape(-1, 5)[2000:].mean(axis=0) == pytest.approx(0.1, abs=0.01)
 
 
 def test_ties_are_covered():

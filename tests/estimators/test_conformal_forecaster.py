@@ -173,6 +173,20 @@ def test_cycles_are_found(period, has_dates):
     assert error(quick(leads=[lead]).fit(y[:3500], time[:3500]).backtest(y, time), lead) < 1.3
 
 
+def test_noise_has_no_cycle():
+    y = np.maximum(autoregression(3000) - 1.5, 0) ** 3
+    assert not len(quick().fit(y, np.arange(3000)).models_.lags.cycles)
+
+
+def test_series_of_very_different_scales_are_each_covered():
+    y = np.concatenate([10**power * (5 + autoregression(1200, power)) for power in range(4)])
+    time, names = np.tile(np.arange(1200), 4), np.arange(4).repeat(1200)
+    past = (
+        quick().fit(y[time < 600], time[time < 600], series=names[time < 600]).backtest(y, time, series=names)
+    )
+    assert [coverage(past[past.series == name], 1) for name in "0123"] == pytest.approx([0.9] * 4, abs=0.06)
+
+
 def test_a_trend_is_followed_beyond_the_fit():
     y, time = np.random.default_rng(0).normal(0.5, 1, 3000).cumsum(), np.arange(3000)
     assert error(quick().fit(y[:1000], time[:1000]).backtest(y, time), 4) == pytest.approx(2, rel=0.1)

@@ -13,7 +13,7 @@ from coverfold.compute.arrays import Array, require, require_indices
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.inputs.history import History
 from coverfold.learners.copula import Copula
-from coverfold.learners.lags import Lags, Schedule, origins_of
+from coverfold.learners.lags import Lags, Schedule, origins_of, steps_to
 from coverfold.learners.step_scales import StepScales
 from coverfold.manifolds import Euclidean, Manifold, Paths
 from coverfold.scores.ball import Ball
@@ -103,11 +103,11 @@ class LeadModels:
         is_wanted = (is_new[:, :-1] | is_new[:, -1:]) & (futures >= 0)
         tasks = [(origins[at], futures[at], is_wanted[at]) for at in blocks(len(origins), _ROWS_AT_ONCE)]
         found = np.concatenate(map_workers(partial(self._score, history, ahead, n_jobs), tasks, n_jobs))
-        issued = history.times[origins]
+        series, issued = history.identities[origins], history.times[origins]
 
         def extended(lead: int, scores: Array) -> Ledger:
             new = is_new[:, lead] & ~np.isnan(scores)
-            return self.ledgers[lead].extended(issued[new], arrivals[new, lead], scores[new])
+            return self.ledgers[lead].extended(series[new], issued[new], arrivals[new, lead], scores[new])
 
         ledgers = [extended(lead, scores) for lead, scores in enumerate(found.T)]
         joint = extended(-1, _joint(self.tube, found - _benchmarks(ledgers, issued), self.complete))
@@ -201,7 +201,7 @@ def _learn_lead(
     own = Rows(features=features[np.ix_(rows, columns)])
     units = np.unique(clusters[rows], return_inverse=True)[1]
     if lags.is_track[lead] and kind != "climatology":
-        steps = learn(Euclidean(manifold.dim), own, manifold.log(origins, points), units)
+        steps = learn(Euclidean(manifold.dim), own, steps_to(manifold, features[rows], points), units)
         return LeadScore(manifold, steps, columns, of_steps=True)
     density = learn_with_edges(learn, manifold, own, points, units, rng, n_jobs, codes, is_stated=is_stated)
     return LeadScore(manifold, density, columns)

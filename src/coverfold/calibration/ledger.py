@@ -2,10 +2,12 @@
 
 A response's p-value, among the scores that had arrived when its forecast was issued, does not depend on the
 level. So the ledger keeps these, and the running level of any confidence level is a quick replay of them.
+One running level is common to all series, and each series adds its own to it.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,6 +25,7 @@ class Ledger:
 
     scores: Array
     arrivals: Array  # The times of the later ones, ascending
+    series: Array  # A number from 0 that stands for each one's series
     known: Array  # How many of these had arrived when each one's forecast was issued
     log_p_values: Array
     window: int
@@ -37,6 +40,8 @@ class Ledger:
     def __post_init__(self) -> None:
         require_array("scores", self.scores, np.float64, None)
         require_array("arrivals", self.arrivals, np.float64, None)
+        require_array("series", self.series, np.float64, len(self.arrivals))
+        require((self.series >= 0).all(), "series from 0")
         require_array("known", self.known, np.int64, len(self.arrivals))
         require_array("p-values", self.log_p_values, np.float64, len(self.arrivals))
         require(((self.known >= 0) & (self.known <= np.arange(len(self.known)))).all(), "earlier arrivals")
@@ -47,14 +52,16 @@ class Ledger:
     def of(cls, scores: Array, tie: float) -> Self:
         """From the ranked rows' scores, oldest first, with NaN for none."""
         scores, none = scores[~np.isnan(scores)], np.empty(0)
-        return cls(_finite(scores), none, np.empty(0, np.int64), none, max(len(scores), _LEAST_WINDOW), tie)
+        return cls(
+            _finite(scores), none, none, np.empty(0, np.int64), none, max(len(scores), _LEAST_WINDOW), tie
+        )
 
     @property
     def ranked(self) -> int:
         """How many scores came from the fit."""
         return len(self.scores) - len(self.arrivals)
 
-    def extended(self, issued: Array, arrivals: Array, scores: Array) -> Self:
+    def extended(self, series: Array, issued: Array, arrivals: Array, scores: Array) -> Self:
         """With the scores of forecasts that were `issued` at some times, and arrived after all the others."""
         order = np.argsort(arrivals, kind="stable")
         scores, arrivals = _finite(scores[order]), np.r_[self.arrivals, arrivals[order]]
@@ -63,6 +70,7 @@ class Ledger:
             self,
             scores=np.r_[self.scores, scores],
             arrivals=arrivals,
+            series=np.r_[self.series, series[order]],
             known=np.r_[self.known, known],
             log_p_values=np.r_[self.log_p_values, logs],
         )
@@ -72,10 +80,10 @@ class Ledger:
             longer.log_p_values[len(self.known) + rows] = np.log((below + 1) / (len(window) + 1)) + beyond
         return longer
 
-    def thresholds(self, times: Array, level: float) -> Array:
+    def thresholds(self, series: Array, times: Array, level: float) -> Array:
         """The least score inside the set of a forecast that is issued at each time."""
         known, alpha = self.arrivals.searchsorted(times, "right"), significance(level)
-        shifts = self._shifts(alpha)[known]
+        shifts = self._shifts(alpha, series, known)
         return np.where(shifts > -self.most_debt, self._cuts(known, alpha * np.exp(shifts)), -np.inf)
 
     def benchmarks(self, times: Array) -> Array:
@@ -93,14 +101,39 @@ class Ledger:
                 cuts[rows] = least + _tail(window) * np.log(ranks.clip(1e-300, 1))
         return cuts
 
-    def _shifts(self, alpha: float) -> Array:
-        """The logarithm of the running α over α, after each number of arrivals."""
-        waiting = self.arrivals.searchsorted(self.arrivals, "right") - self.known
-        steps = np.minimum(self.rate, 1 / (alpha * self.delays * waiting))
-        shifts, top = np.zeros(len(steps) + 1), (self.most_credit - 1) * np.log(alpha)
+    def _shifts(self, alpha: float, series: Array, known: Array) -> Array:
+        """The logarithm of the running α over α, for these series when so many scores had arrived."""
+        arrived, count = self.arrivals.searchsorted(self.arrivals, "right"), len(self.arrivals)
+        before, at_issue, last = (
+            self._own(self.series, each) for each in (np.arange(count), self.known, arrived)
+        )
+        waiting, own_waiting = arrived - self.known, self._turns[last] - self._turns[at_issue]
+        steps = np.minimum(self.rate, 1 / (alpha * self.delays * np.array([waiting, own_waiting])))
+        steps[1] *= 1 - own_waiting / waiting  # A lone series needs no level beside the common one.
+        shifts, top = np.zeros((2, count + 1)), (self.most_credit - 1) * np.log(alpha)
         margins = np.maximum(self.log_p_values - np.log(alpha), -self.most_debt)
-        _replay(margins, self.known.copy(), steps, alpha, -self.most_debt, top, shifts)
-        return shifts
+        _replay(margins, np.array([self.known, at_issue, before]), steps, alpha, -self.most_debt, top, shifts)
+        return np.minimum(shifts[0, known] + shifts[1, self._own(series, known)], top)
+
+    def _own(self, series: Array, known: Array) -> Array:
+        """The place, from 1, of each series' last score among the first `known` arrivals, or 0."""
+        found = self._keys[self._keys.searchsorted(series + 1j * known, "right") - 1]
+        return np.where(found.real == series, found.imag, 0).astype(np.int64)
+
+    @cached_property
+    def _keys(self) -> Array:
+        """Each arrival's series and place, sorted, after one that comes before any."""
+        order = np.argsort(self.series, kind="stable")
+        return np.r_[-1, self.series[order] + 1j * (order + 1)]
+
+    @cached_property
+    def _turns(self) -> Array:
+        """For each place, how many scores its series had by then."""
+        turns, series = np.zeros(len(self._keys), int), self._keys.real
+        turns[self._keys.imag.astype(int)[1:]] = (np.arange(len(series)) - series.searchsorted(series))[
+            1:
+        ] + 1
+        return turns
 
     def _windows(self, known: Array) -> Iterator[tuple[Array, Array]]:
         """The rows that share a window, when so many scores had arrived, and its sorted scores."""
@@ -123,9 +156,11 @@ def _tail(window: Array) -> float:
 
 @kernel
 def _replay(
-    margins: Array, known: Array, steps: Array, alpha: float, bottom: float, top: float, shifts: Array
+    margins: Array, places: Array, steps: Array, alpha: float, bottom: float, top: float, shifts: Array
 ) -> None:
+    """Row 0 of `steps` and `shifts` is common to all series, and row 1 is of each arrival's own."""
     for i in range(len(margins)):
-        issued = shifts[known[i]]
-        is_missed = margins[i] <= issued and issued > bottom
-        shifts[i + 1] = min(shifts[i] + steps[i] * (alpha - is_missed), top)
+        issued = min(shifts[0, places[0, i]] + shifts[1, places[1, i]], top)
+        error = alpha - (margins[i] <= issued and issued > bottom)
+        shifts[0, i + 1] = min(shifts[0, i] + steps[0, i] * error, top)
+        shifts[1, i + 1] = min(shifts[1, places[2, i]] + steps[1, i] * error, top)

@@ -396,5 +396,6 @@ class ConformalForecaster(BaseEstimator):
         labels = history.labels if history.labels[history.series[origins[0]]] else None
         shared = self.leads_, self.clock_, level, self.response_names_, labels, history.name(), self.n_jobs
         fits = np.repeat(np.arange(len(parts)), list(map(len, groups)))
-        rows = history.positions[origins], history.series[origins], history.times[origins]
-        return Forecasts(Issue(models, *shared, baseline), *rows, fits, features, observed)[rows[0].argsort()]
+        own = history[origins]
+        rows = own.positions, own.series, own.identities, own.times, fits, features, observed
+        return Forecasts(Issue(models, *shared, baseline), *rows)[own.positions.argsort()]

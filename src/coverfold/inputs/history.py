@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import blake2b
 from typing import Self
 
 import numpy as np
@@ -59,6 +60,12 @@ class History:
     def lasts(self) -> Array:
         """The last row of each series."""
         return np.flatnonzero(np.diff(self.series, append=-1))
+
+    @cached_property
+    def identities(self) -> Array:
+        """A number for each row's series, which no other series' presence changes."""
+        digests = (blake2b(label.encode(), digest_size=6).digest() for label in self.labels)
+        return np.array([int.from_bytes(digest) for digest in digests], float)[self.series]
 
     @property
     def gaps(self) -> Array:

@@ -7,8 +7,8 @@ from coverfold.inputs.history import History
 from coverfold.learners.features import DAY, YEAR
 
 _MOST_STEPS, _ROWS = 400, 400
-_LEAST_DIP = 0.25  # Of the variogram, below its highest point at any shorter lag
-_AS_GOOD = 1.3  # A shorter period is preferred if its variogram is within this factor of the least.
+_LEAST_DIP = 0.05  # Of the variogram, below its highest point at any shorter lag
+_AS_GOOD = 1.15  # A shorter period is preferred if its variogram is within this factor of the least.
 
 
 def find_cycles(
@@ -26,10 +26,14 @@ def find_cycles(
     rows = history.at(history.series[origins], history.times[origins] - lags[:, None], step / 2)
     changes = np.ma.masked_array(embedded[origins, :8] - embedded[:, :8][rows])
     changes[rows < 0] = np.ma.masked
-    # Less their mean, which a trend would add to
-    variogram = abs(changes - changes.mean(axis=1, keepdims=True)).mean(axis=(1, 2)) ** 2
-    variogram = np.where((rows >= 0).sum(axis=1) >= 30, variogram.filled(np.nan), np.nan)
-    is_dip = variogram < (1 - _LEAST_DIP - 4 / np.sqrt(len(origins))) * np.fmax.accumulate(variogram)
+    # A trend is taken out, and each origin counts alike, however large its series or wild its value.
+    trend = np.ma.median(changes, axis=1, keepdims=True)  # type: ignore[no-untyped-call]
+    sizes = abs(changes - trend).mean(axis=2)
+    sizes = np.ma.minimum(sizes / (sizes.mean(axis=0) + 1e-9), 4)
+    counts = (rows >= 0).sum(axis=1)
+    variogram = np.where(counts >= 30, sizes.mean(axis=1).filled(np.nan), np.nan)
+    errors = sizes.std(axis=1).filled(np.nan) / np.sqrt(counts.clip(1))
+    is_dip = variogram + 3 * errors < (1 - _LEAST_DIP) * np.fmax.accumulate(variogram - 3 * errors) - 1e-3
     if not is_dip.any():
         return cycles
     first = np.flatnonzero(is_dip & (variogram <= _AS_GOOD * variogram[is_dip].min()))[0]

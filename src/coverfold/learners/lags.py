@@ -83,12 +83,16 @@ class Lags:
     is_ahead: Array  # For each of their features
     labels: tuple[str, ...]  # The series that have effects of their own
     lines: tuple[Autoregression, ...] = ()  # One for each lead, once they are fitted
+    least_unit: float = 0.0  # It counts as one more swerve in each track's unit.
+    log_units: tuple[float, float] = 0.0, 0.0  # As a feature, the unit's logarithm stays between these.
+    swerves: int = 48  # The steps over which that unit is measured. With 0 it is 1.
     repeats: int = 5  # Of a period, over which its course is averaged
     few_covariates: int = 24  # So many features have every lag, and more have only the first.
     most_modulated: int = 8  # Of the response's coordinates, whose effects may vary with the calendar
 
     def __post_init__(self) -> None:
         require_constants(self, "repeats", "few_covariates", "most_modulated")
+        require(0 <= self.swerves <= 4096 and self.swerves != 1, "a count of swerves")
         require_array("scale", self.scale, np.float64, self.manifold._embedding_size)
         require_array("lags", self.lags, np.float64, None)
         require_array("groups", self.groups, np.int64, None)
@@ -132,7 +136,7 @@ class Lags:
             values = history.values[origins]
             features = Features.learn(covariates, values).within(values, covariates.is_date)
         lasting = history.series[history.lasts][durations > 0.9 * np.ptp(history.times)]
-        return cls(
+        lags = cls(
             manifold,
             schedule,
             scale,
@@ -146,12 +150,25 @@ class Lags:
             is_ahead[features.source] if features else np.zeros(0, bool),
             tuple(history.labels[own] for own in lasting) if len(lasting) > 1 else (),
         )
+        if not lags.is_track.any() or duration < 2 * cls.swerves * step:  # A short track's would be noise.
+            return replace(lags, swerves=0)
+        since = history.times[origins] - lags.memory
+        units = np.nan_to_num(replace(lags, log_units=(0.0, np.nan))._units(history, origins, since))
+        least = max(float(np.quantile(units[units > 0], 0.1)) if units.any() else 0, 1e-9)
+        low, high = np.log(np.quantile(units, [0.01, 0.99]).clip(least / 2))
+        return replace(lags, least_unit=least, log_units=(float(low), float(high)))
 
     @property
     def memory(self) -> float:
         """No feature depends on a row that is older than this."""
         return float(
-            max([self.lags[-1], *(self.repeats * self.periods + self.schedule.leads[-1])])
+            max(
+                [
+                    self.lags[-1],
+                    self.swerves * self.schedule.step,
+                    *(self.repeats * self.periods + self.schedule.leads[-1]),
+                ]
+            )
             + 2 * self.schedule.step
         )
 
@@ -159,8 +176,10 @@ class Lags:
         """With each lead's linear forecast, from its pair of rows and responses, and the rows' features."""
         lines, guesses = [], []
         for lead, (rows, points) in enumerate(pairs):
-            origins = origins_of(self.manifold, blocks["point"][rows])
-            targets = self.manifold.log(origins, points) if self.is_track[lead] else self._describe(points)
+            origins = blocks["point"][rows]
+            targets = (
+                steps_to(self.manifold, origins, points) if self.is_track[lead] else self._describe(points)
+            )
             line, honest = Autoregression.learn(self._inputs(blocks, lead)[rows], targets, clusters[rows])
             lines.append(line)
             guesses.append(np.zeros((len(clusters), honest.shape[1])))
@@ -212,19 +231,24 @@ class Lags:
         past, elapsed = history.points[rows], (times - history.times[rows]) / step
         described = self._describe(np.concatenate([now[None], past]))
         blocks = {"point": flatten(now, len(manifold.shape)), "nothing": np.zeros((count, 1))}
+        units = self._units(history, origins, since)[:, None] if self.swerves else np.ones((count, 1))
+        blocks["point"] = np.hstack([blocks["point"], units])
         if not self.is_track.all():
             blocks["level"] = np.hstack([described[0], (described[0] - described[1])[:, : len(self.scale)]])
             blocks["all level"] = np.hstack(
                 [described[0], *by_group(described[1:]), times_waves(described[0])]
             )
         if self.is_track.any():
-            means = by_group(-manifold.log(now, past) / np.where(elapsed > 0, elapsed, 1)[..., None])
+            means = by_group(-manifold.log(now, past) / np.where(elapsed > 0, elapsed, 1)[..., None]) / units
             place = described[0, :, : len(self.scale)].clip(*self.bounds)
             speed = np.linalg.norm(means[0], axis=1, keepdims=True)
-            blocks["track"] = np.hstack([place, means[0], *(means[0] - means[1:]), speed])
+            blocks["track"] = np.hstack(
+                [place, means[0], *(means[0] - means[1:]), speed, np.log(units).clip(*self.log_units)]
+            )
+            first = len(self.scale) * bool(self.swerves)  # A long track's own past says where it tends.
             is_first = elapsed[-1, :, None] == 0  # It has no velocity, so its place must tell more.
-            blocks["all track"] = np.hstack([blocks["track"], is_first, is_first * place])
-        shared = [np.log1p(elapsed[[0, -1]]).T, self._roughness(described, elapsed)]
+            blocks["all track"] = np.hstack([blocks["track"][:, first:], is_first, is_first * place])
+        shared = [np.log1p(elapsed[[0, -1]]).T, self._roughness(described, elapsed) / units]
         every = [shared[1], waves(self.cycles, 0), waves(self.cycles / 2, 0)]
         if self.covariates:
             used = len(rows) if len(self.covariates) <= self.few_covariates else 1
@@ -239,7 +263,7 @@ class Lags:
                 lags = -lead % period + period * np.arange(self.repeats)
                 then = history.points[rows_at(lags)]
                 if self.is_track[index]:
-                    course = manifold.log(history.points[rows_at(lags + lead)], then)
+                    course = manifold.log(history.points[rows_at(lags + lead)], then) / units
                 else:
                     course = self._describe(then)
                 due.append(course.cumsum(axis=0)[-1] / len(course))  # `mean` would round by the batch's size.
@@ -290,6 +314,18 @@ class Lags:
             parts.append(flatten(first[..., None] * second[..., None, :], 2))
         return np.concatenate(parts, axis=-1)
 
+    def _units(self, history: History, origins: Array, since: Array) -> Array:
+        """How sharply each track has swerved of late. Its steps are learnt in this unit."""
+        sought = history.times[origins] - self.schedule.step * np.arange(self.swerves + 1)[:, None]
+        rows = history.nearest(history.series[origins], np.maximum(sought, since), since)
+        gaps = np.diff(history.times[rows], axis=0) / -self.schedule.step
+        moves = np.diff(self.manifold.embed(history.points[rows]) / self.scale, axis=0)
+        moves = moves / gaps.clip(1)[..., None]
+        is_known = (gaps[1:] > 0) & (gaps[:-1] > 0)
+        swerves = np.linalg.norm(np.diff(moves, axis=0), axis=2) * is_known
+        units = (swerves.cumsum(axis=0)[-1] + self.least_unit) / (is_known.sum(axis=0) + 1)
+        return np.where(is_known.any(axis=0), units, np.exp(self.log_units[1]))
+
     def _roughness(self, described: Array, elapsed: Array) -> Array:
         """How far the series moved over the last few lags, and over all; for a track, how it swerved."""
         moves = np.diff(described[..., : len(self.scale)], axis=0)
@@ -317,6 +353,16 @@ def _beside(blocks: Blocks, guesses: list[Array]) -> Blocks:
     return {"point": blocks["point"]} | {f"guess {lead}": own for lead, own in enumerate(guesses)} | seen
 
 
+def units_of(manifold: Manifold, features: Array) -> Array:
+    """`(rows, 1)`: the unit of each forecast's steps, which follows its origin."""
+    return features[:, prod(manifold.shape), None]
+
+
 def origins_of(manifold: Manifold, features: Array) -> Array:
     """The points from which forecasts start, which lead their features."""
     return np.ascontiguousarray(features[:, : prod(manifold.shape)]).reshape(-1, *manifold.shape)
+
+
+def steps_to(manifold: Manifold, features: Array, points: Array) -> Array:
+    """The steps from the forecasts' origins to one point each, in their units."""
+    return manifold.log(origins_of(manifold, features), points) / units_of(manifold, features)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.learners.lags import origins_of
+from coverfold.learners.lags import origins_of, units_of
 from coverfold.learners.mixture import Sites, TangentMixture
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball
@@ -46,7 +46,11 @@ class LeadScore(PreparedScore):
         if isinstance(self.score, Ball):
             return self.score.at(Rows(origins))
         local = self.score.at(Rows(features=rows.features.take(self.columns, axis=1)))
-        return LocalSteps(self.manifold, origins, local) if self.of_steps else local
+        return (
+            LocalSteps(self.manifold, origins, units_of(self.manifold, rows.features), local)
+            if self.of_steps
+            else local
+        )
 
 
 class MovingTube(Tube):
@@ -71,37 +75,43 @@ class LocalSteps(LocalDistribution):
 
     manifold: Manifold
     origins: Array
+    units: Array  # (m, 1)
     steps: LocalDistribution
 
     @property
     def centre(self) -> Array:  # type: ignore[override]
         """Where the mean step ends."""
-        return self.manifold.exp(self.origins, self.steps.centre)
+        return self.manifold.exp(self.origins, self.units * self.steps.centre)
 
     def score(self, points: Array) -> Array:
-        return self.steps.score(self.manifold.log(self.origins[:, None], points))
+        return self.steps.score(self.manifold.log(self.origins[:, None], points) / self.units[:, None])
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        charts = []
+        charts, units = [], self.units[:, None]
         for chart in self.steps.cover(thresholds):
-            sites = chart.sites and Sites(self._ends(chart.sites.points), chart.sites.widths)
-            means = chart.base[:, None] + chart.means
-            charts.append(replace(chart, base=self.origins, means=means, sites=sites))
+            sites = chart.sites and Sites(self._ends(chart.sites.points), units * chart.sites.widths)
+            means, roots = units * (chart.base[:, None] + chart.means), units[..., None] * chart.roots
+            charts.append(replace(chart, base=self.origins, means=means, roots=roots, sites=sites))
         return charts
 
     def take(self, rows: Array) -> Self:
-        return type(self)(self.manifold, self.origins[rows], self.steps.take(rows))
+        return type(self)(self.manifold, self.origins[rows], self.units[rows], self.steps.take(rows))
 
     def log_likelihood(self, points: Array) -> Array:
         steps = self.manifold.log(self.origins, points)
-        return self.steps.log_likelihood(steps) - np.log(self.manifold.volume_density(self.origins, steps))
+        stretch = np.log(self.manifold.volume_density(self.origins, steps))
+        return (
+            self.steps.log_likelihood(steps / self.units)
+            - stretch
+            - self.manifold.dim * np.log(self.units[:, 0])
+        )
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         return self._ends(self.steps.sample(n, seeds))
 
     def weighted_points(self, count: int) -> Iterator[tuple[Array, Array]]:
-        for origin, (steps, weights) in zip(self.origins, self.steps.weighted_points(count), strict=True):
-            yield self.manifold.exp(origin, steps), weights
+        for row, (steps, weights) in enumerate(self.steps.weighted_points(count)):
+            yield self.manifold.exp(self.origins[row], self.units[row] * steps), weights
 
     def _ends(self, steps: Array) -> Array:
-        return self.manifold.exp(self.origins[:, None], steps)
+        return self.manifold.exp(self.origins[:, None], self.units[:, None] * steps)

@@ -251,14 +251,15 @@ RECORDS = ESTIMATORS | {
     "lags/1": (
         "learners.lags:Lags",
         "manifold schedule scale lags groups is_track bounds cycles periods covariates is_ahead labels lines "
-        "repeats few_covariates most_modulated",
+        "least_unit log_units swerves repeats few_covariates most_modulated",
     ),
     "autoregression/1": ("learners.autoregression:Autoregression", "intercepts slopes"),
     "lead_score/1": ("scores.lead:LeadScore", "manifold score columns of_steps"),
     "lead_models/1": ("calibration.leads:LeadModels", "lags tube ledgers until complete_share=complete"),
     "ledger/1": (
         "calibration.ledger:Ledger",
-        "scores arrivals known log_p_values window tie renewals rate delays most_credit most_debt benchmark",
+        "scores arrivals series known log_p_values window tie "
+        "renewals rate delays most_credit most_debt benchmark",
     ),
     # What the command line keeps beside its estimator
     "table_model/1": (
