@@ -16,7 +16,7 @@ class Effort(NamedTuple):
     screen_rows: int = 20_000  # From which the features' relevance is judged
     trees: int = 64  # In the forest. Without one there are no kernels.
     folds: int = 4  # Of boosting, each with a model of its own. 0 turns it off.
-    rounds: int = 40  # The most, for each of a few outputs
+    rounds: int = 40  # The most, for each output
     rate: float = 0.25
     depths: tuple[int, int] = 3, 10  # Of the first boosted trees, and of the deepest
     cuts: int = 32  # The fewest that a node tries

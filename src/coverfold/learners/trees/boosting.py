@@ -68,10 +68,6 @@ class BoostedTrees:
         lines = [_line(inputs, targets, rng.permutation(np.flatnonzero(fold != k))) for k in range(count)]
         columns = _columns(relevance, effort.cuts)
         table = np.ascontiguousarray(inputs[:, columns], np.float32)
-        rounds = min(
-            effort.rounds, 2 * effort.rounds // (1 + targets.shape[1] // 2)
-        )  # Many outputs share them.
-        effort = effort._replace(rounds=max(rounds, 4))
         honest, grown = np.empty(targets.shape), []
         for j, target in enumerate(targets.T):
             errors = np.array([target - level[j] - inputs @ slopes[j] for level, slopes in lines], np.float32)
