@@ -156,6 +156,15 @@ def test_coverage_returns_after_a_shift(factor):
     assert np.isfinite(past[::100].sets(4).volume()).all()
 
 
+def test_the_first_forecasts_after_a_small_fit_are_covered():
+    time, shares = np.arange(260), []
+    for seed in range(16):
+        y = autoregression(260, seed)
+        model = quick(leads=[2]).set_params(effort="full").fit(y[:200], time[:200])
+        shares.append(coverage(model.backtest(y, time), 2))
+    assert 0.85 < np.mean(shares) < 0.96
+
+
 def test_a_series_that_has_just_begun_gets_an_honest_set():
     rng = np.random.default_rng(0)
     y = autoregression(4400, memory=0.95).cumsum()
