@@ -22,7 +22,7 @@ def rng():
 
 def fit(X, y):
     targets = ((y - y.mean()) / y.std())[:, None]
-    return select(Sample(X, targets, Noise(np.ones(len(X)))), np.ones(X.shape[1]), 1).series, targets
+    return select(Sample(X, targets, Noise(np.ones(len(X)))), np.ones(X.shape[1]), 4096, 1).series, targets
 
 
 def test_waves_are_a_line_a_parabola_and_stretched_chebyshev_polynomials(rng):

@@ -25,7 +25,7 @@ class LocalBias:
     squared_shrinkage: Array  # The square of what the penalties hold back, by `Series.twicing`
     explained_variance: Array  # The residuals' variance that other rows predict, beyond what chance gives
     # The squared bias, as multiples of those two. `benchmarks/ablation.py` shows what each of them buys.
-    shrinkage_factor: float = 2.0
+    shrinkage_factor: float = 3.0
     excess_shrinkage_factor: float = 12.0
     variance_factor: float = 1.5
     disagreement: Array | None = None  # The squared gap between the smooth fit and trees, where it counts
@@ -70,7 +70,8 @@ class LocalBias:
         # Among many leaves, some show a pattern by chance: the more so, the noisier their rows.
         excess = agreement - energy / 2 - _CHANCE * residuals**2 / leaf_size
         # A forest finds only part of what the fit lacks, so a clear pattern anywhere is a warning everywhere.
-        explained_variance = _node_means(forest, excess) + 2 * np.maximum(agreement.mean(axis=0), 0)
+        overall = agreement.mean(axis=0) - agreement.std(axis=0) / np.sqrt(len(inputs))
+        explained_variance = _node_means(forest, excess) + 2 * np.maximum(overall, 0)
         return cls(
             forest,
             correction_weight,

@@ -9,10 +9,10 @@ from coverfold.compute.threads import map_blocks
 from coverfold.learners.features import Features
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
-from coverfold.learners.series.fitting import Fitted, Problem
+from coverfold.learners.series.fitting import Problem
 from coverfold.learners.series.link import Link
-from coverfold.learners.series.search import tuning_rows
 from coverfold.learners.series.smoother import Series
+from coverfold.learners.series.terms import sample_rows
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.mean_model import MeanModel, forest_inputs
 from coverfold.regions.refit import Refit, with_every_axis
@@ -21,91 +21,133 @@ from coverfold.regions.tree_blend import TreeBlend
 
 _BLOCK = 2048
 _LOCAL_FEATURES = 10
+_OMITTED_ROWS = 4000
 _NOTABLE_TAIL = 0.3  # Over the variance of the series' value: a mean with such a tail is half rough.
 _LEAST_ROUGHNESS = 0.2  # That is worth growing trees for
 _FEWEST_FOR_TREES = 40  # Rows, or events
-_TAIL_SHARE = 1.0
-_GAP = 1.0
+# Of a large table, so many rows first choose the terms, and so many are searched for what those miss.
+_HASTY_ROWS, _SEARCHED_ROWS = 4096, 12_288
+_LEAST_CORRECTION = 0.02  # A smaller weight may be chance.
 
 
 def fit_mean(problem: Problem, values: Array, coded: Features, rng: np.random.Generator) -> MeanModel:
     """`values` are the rows' covariates, and `coded` the features that trees take of them."""
-    features, family, n_jobs = problem.features, problem.family, problem.n_jobs
-    fitted = problem.solve()[0]
-    noise, residuals, some = fitted.noise, fitted.residuals, tuning_rows(len(features))
-    omitted = _omitted_effects(
-        fitted.selection.series, features[some], (residuals * noise.scales[:, None])[some]
-    )
-    series = with_every_axis(fitted.selection.series, features, problem.relevance)
-    coordinates = series.terms.axes.coordinates(features)
-    roughness = _roughness(fitted, series, coordinates)
-    sandwich = Sandwich(series, coordinates, residuals, noise, family)
-    targets = fitted.levels + residuals
-    if family:  # Few events cannot show how much a curve may be shrunk, so this is done as for a contrast.
-        sandwich = Refit.of(sandwich, 0 * residuals).solve(sandwich)[0]
-        levels = sandwich.levels()
-        sandwich = replace(sandwich, residuals=family.residuals(levels, problem.responses))
-        series, residuals, targets = sandwich.series, sandwich.residuals, levels + sandwich.residuals
-        fitted = fitted._replace(levels=levels)
+    count = len(values)
+    if count > problem.tuning_rows and not coded.codes:
+        sandwich, roughness = _fit_series(replace(problem, tuning_rows=_HASTY_ROWS))
+        if not _needs_trees(sandwich, 2 * roughness):
+            model = _correct(problem, sandwich, roughness, None, sample_rows(count, _SEARCHED_ROWS), rng)
+            if model.link is None and model.bias.correction_weight < _LEAST_CORRECTION:
+                return model
+    sandwich, roughness = _fit_series(problem)
+    trees = None
+    if _needs_trees(sandwich, 1.0 if coded.codes else roughness):
+        units = np.arange(count) if sandwich.noise.units is None else sandwich.noise.units
+        trees = TreeBlend.grow(coded, values, problem.responses, units, rng, problem.n_jobs)
+    return _correct(problem, sandwich, roughness, trees, np.arange(count), rng)
 
-    trees, estimates, tail_share = None, fitted.levels, _TAIL_SHARE * roughness**2
-    is_discounted = noise.units is not None and noise.process is None
-    worth = np.sum(noise.scales**2) if noise.is_known else len(features)
-    if worth >= _FEWEST_FOR_TREES and (roughness > _LEAST_ROUGHNESS or coded.codes or is_discounted):
-        units = np.arange(len(values)) if noise.units is None else noise.units
-        trees, estimates = TreeBlend.grow(coded, values, problem.responses, units, rng, n_jobs)
-    gaps = trees.gaps(estimates, fitted.levels, family) if trees else 0 * residuals
 
+def _fit_series(problem: Problem) -> tuple[Sandwich, float]:
+    """The series, and the mean's roughness from 0 to 1.
+
+    The sizes of a smooth mean's terms fall off fast. The fitted prior shows whether they do, or whether the
+    terms that were left out add up to much beside the series' own error.
+    """
+    fitted, family = problem.solve()[0], problem.family
+    series = with_every_axis(fitted.selection.series, problem.features, problem.relevance)
+    coordinates, rows = series.terms.axes.coordinates(problem.features), sample_rows(len(fitted.noise), 1000)
+    variances = (series.whiten(coordinates[:, rows]) ** 2).sum(axis=1)
+    tail = fitted.selection.tail / float(np.average(variances, weights=fitted.noise.scales[rows] ** 2))
+    sandwich = Sandwich(series, coordinates, fitted.residuals, fitted.noise, family)
+    if family:  # Few events cannot show how far a curve may be shrunk, so it is as free as for a contrast.
+        sandwich = Refit.of(sandwich, 0 * fitted.residuals).solve(sandwich)[0]
+        sandwich = replace(sandwich, residuals=family.residuals(sandwich.levels(), problem.responses))
+    return sandwich, tail**2 / (tail**2 + _NOTABLE_TAIL**2)
+
+
+def _needs_trees(sandwich: Sandwich, roughness: float) -> bool:
+    noise = sandwich.noise
+    is_discounted = noise.units is not None and noise.process is None  # Its series is too stiff.
+    worth = np.sum(noise.scales**2) if noise.is_known else len(noise)
+    return bool(worth >= _FEWEST_FOR_TREES and (roughness > _LEAST_ROUGHNESS or is_discounted))
+
+
+def _correct(
+    problem: Problem,
+    sandwich: Sandwich,
+    roughness: float,
+    grown: tuple[TreeBlend, Array] | None,
+    searched: Array,
+    rng: np.random.Generator,
+) -> MeanModel:
+    """Add a forest on the `searched` rows' residuals, a link, and the trees with their unseen estimates."""
+    series, residuals, noise, family = sandwich.series, sandwich.residuals, sandwich.noise, sandwich.family
+    levels = sandwich.levels() if family else problem.responses - residuals
+    trees, estimates = grown or (None, levels)
+    targets, gaps = levels + residuals, trees.gaps(estimates, levels, family) if trees else 0 * levels
     local = np.argsort(-problem.relevance, kind="stable")[:_LOCAL_FEATURES]
+    bias, corrections = _local_bias(problem, sandwich, local, gaps, searched, rng)
 
-    def describe(block: slice) -> Array:
-        at = coordinates[:, block]
-        return np.hstack([series.twicing(at), forest_inputs(series, features[block][:, local], at)])
-
-    twicing, inputs = np.hsplit(map_blocks(describe, len(features), _BLOCK, n_jobs), [targets.shape[1]])
-    inputs = inputs.copy()
-    # Only where rows are independent and count alike is a pattern in the residuals a sign of bias.
-    patterns, twicing = residuals * noise.is_plain, twicing * (family is None)
-    signs = patterns / series.noise, twicing / series.noise, gaps / series.noise
-    bias, corrections = LocalBias.fit(inputs, *signs, rng, n_jobs)
-
-    # What each row would get from a fit that had not seen it
-    is_small = len(features) <= 4 * _BLOCK
-    errors = sandwich.held_out_residuals(1) if is_small or trees else residuals / sandwich.dof_per_unit
-    unseen = targets - errors + series.noise * corrections
-    link, removed_trend = None, np.zeros_like(series.coefficients)
+    # What each row would get from a fit that had not seen it. Among many rows, the mean leverage will do.
+    is_exact = trees or len(levels) <= 4 * _BLOCK
+    errors = sandwich.held_out_residuals(1) if is_exact else residuals / (sandwich.dof_per_unit or 1)
+    unseen = targets - errors + corrections
+    link, removed_trend, tail_share = None, np.zeros_like(series.coefficients), roughness**2
     if targets.shape[1] == 1 and noise.is_plain:
-        link = Link.fit(unseen.clip(fitted.levels.min(), fitted.levels.max())[:, 0], targets[:, 0])
+        link = Link.fit(unseen.clip(levels.min(), levels.max())[:, 0], targets[:, 0])
     if link is not None:
         unseen = link.apply(link.levels)[:, None]
-        removed_trend = series.trend(coordinates, targets - unseen)
+        removed_trend = series.trend(sandwich.coordinates, targets - unseen)
     if trees:
         # Terms were chosen with every row, and the more freely the rougher the mean is.
         optimism = 0 if link else sandwich.held_out_residuals(1 + roughness) - errors
         gaps = trees.gaps(estimates, unseen, family)
         trees = trees.weighed(gaps + optimism, targets - unseen + optimism, noise, roughness / 2)
         unseen = unseen + trees.steps(gaps)
-        tail_share = _TAIL_SHARE * roughness * min(2 * float(trees.shares.mean()), 1)
-        bias = bias.with_disagreement(_GAP * trees.shares * ((gaps - trees.offsets) / series.noise) ** 2)
+        # Had the two independent errors, the series' would be this much larger than the blend's.
+        bias = bias.with_disagreement(trees.shares * ((gaps - trees.offsets) / series.noise) ** 2)
+        tail_share = roughness * min(2 * float(trees.shares.mean()), 1)
+    some = sample_rows(len(levels), _OMITTED_ROWS)
+    omitted = _omitted_effects(series, problem.features[some], (residuals * noise.scales[:, None])[some])
+    model = MeanModel(
+        series, bias, link, removed_trend, local, sandwich.coordinates, residuals, omitted=omitted
+    )
     refit = Refit.of(sandwich, unseen - (targets - errors))
-    model = MeanModel(series, bias, link, removed_trend, local, coordinates, residuals, omitted=omitted)
     return replace(model, noise=noise, family=family, trees=trees, refit=refit, tail_share=tail_share)
 
 
-def _roughness(fitted: Fitted, series: Series, coordinates: Array) -> float:
-    """From 0 to 1: whether the terms that were left out add up to much, beside the series' own error.
+def _local_bias(
+    problem: Problem, sandwich: Sandwich, local: Array, gaps: Array, rows: Array, rng: np.random.Generator
+) -> tuple[LocalBias, Array]:
+    """The forest on these rows and `local` features, and every row's out-of-bag correction."""
+    series, corrections = sandwich.series, np.zeros_like(gaps)
 
-    The sizes of a smooth mean's terms fall off fast, and the fitted prior shows if they do.
-    """
-    rows = slice(None, None, 1 + len(fitted.noise) // 1000)
-    variances = (series.whiten(coordinates[:, rows]) ** 2).sum(axis=1)
-    tail = fitted.selection.tail / float(np.average(variances, weights=fitted.noise.scales[rows] ** 2))
-    return tail**2 / (tail**2 + _NOTABLE_TAIL**2)
+    def describe(block: slice) -> Array:
+        at, features = sandwich.coordinates[:, rows[block]], problem.features[np.ix_(rows[block], local)]
+        return np.hstack([series.twicing(at), forest_inputs(series, features, at)])
+
+    twicing, inputs = np.hsplit(map_blocks(describe, len(rows), _BLOCK, problem.n_jobs), [gaps.shape[1]])
+    # A pattern in the residuals is a sign of bias only if rows are independent and count alike. Twicing is
+    # huge wherever a link flattens, and says nothing there.
+    signs = (
+        sandwich.residuals[rows] * sandwich.noise.is_plain,
+        twicing * (sandwich.family is None),
+        gaps[rows],
+    )
+    patterns, twicing, gaps = (sign / series.noise for sign in signs)
+    bias, corrections[rows] = LocalBias.fit(inputs.copy(), patterns, twicing, gaps, rng, problem.n_jobs)
+    forest = replace(
+        bias.forest, row_count=len(corrections), members=rows[bias.forest.members].astype(np.int32)
+    )
+    return replace(bias, forest=forest), series.noise * corrections
 
 
 def _omitted_effects(series: Series, features: Array, residuals: Array) -> Array | None:
     """Columns that are each too faint to choose, as an embedding's are, may still add up to much."""
-    unused = ~series.terms.axes.directions.any(axis=0) & (features != features[0]).any(axis=0)
+    terms = series.terms
+    unused = ~terms.axes.directions[terms.degrees.any(axis=0)].any(axis=0) & (features != features[0]).any(
+        axis=0
+    )
     if not unused.any():
         return None
     scaled = Scaling.learn(features[:, unused]).apply(features[:, unused])

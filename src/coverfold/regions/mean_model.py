@@ -164,7 +164,8 @@ class MeanModel:
             second, departures = self._second[0].series, levels - series.values(coordinates)
             levels = second.values(coordinates) + departures
             # No sandwich measures the trees' noise, so all that the refit leaves of their part is in doubt.
-            shared = np.dstack([shared, departures - second.terms.sums(coordinates, self._second[1])])
+            unexplained = departures - second.terms.sums(coordinates, self._second[1])
+            shared = np.dstack([shared, unexplained])
             whitened, gains = second.whiten(coordinates), np.ones_like(gains)
         # An extra tree gives each distinct point its own leaf, or a fine grid's covariance would be singular.
         places = np.unique(points.features, axis=0, return_inverse=True)[1]

@@ -12,7 +12,6 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.learners.series.axes import EDGE, PLAIN, SQUEEZED, Axes
 from coverfold.learners.series.evidence import Moments, penalised
-from coverfold.learners.series.search import tuning_rows
 from coverfold.learners.series.smoother import Series
 from coverfold.learners.series.terms import Terms
 from coverfold.regions.sandwich import Sandwich
@@ -56,7 +55,7 @@ class Refit:
             term = tuple(degree * (np.arange(len(axes)) == axis))
             penalties[term] = min(penalties.get(term, np.inf), penalty)
         degrees = np.array(list(penalties), np.int64).reshape(len(penalties), len(axes))
-        terms = Terms.standardise(axes, degrees, coordinates[:, tuning_rows(len(departures))])
+        terms = series.terms.with_degrees(degrees, coordinates)
         return cls(terms, np.array([0.0, *penalties.values()]), departures)
 
     def solve(self, first: Sandwich) -> tuple[Sandwich, Array]:

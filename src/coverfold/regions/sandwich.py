@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.jit import kernel
 from coverfold.learners.series.family import Family
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.smoother import Series
@@ -80,18 +80,15 @@ class Sandwich:
         count, outputs = self.residuals.shape
         units = np.arange(count) if self.noise.units is None else self.noise.units
         groups, signs = min(self.unit_count, _GROUPS), np.random.default_rng(0).choice([-1.0, 1.0], count)
-        scores = np.zeros((outputs, groups, len(self.series.terms)))
-        columns = sketch(units % groups, self.sketch_width)
-        design = np.zeros((columns.shape[1], len(self.series.terms)))
+        parts = sketch(units % groups, self.sketch_width)
+        scores = np.zeros((outputs, len(self.series.terms), groups))
+        design = np.zeros((len(self.series.terms), parts.shape[1]))
         for rows, noise, root in self.roots():
-            root, own, starts = np.ascontiguousarray(root), units[rows], np.arange(len(root) + 1)
-            errors = self._errors(rows, noise, root)
-            for score, error in zip(scores, errors.T, strict=True):
-                score += (
-                    sparse.csc_array((signs[own] * error, own % groups, starts), (groups, len(own))) @ root
-                )
-            design += columns[rows].T @ root
-        return scores.mT, design.T
+            terms, own = np.ascontiguousarray(root.T), units[rows]
+            for score, error in zip(scores, self._errors(rows, noise, root).T, strict=True):
+                _scatter(terms, signs[own] * error, (own % groups).astype(np.uint32), score)
+            _scatter(terms, parts.data[rows], parts.indices[rows].astype(np.uint32), design)
+        return scores, design
 
     def _errors(self, rows: slice, noise: Noise, root: Array) -> Array:
         """Whitened residuals that are as large as the noise."""
@@ -100,3 +97,11 @@ class Sandwich:
             return errors
         levels, scales = self.series.values(self.coordinates[:, rows]), noise.scales[:, None]
         return scales * self.family.steady(levels, errors / scales, self.series.noise[0])
+
+
+@kernel
+def _scatter(terms: Array, multipliers: Array, columns: Array, sums: Array) -> None:
+    for term in range(len(terms)):
+        total, values = sums[term], terms[term]
+        for i in range(len(values)):
+            total[columns[i]] += values[i] * multipliers[i]

@@ -93,7 +93,8 @@ def _combine(directions: Array, features: Array) -> Array:
 def waves(coordinates: Array, degrees: Array, stretch: float) -> Array:
     """A row of ones, then each axis's functions of degree 1 to `degrees`: a line, a parabola, then waves."""
     require(len(degrees) == len(coordinates) and degrees.min(initial=0) >= 0, "a degree for each axis")
-    table = np.ones((1 + degrees.sum(), coordinates.shape[1]))
+    table = np.empty((1 + degrees.sum(), coordinates.shape[1]))
+    table[0] = 1
     cosines = np.sin(stretch * coordinates.clip(-1, 1)) / np.sin(stretch)
     _fill_waves(coordinates, cosines, degrees, table)
     return table

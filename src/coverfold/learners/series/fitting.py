@@ -13,11 +13,13 @@ from coverfold.inputs.design import Design
 from coverfold.learners.series.family import Family
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.process import Process, order_evidence
-from coverfold.learners.series.search import Sample, Selection, retune, select, tuning_rows
+from coverfold.learners.series.search import Sample, Selection, retune, select
+from coverfold.learners.series.terms import sample_rows
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 
 _BLOCK = 2048
+_SCREENED_ROWS = 8192
 _CLEAR = 2.5, 1.0  # The z-score at which the rows' order counts: as they came, and if it was stated
 _OBVIOUS = 4.0  # The same in the responses themselves
 _LONGEST_STEP = 3.0  # Of a level, in one reweighting
@@ -49,6 +51,7 @@ class Problem:
     family: Family | None
     relevance: Array
     n_jobs: int | None
+    tuning_rows: int = 20_000
 
     def solve(self) -> tuple[Fitted, Process | None]:
         """The fit, and the correlations that were found in its noise."""
@@ -76,10 +79,14 @@ class Problem:
         """Choose the terms. With a family, choose them again once the rows' weights have settled."""
         if self.family is None:
             sample = Sample(self.features, self.responses, noise)
-            return self._evaluate(select(sample, self.relevance, self.n_jobs, quick=quick), noise)
+            return self._evaluate(
+                select(sample, self.relevance, self.tuning_rows, self.n_jobs, quick=quick), noise
+            )
         levels = start.levels if start else self.family.level((self.responses + self.responses.mean()) / 2)
         for is_quick in [True] if quick else [True] * (start is None) + [False, False]:
-            found = select(self._linearised(levels, noise), self.relevance, self.n_jobs, quick=is_quick)
+            found = select(
+                self._linearised(levels, noise), self.relevance, self.tuning_rows, self.n_jobs, quick=is_quick
+            )
             fitted, before = self._settle(found, noise, levels), levels
             levels = fitted.levels
             if not is_quick and self._step(before, levels) < 10 * _SETTLED:
@@ -151,7 +158,7 @@ class Problem:
     def _first_round(self, plain: Fitted, residuals: Array) -> Fitted:
         """A quick fit on the plain fit's linearisation, on which its evidence can be compared."""
         sample = self._linearised(plain.levels, replace(plain.noise, process=self._process(residuals, 1)))
-        found = select(sample, self.relevance, self.n_jobs, quick=True)
+        found = select(sample, self.relevance, self.tuning_rows, self.n_jobs, quick=True)
         for parts in (1, 2):
             process = self._process(self._standard(self._evaluate(found, sample.noise)), parts)
             sample = sample._replace(noise=replace(sample.noise, process=process))
@@ -229,7 +236,7 @@ def _shows_order(design: Design, values: Array) -> bool:
 
 def relevance_of(features: Array, targets: Array, rng: np.random.Generator, n_jobs: int | None) -> Array:
     """Each feature's share of what a small forest explains."""
-    rows = tuning_rows(len(features))
+    rows = sample_rows(len(features), _SCREENED_ROWS)
     leaf_size, trees = int(np.clip(len(rows) // 100, 3, 50)), min(features.shape[1], 8)
     data = rank(features[rows]), targets[rows], rng
     return Forest.grow(

@@ -37,7 +37,8 @@ class Noise:
             require_array("times", self.process.times, np.float64, len(self))
         if self.units is not None:
             require_array("units", self.units, np.int64, len(self))
-            require(np.isin(np.diff(self.units), (0, 1)).all(), "units that follow each other")
+            steps = np.diff(self.units, prepend=-1)
+            require(steps[:1].all() and np.all((steps == 0) | (steps == 1)), "units that count up from 0")
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -13,10 +13,10 @@ from coverfold.learners.series.evidence import Moments, Posterior, ridge, tune
 from coverfold.learners.series.link import link_gain
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.smoother import Series
-from coverfold.learners.series.terms import Candidates, Terms, candidates, some_rows
+from coverfold.learners.series.terms import Candidates, Terms, candidates, sample_rows
 
-_TUNING_ROWS = 8192
 _RUNS_PER_TASK = 8
+_LEVERAGE_ROWS = 2048  # Among more, leverages are small, and their mean will do.
 _MOST_FEATURES = 256
 _NEGLIGIBLE = 0.01  # A term's prior variance, over the variance with which it can be measured
 _SIGNIFICANT = 3.0  # How far a squared z-score must pass the largest that chance gives the simpler terms
@@ -81,9 +81,14 @@ class _Trial(NamedTuple):
         return self.log_variances + np.log(self.pool.sample.noise.information)
 
 
-def select(sample: Sample, relevance: Array, n_jobs: int | None, *, quick: bool = False) -> Selection:
-    """Choose terms and penalties for standardised targets. A `quick` choice is of the simplest terms."""
-    count, rows = len(sample.targets), tuning_rows(len(sample.targets))
+def select(
+    sample: Sample, relevance: Array, tuning_rows: int, n_jobs: int | None, *, quick: bool = False
+) -> Selection:
+    """Choose terms and penalties for standardised targets. A `quick` choice is of the simplest terms.
+
+    Terms are chosen on so many of the rows, and then fitted to all.
+    """
+    count, rows = len(sample.targets), sample_rows(len(sample.targets), tuning_rows)
     size = int(np.clip(224 * (count / 2000) ** 0.25, 96, 640))
     some = Sample(sample.features[rows], sample.targets[rows], sample.noise[rows])
     columns = np.argsort(-relevance, kind="stable")[: np.clip(count // 4, 10, _MOST_FEATURES)]
@@ -95,9 +100,9 @@ def select(sample: Sample, relevance: Array, n_jobs: int | None, *, quick: bool 
         return Selection(Candidates(none, nothing, np.zeros((0, 0))), nothing, np.arange(0), constant, fit)
     trial = (_simplest_fit if quick else _search)(axes, axes.directions @ relevance, some, size)
     found = Selection(trial.pool.prior, trial.effects, trial.chosen, trial.terms, trial.fit)
-    if len(rows) == count:
+    if len(rows) == count and (sample.noise.process is None or count <= sample.noise.run_rows):
         return found
-    chosen = _promising(trial, size, count / len(rows))
+    chosen = _promising(trial, size, np.sqrt(count / len(rows)))
     found = found._replace(chosen=chosen, terms=trial.pool.terms.subset(np.append(0, chosen + 1)))
     return retune(found, sample, n_jobs)
 
@@ -123,11 +128,6 @@ def measure(terms: Terms, sample: Sample, n_jobs: int | None) -> Moments:
         )
 
     return Moments.join(map_threads(moments, blocks(len(runs), _RUNS_PER_TASK), n_jobs))
-
-
-def tuning_rows(count: int) -> Array:
-    """The rows on which terms are chosen, in their order."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:_TUNING_ROWS])
 
 
 def _search(axes: Axes, relevance: Array, sample: Sample, size: int) -> _Trial:
@@ -156,7 +156,9 @@ def _evidence_with_link(trial: _Trial) -> float:
     if targets.shape[1] > 1 or not noise.is_plain:
         return trial.fit.evidence
     fitted, observed = trial.fit.coefficients[:, 0] @ trial.values, targets[:, 0]
-    kept = np.maximum(1 - (_hat_root(trial.fit, trial.values) ** 2).sum(axis=1), 1e-6)
+    rows = slice(None) if len(fitted) <= _LEVERAGE_ROWS else sample_rows(len(fitted), 256)
+    leverages = (_hat_root(trial.fit, trial.values[:, rows]) ** 2).sum(axis=1, dtype=float)
+    kept = np.maximum(1 - (leverages if len(leverages) == len(fitted) else leverages.mean()), 1e-6)
     levels = (observed - (observed - fitted) / kept).clip(fitted.min(), fitted.max())
     return trial.fit.evidence + link_gain(levels, observed)
 
@@ -209,7 +211,7 @@ def _promote(trial: _Trial) -> _Trial | None:
 
 
 def _promising(trial: _Trial, size: int, growth: float = 1.0) -> Array:
-    """The candidates that the trial expects to be largest, for a fit to `growth` times as many rows."""
+    """The candidates that the trial expects to be largest, with more of them for a `growth` in the rows."""
     expected = trial.expected + np.log(growth)
     count = np.clip(np.count_nonzero(expected > np.log(_NEGLIGIBLE)), 8, size + len(trial.terms.axes))
     # Tried terms that matter stay in, however many untried ones are expected to be larger.
@@ -242,11 +244,11 @@ def _stiff_fit(trial: _Trial) -> tuple[Array, Array]:
 
 
 def _hat_root(fit: Posterior, values: Array) -> Array:
-    return (values.T @ fit.whitener().T).astype(np.float32)
+    return np.asarray(values.T @ fit.whitener().T, np.float32)
 
 
 def _oblique_axis(trial: _Trial, features: Array) -> Axes | None:
-    axes, sample = trial.terms.axes, 0.9 * some_rows(trial.pool.coordinates, 128)
+    axes, sample = trial.terms.axes, 0.9 * trial.pool.coordinates[:, sample_rows(len(features), 128)]
     smooth = np.flatnonzero((axes.kind == PLAIN) & (axes.degree > 7))[:12]
     if len(smooth) < 2 or len(features) < 50:
         return None

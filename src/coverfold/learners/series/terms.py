@@ -43,14 +43,22 @@ class Terms:
     def standardise(cls, axes: Axes, degrees: Array, coordinates: Array) -> Self:
         """The constant and the terms of `degrees`, with waves scaled on rows at these `coordinates`."""
         degrees = np.vstack([np.zeros(len(axes), np.int64), degrees])
-        table = waves(some_rows(coordinates, 512), degrees.max(axis=0), cls.stretch)
+        table = waves(
+            coordinates.take(sample_rows(coordinates.shape[1], 512), axis=1), degrees.max(axis=0), cls.stretch
+        )
         return cls(axes, degrees, table.mean(axis=1), np.maximum(table.std(axis=1), _LEAST_SPREAD))
+
+    def with_degrees(self, degrees: Array, coordinates: Array) -> Self:
+        """The constant and the terms of `degrees`. Waves that are in use keep their scales."""
+        new = self.standardise(self.axes, degrees, coordinates)
+        kept = new._waves_of(self.degrees)
+        new.centre[kept], new.spread[kept] = self.centre, self.spread
+        return new
 
     def subset(self, chosen: Array) -> Self:
         """These terms alone, of which the first must be the constant."""
-        degrees, highest = self.degrees[chosen], self.degrees.max(axis=0)
-        steps = np.arange(highest.sum()) - np.repeat(highest.cumsum() - highest, highest)
-        needed = np.append(True, steps < np.repeat(degrees.max(axis=0), highest))
+        degrees = self.degrees[chosen]
+        needed = self._waves_of(degrees)
         return replace(self, degrees=degrees, centre=self.centre[needed], spread=self.spread[needed])
 
     def at(self, coordinates: Array) -> Array:
@@ -68,6 +76,12 @@ class Terms:
         table *= 1 / self.spread[:, None]
         return table
 
+    def _waves_of(self, degrees: Array) -> Array:
+        """Which rows of `table` some of the terms need."""
+        highest = self.degrees.max(axis=0)
+        steps = np.arange(highest.sum()) - np.repeat(highest.cumsum() - highest, highest)
+        return np.append(True, steps < np.repeat(degrees.max(axis=0), highest))
+
     @cached_property
     def factors(self) -> Array:
         """`(terms, axes)`: the rows of `table` that each term multiplies, or 0 for none."""
@@ -75,10 +89,9 @@ class Terms:
         return np.where(self.degrees > 0, self.degrees + highest.cumsum() - highest, 0)
 
 
-def some_rows(coordinates: Array, count: int) -> Array:
-    """The coordinates of a fixed sample of the rows, which may be sorted."""
-    rows = coordinates.shape[1]
-    return coordinates.take(np.random.default_rng(0).choice(rows, min(count, rows), replace=False), axis=1)
+def sample_rows(count: int, most: int) -> Array:
+    """A fixed sample of the rows, in their order."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
 class Candidates(NamedTuple):
