@@ -25,7 +25,7 @@ class LocalBias:
     squared_shrinkage: Array  # The square of what the penalties hold back, by `Series.twicing`
     explained_variance: Array  # The residuals' variance that other rows predict, beyond what chance gives
     # The squared bias, as multiples of those two. `benchmarks/ablation.py` shows what each of them buys.
-    shrinkage_factor: float = 3.0
+    shrinkage_factor: float = 2.5
     excess_shrinkage_factor: float = 12.0
     variance_factor: float = 1.5
     disagreement: Array | None = None  # The squared gap between the smooth fit and trees, where it counts

@@ -1,6 +1,7 @@
 """Fitting a `MeanModel`: the series, its correction, a link if one helps, and trees if the mean is rough."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _LOCAL_FEATURES = 10
 _OMITTED_ROWS = 4000
 _NOTABLE_TAIL = 0.3  # Over the variance of the series' value: a mean with such a tail is half rough.
 _LEAST_ROUGHNESS = 0.2  # That is worth growing trees for
+_LEAD_SCORES = 1.2, 2.5  # The z-scores between which a lead of the trees comes to count in full
+_TAIL_SHARE = 1.5  # Of the series' variance, for the terms of a wholly rough mean that were left out
 _FEWEST_FOR_TREES = 40  # Rows, or events
 # Of a large table, so many rows first choose the terms, and so many are searched for what those miss.
 _HASTY_ROWS, _SEARCHED_ROWS = 4096, 12_288
@@ -40,10 +43,11 @@ def fit_mean(problem: Problem, values: Array, coded: Features, rng: np.random.Ge
             if model.link is None and model.bias.correction_weight < _LEAST_CORRECTION:
                 return model
     sandwich, roughness = _fit_series(problem)
-    trees = None
-    if _needs_trees(sandwich, 1.0 if coded.codes else roughness):
-        units = np.arange(count) if sandwich.noise.units is None else sandwich.noise.units
-        trees = TreeBlend.grow(coded, values, problem.responses, units, rng, problem.n_jobs)
+    units = np.arange(count) if sandwich.noise.units is None else sandwich.noise.units
+    grow = partial(TreeBlend.grow, coded, values, problem.responses, units, rng, problem.n_jobs)
+    if roughness < 0.5 and _needs_trees(sandwich, 1.0):
+        roughness = max(roughness, _lead(sandwich, *grow("quick")))
+    trees = grow("full") if _needs_trees(sandwich, 1.0 if coded.codes else roughness) else None
     return _correct(problem, sandwich, roughness, trees, np.arange(count), rng)
 
 
@@ -63,6 +67,14 @@ def _fit_series(problem: Problem) -> tuple[Sandwich, float]:
         sandwich = Refit.of(sandwich, 0 * fitted.residuals).solve(sandwich)[0]
         sandwich = replace(sandwich, residuals=family.residuals(sandwich.levels(), problem.responses))
     return sandwich, tail**2 / (tail**2 + _NOTABLE_TAIL**2)
+
+
+def _lead(sandwich: Sandwich, trees: TreeBlend, estimates: Array) -> float:
+    """From 0 to 1: how surely trees predict the series' held-out errors, which also shows a rough mean."""
+    errors, noise = sandwich.held_out_residuals(1), sandwich.noise
+    gaps = trees.gaps(estimates, sandwich.levels() + sandwich.residuals - errors, sandwich.family)
+    products = (noise.whiten((gaps - gaps.mean(axis=0)).T) * noise.whiten(errors.T)).sum(axis=0)
+    return float(np.interp(products.sum() / (np.linalg.norm(products) or 1), _LEAD_SCORES, (0, 1)))
 
 
 def _needs_trees(sandwich: Sandwich, roughness: float) -> bool:
@@ -113,7 +125,9 @@ def _correct(
         series, bias, link, removed_trend, local, sandwich.coordinates, residuals, omitted=omitted
     )
     refit = Refit.of(sandwich, unseen - (targets - errors))
-    return replace(model, noise=noise, family=family, trees=trees, refit=refit, tail_share=tail_share)
+    return replace(
+        model, noise=noise, family=family, trees=trees, refit=refit, tail_share=_TAIL_SHARE * tail_share
+    )
 
 
 def _local_bias(

@@ -43,12 +43,14 @@ class TreeBlend:
         units: Array,
         rng: np.random.Generator,
         n_jobs: int | None,
+        effort: str,
     ) -> tuple[Self, Array]:
         """Trees with no share yet, and each row's estimate by those that did not see its unit."""
         centre, unit, zeros = responses.mean(axis=0), float(responses.std()) or 1.0, 0 * responses[0]
-        effort = plan("full", len(values))._replace(trees=_TREES)
+        sizes = plan(effort, len(values))
+        sizes = sizes._replace(trees=min(sizes.trees, _TREES))
         data = features.expand(values), (responses - centre) / unit
-        pilot, unseen = Pilot.fit(*data, None, units, effort, rng, n_jobs, features.codes)
+        pilot, unseen = Pilot.fit(*data, None, units, sizes, rng, n_jobs, features.codes)
         return cls(features, pilot, centre, unit, zeros, zeros), centre + unit * unseen.mean
 
     def weighed(self, gaps: Array, errors: Array, noise: Noise, expected: float) -> Self:
