@@ -78,3 +78,20 @@ def test_a_point_outside_the_data_is_marked(run):
 def test_too_many_points_are_refused(refused):
     Path("a.csv").write_text("x,y\n" + "1,2\n" * 10_001)
     assert "10,000" in refused("mean a.csv --manifold euclidean --response y --covariates x --at a.csv")
+
+
+def test_groups_times_weights_gaps_and_chances_reach_the_regressor(run):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": np.where(rng.random(150) < 0.1, np.nan, X[:, 0]), "kind": ["a", "b"] * 75})
+    rows = rows.assign(
+        y=1 * (NOISE[:, 0] > 0.5), who=np.arange(150) // 5, t=rng.permutation(150), w=X[:, 0] + 1
+    )
+    rows.to_csv("a.csv", index=False)
+    Path("at.csv").write_text("x,kind\n0.2,a\nNA,b\n0.5,c\n")
+    table = run(
+        "mean a.csv --response y --covariates x kind --groups who --time t --weights w --at at.csv"
+    ).table
+    model = cf.ForestRegressor(random_state=0).fit(rows[["x", "kind"]], rows.y, rows.who, rows.t, rows.w)
+    expected = model.confidence_region(pd.DataFrame({"x": [0.2, np.nan, 0.5], "kind": [*"abc"]}))
+    np.testing.assert_allclose(table[["y_interval_low", "y_interval_high"]], expected.intervals(), rtol=1e-4)
+    assert "new label in kind" in table["note"][2]

@@ -75,3 +75,14 @@ def test_mistakes_are_named():
         plots.plot_band(region, [0, 1], ax, coordinate=1)
     with pytest.raises(ValueError, match="3"):
         plots.plot_band(region, [0, 1, 2], ax)
+
+
+def test_a_band_that_winds_further_than_a_turn_is_drawn_within_one():
+    rng = np.random.default_rng(0)
+    x, at = rng.random((400, 1)), np.linspace(0, 1, 30)
+    model = cf.PNNRegressor(manifold=cf.Circle(360)).fit(x, (900 * x[:, 0] + rng.normal(0, 9, 400)) % 360)
+    region = model.expectation_region(at[:, None])
+    ax = cf.plots.plot_band(region, at)
+    assert ax.get_ylim() == (0, 360)
+    drawn = np.array([line.get_ydata() for line in ax.lines])
+    assert np.isclose(drawn, region.estimate).any(axis=0).all()

@@ -11,10 +11,11 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.checks import check_lengths
-from coverfold.manifolds import Euclidean, edges
+from coverfold.manifolds import Euclidean
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
 from coverfold.regions.region import GaussianRegion, mapped
+from coverfold.regions.tangent import holds_numbers
 
 _FARTHEST = 1e6  # Standard errors, past which an ellipse counts as unbounded.
 
@@ -60,7 +61,7 @@ def plot_band(
     if chosen.period:
         estimate = np.unwrap(estimate, period=chosen.period)
     limits = np.reshape([region.band(), region.intervals()], (2, -1, manifold.dim, 2))[:, order, coordinate]
-    if not edges.without_edges(manifold).is_euclidean:
+    if not holds_numbers(manifold):
         reach, least = (chosen.period / 2, -np.inf) if chosen.period else (np.inf, chosen.limits[0])
         limits = np.maximum(
             estimate[:, None] + np.clip(limits * (chosen.period / tau or 1), -reach, reach), least
@@ -116,7 +117,7 @@ def plot_joint(
     """
     nested = [regions] if isinstance(regions, GaussianRegion) else list(regions)
     nested.sort(key=lambda region: -region.confidence_level)
-    dim, flat = nested[0].manifold.dim, edges.without_edges(nested[0].manifold).is_euclidean
+    dim, flat = nested[0].manifold.dim, holds_numbers(nested[0].manifold)
     chosen = style.read_pair(pair, len(nested[0]) * dim)
     if names is None:
         kind = "output" if flat else "tangent coordinate"

@@ -15,7 +15,7 @@ from coverfold.learners.series.family import Family
 from coverfold.manifolds import Euclidean, Manifold, edges
 from coverfold.regions.covariance import Covariance, HypothesisTest
 from coverfold.regions.diagnostics import normality
-from coverfold.regions.tangent import linearise_contrasts
+from coverfold.regions.tangent import holds_numbers, linearise_contrasts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -215,7 +215,7 @@ class GaussianRegion:
             matrix, flat = _read_contrasts(np.reshape(c, (len(c), -1)), len(self) * dim), Euclidean()
             estimate = matrix @ self.estimate.ravel()
         elif self._is_flat:
-            rows, flat = _read_contrasts(c, len(self)), edges.without_edges(self.manifold)
+            rows, flat = _read_contrasts(c, len(self)), Euclidean(*self.manifold.shape)
             estimate, matrix = rows @ self.estimate, sparse.kron(rows, sparse.eye_array(dim), format="csr")
         else:
             rows, flat = _read_contrasts(c, len(self)), Euclidean(dim)
@@ -256,7 +256,7 @@ class GaussianRegion:
 
     @property
     def _is_flat(self) -> bool:
-        return edges.without_edges(self.manifold).is_euclidean
+        return holds_numbers(self.manifold)
 
     @cached_property
     def _refitted(self) -> "GaussianRegion":

@@ -7,7 +7,13 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
+
+
+def holds_numbers(manifold: Manifold) -> bool:
+    """Whether means are plain numbers, perhaps with ends, so that a region needs no tangent coordinates."""
+    factors = edges.factors_of(edges.without_edges(manifold)) if edges.lines_of(manifold) else [manifold]
+    return all(factor.is_euclidean for factor in factors)
 
 
 def projection_jacobian(manifold: Manifold, means: Array, errors: Array) -> Array:

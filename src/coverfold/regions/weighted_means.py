@@ -9,12 +9,12 @@ from scipy import sparse
 from coverfold.compute.arrays import Array
 from coverfold.inputs.responses import Names
 from coverfold.learners.neighbours.index import NeighbourIndex
-from coverfold.manifolds import Manifold, edges
+from coverfold.manifolds import Manifold
 from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.small_samples import Allowances, borrow_noise
-from coverfold.regions.tangent import projection_jacobian
+from coverfold.regions.tangent import holds_numbers, projection_jacobian
 from coverfold.regions.units import sketch, sketch_width
 
 _ROUNDING = 16 * np.finfo(float).eps
@@ -87,7 +87,7 @@ def tangent_covariance(
     """
     (count, width), dim = means.shape, manifold.dim
     rounding = _ROUNDING * sizes.ravel()
-    if not edges.without_edges(manifold).is_euclidean:
+    if not holds_numbers(manifold):
         jacobians = projection_jacobian(manifold, means, row_norms(factor).reshape(count, width))
         carry = sparse.bsr_array(
             (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)

@@ -1,0 +1,160 @@
+"""Effects, chances, counts, weights, gaps and rough means."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import coverfold as cf
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def fit(X, y, manifold=None, **rows):
+    return cf.ForestRegressor(manifold=manifold, random_state=0, n_jobs=1).fit(X, y, **rows)
+
+
+def covered(limits, truth):
+    return np.mean((limits[..., 0] <= truth) & (truth <= limits[..., 1]))
+
+
+def test_a_faint_confounded_effect_is_what_least_squares_finds(rng):
+    for _ in range(8):
+        X = pd.DataFrame(rng.normal(size=(400, 5))).add_prefix("x")
+        X["treated"] = 1.0 * (rng.random(400) < expit(1.5 * X.x0))
+        y = X.x0 - X.x1 + 0.15 * X.treated + rng.normal(size=400)
+        design, model = np.c_[X, np.ones(400)], fit(X, y)
+        slope, error = np.linalg.lstsq(design, y)[0][5], np.linalg.inv(design.T @ design)[5, 5] ** 0.5
+        effect = model.partial_dependence(X, {"treated": [0, 1]}).contrast([-1, 1])
+        assert effect.estimate[0] == pytest.approx(slope, abs=0.7 * error)
+        assert 0.85 < effect.standard_errors[0] / error < 1.35
+    by_hand = model.confidence_region(pd.concat([X.assign(treated=0), X.assign(treated=1)]))
+    by_hand = by_hand.contrast(np.repeat([-1, 1], 400) / 400)
+    np.testing.assert_allclose(by_hand.intervals(), effect.intervals(), rtol=1e-3)
+
+
+def test_an_effect_curve_is_covered_and_only_a_covariate_that_matters_is_found(rng):
+    grid, steps, results = np.linspace(-1.5, 1.5, 7), np.diff(np.eye(7), axis=0), []
+    for _ in range(12):
+        X = rng.normal(size=(600, 3)) + 0.5 * rng.normal(size=(600, 1))
+        model = fit(X, 0.5 * np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(size=600))
+        curve, idle = (model.partial_dependence(X, {column: grid}) for column in (0, 2))
+        held = covered(curve.band(), 0.5 * np.sin(2 * grid) + X[:, 1].mean()) == 1
+        results.append([held, curve.test(steps).p_value < 0.05, idle.test(steps).p_value > 0.05])
+    assert np.mean(results, axis=0).min() > 0.8
+
+
+def test_settings_are_read_as_covariates_are(rng):
+    X = pd.DataFrame({"x": rng.normal(size=300), "kind": rng.choice(["a", "b"], 300)})
+    y = X.x + 2 * (X.kind == "b") + 0.1 * rng.normal(size=300)
+    model = fit(X, y)
+    region = model.partial_dependence(X, pd.DataFrame({"kind": ["b", "a"], "x": [0, 1]}))
+    np.testing.assert_allclose(region.estimate, [2, 1], atol=0.06)
+    assert model.partial_dependence(X, {}).estimate[0] == pytest.approx(y.mean())
+    for settings, message in [
+        ({"kind": ["a", "c"]}, "settings, row 1, column 'kind'"),
+        ({"z": [1]}, "names the column 'z'"),
+        ({"x": [1, 2], "kind": ["a"]}, "equally many"),
+        ({"x": [1], 0: [2]}, "twice"),
+        ([0, 1], "must map"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_dependence(X, settings)
+
+
+@pytest.mark.parametrize(
+    ("mean", "draw", "top"),
+    [
+        (lambda x: expit(2 * x - 2), lambda rng, mean: rng.random(len(mean)) < mean, 1),
+        (
+            lambda x: np.exp(x - 1),
+            lambda rng, mean: rng.poisson(mean * rng.gamma(3, 1 / 3, len(mean))),
+            np.inf,
+        ),
+    ],
+    ids=["chances", "counts"],
+)
+def test_chances_and_counts_cover_and_stay_in_range(rng, mean, draw, top):
+    points, results = np.linspace(-2, 1.5, 8)[:, None], []
+    for _ in range(15):
+        X = rng.normal(size=(500, 1))
+        y = draw(rng, mean(X[:, 0]))
+        model = fit(X, y)
+        regions = (model.confidence_region(points, level) for level in (0.95, 0.5))
+        results.append([covered(region.intervals(), mean(points[:, 0])) for region in regions])
+        far = model.confidence_region([[-30.0], [3.0]])
+        assert np.all((far.band() >= 0) & (far.band() <= top))
+    assert np.mean(results, axis=0)[0] > 0.88
+    assert 0.4 < np.mean(results, axis=0)[1] < 0.8
+    assert far.contrast([1, -1]).intervals()[0, 0] < 0
+    np.testing.assert_allclose(model.weights(points) @ y, model.predict(points), atol=1e-9)
+    point = model.confidence_region(points[:1])
+    assert [point.test(value=end).p_value for end in point.intervals()[0]] == pytest.approx([0.05] * 2)
+
+
+def test_no_events_follow_the_rule_of_three(rng):
+    X = rng.random((600, 2))
+    for y, limits in (np.zeros(600), [0, 3 / 600]), (np.ones(600), [1 - 3 / 600, 1]):
+        np.testing.assert_allclose(fit(X, y).confidence_region(X[:1]).intervals(), [limits], atol=2e-4)
+
+
+def test_several_chances_are_each_held_in_range_unless_they_are_called_plain(rng):
+    X = rng.normal(size=(300, 1))
+    y = np.c_[rng.random((300, 2)) < expit(3 * X), X + rng.normal(size=(300, 1))]
+    band = fit(X, y).confidence_region([[-6.0], [6.0]]).band()
+    assert np.all((band[:, :2] >= 0) & (band[:, :2] <= 1))
+    assert band[0, 2, 1] < 0
+    assert fit(X, y[:, 0], cf.Euclidean()).confidence_region([[-6.0]]).intervals()[0, 0] < 0
+
+
+def test_weights_undo_a_biased_sample_on_any_scale(rng):
+    X, noise = rng.normal(size=(4000, 1)), rng.normal(size=4000)
+    chances = 0.1 + 0.6 * expit(2 * noise)
+    kept = rng.random(4000) < chances
+    X, y, weights = X[kept], (X[:, 0] + noise)[kept], 1 / chances[kept]
+    weighted, scaled, plain = (
+        fit(X, y, sample_weight=own).confidence_region([[0.0]], 0.99)
+        for own in (weights, 1024 * weights, None)
+    )
+    assert weighted.contains([0])
+    assert not plain.contains([0])
+    np.testing.assert_allclose(weighted.intervals(), scaled.intervals())
+    dropped = fit(X, np.where(np.arange(len(y)) < 99, 50, y), sample_weight=np.arange(len(y)) >= 99)
+    np.testing.assert_allclose(dropped.predict(X[:3]), fit(X[99:], y[99:]).predict(X[:3]))
+
+
+def test_learnt_gaps_have_their_own_mean_and_unknown_cells_widen_the_interval(rng):
+    X = pd.DataFrame(
+        {"x": rng.normal(size=900), "z": rng.normal(size=900), "kind": rng.choice([*"abc"], 900)}
+    )
+    is_gap = rng.random(900) < 0.2
+    y = np.where(is_gap, 3, X.x) + X.z + X.kind.map({"a": -2, "b": 0, "c": 2}) + 0.3 * rng.normal(size=900)
+    at = pd.DataFrame({"x": [np.nan, 0, 0], "z": [0, np.nan, 0], "kind": ["b", "b", "new"]})
+    region = fit(X.assign(x=X.x.mask(is_gap)), y).confidence_region(at)
+    assert region.estimate[0] == pytest.approx(3, abs=0.15)
+    assert region.standard_errors[0] < 0.15
+    assert np.all(region.standard_errors[1:] > [0.9, 1.5])
+
+
+def test_a_rough_mean_is_covered_and_predicted_as_well_as_boosted_trees_do(rng):
+    X = rng.normal(size=(1300, 6)) + rng.normal(size=(1300, 1))
+    pairs, cuts = rng.integers(6, size=(40, 2)), rng.normal(size=(40, 2))
+    truth = (X[:, pairs] > cuts).all(axis=2) @ rng.normal(size=40)
+    y = truth[:1000] + 0.7 * rng.normal(size=1000)
+    region = fit(X[:1000], y).confidence_region(X[1000:])
+    boosted = HistGradientBoostingRegressor(random_state=0).fit(X[:1000], y).predict(X[1000:])
+    assert np.std(region.estimate - truth[1000:]) < 1.05 * np.std(boosted - truth[1000:])
+    assert covered(region.intervals(), truth[1000:]) > 0.9
+    assert np.mean(region.standard_errors) < 2 * np.std(region.estimate - truth[1000:])
+
+
+def test_a_region_prints_its_estimates():
+    region = fit(np.ones((100, 1)), np.tile([-1.0, 3.0], 50)).confidence_region(np.ones((25, 1)))
+    title, _, first, *_, last = repr(region).splitlines()
+    assert title.startswith("GaussianRegion: 25 means")
+    assert [float(word) for word in first.split()] == pytest.approx([0, 1, 0.201, 0.6012, 1.3988], abs=1e-3)
+    assert last == "and 5 more"
