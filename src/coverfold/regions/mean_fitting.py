@@ -12,7 +12,6 @@ from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.series.fitting import Problem
 from coverfold.learners.series.link import Link
-from coverfold.learners.series.smoother import Series
 from coverfold.learners.series.terms import sample_rows
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.mean_model import MeanModel, forest_inputs
@@ -73,7 +72,10 @@ def _lead(sandwich: Sandwich, trees: TreeBlend, estimates: Array) -> float:
     """From 0 to 1: how surely trees predict the series' held-out errors, which also shows a rough mean."""
     errors, noise = sandwich.held_out_residuals(1), sandwich.noise
     gaps = trees.gaps(estimates, sandwich.levels() + sandwich.residuals - errors, sandwich.family)
-    products = (noise.whiten((gaps - gaps.mean(axis=0)).T) * noise.whiten(errors.T)).sum(axis=0)
+    gaps, errors = noise.whiten((gaps - gaps.mean(axis=0)).T), noise.whiten(errors.T)
+    if np.sum(gaps**2) <= np.sum(errors**2) * sandwich.series.degrees_of_freedom / len(noise):
+        return 0.0  # The series' own error would explain so small a gap.
+    products = (gaps * errors).sum(axis=0)
     return float(np.interp(products.sum() / (np.linalg.norm(products) or 1), _LEAD_SCORES, (0, 1)))
 
 
@@ -81,6 +83,7 @@ def _needs_trees(sandwich: Sandwich, roughness: float) -> bool:
     noise = sandwich.noise
     is_discounted = noise.units is not None and noise.process is None  # Its series is too stiff.
     worth = np.sum(noise.scales**2) if noise.is_known else len(noise)
+    worth *= len(sandwich.series.terms) > 1  # Or nothing varies.
     return bool(worth >= _FEWEST_FOR_TREES and (roughness > _LEAST_ROUGHNESS or is_discounted))
 
 
@@ -116,15 +119,18 @@ def _correct(
         gaps = trees.gaps(estimates, unseen, family)
         trees = trees.weighed(gaps + optimism, targets - unseen + optimism, noise, roughness / 2)
         unseen = unseen + trees.steps(gaps)
-        # Had the two independent errors, the series' would be this much larger than the blend's.
-        bias = bias.with_disagreement(trees.shares * ((gaps - trees.offsets) / series.noise) ** 2)
-        tail_share = roughness * min(2 * float(trees.shares.mean()), 1)
-    some = sample_rows(len(levels), _OMITTED_ROWS)
-    omitted = _omitted_effects(series, problem.features[some], (residuals * noise.scales[:, None])[some])
+        # Had the two independent errors, the series' would be `shares * squares` larger than the blend's.
+        # What the slopes of unused columns explain of the gaps has been learnt, and is no roughness.
+        squares, learnt = (gaps - trees.offsets) ** 2, _omitted_effects(problem, sandwich, residuals)
+        rough = 1.0 if learnt is None else np.maximum(1 - learnt**2 / (squares.mean(axis=0) + 1e-300), 0)
+        bias = bias.with_disagreement(rough * trees.shares * squares / series.noise**2)
+        tail_share = roughness * float(np.mean(rough * np.minimum(2 * trees.shares, 1)))
+    departures = unseen - (targets - errors)
+    omitted = _omitted_effects(problem, sandwich, residuals - departures)
     model = MeanModel(
         series, bias, link, removed_trend, local, sandwich.coordinates, residuals, omitted=omitted
     )
-    refit = Refit.of(sandwich, unseen - (targets - errors))
+    refit = Refit.of(sandwich, departures)
     return replace(
         model, noise=noise, family=family, trees=trees, refit=refit, tail_share=_TAIL_SHARE * tail_share
     )
@@ -156,9 +162,10 @@ def _local_bias(
     return replace(bias, forest=forest), series.noise * corrections
 
 
-def _omitted_effects(series: Series, features: Array, residuals: Array) -> Array | None:
+def _omitted_effects(problem: Problem, sandwich: Sandwich, residuals: Array) -> Array | None:
     """Columns that are each too faint to choose, as an embedding's are, may still add up to much."""
-    terms = series.terms
+    terms, rows = sandwich.series.terms, sample_rows(len(residuals), _OMITTED_ROWS)
+    features, residuals = problem.features[rows], residuals[rows] * sandwich.noise.scales[rows, None]
     unused = ~terms.axes.directions[terms.degrees.any(axis=0)].any(axis=0) & (features != features[0]).any(
         axis=0
     )
