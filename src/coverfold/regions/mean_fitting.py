@@ -120,9 +120,11 @@ def _correct(
         trees = trees.weighed(gaps + optimism, targets - unseen + optimism, noise, roughness / 2)
         unseen = unseen + trees.steps(gaps)
         # Had the two independent errors, the series' would be `shares * squares` larger than the blend's.
-        # What the slopes of unused columns explain of the gaps has been learnt, and is no roughness.
         squares, learnt = (gaps - trees.offsets) ** 2, _omitted_effects(problem, sandwich, residuals)
-        rough = 1.0 if learnt is None else np.maximum(1 - learnt**2 / (squares.mean(axis=0) + 1e-300), 0)
+        rough = np.ones(len(series.noise))
+        if learnt is not None:  # Such gaps are the slopes of unused columns and the series' own error.
+            explained = learnt**2 + (learnt > 0) * series.noise**2 * series.degrees_of_freedom / len(noise)
+            rough = np.maximum(1 - explained / (squares.mean(axis=0) + 1e-300), 0)
         bias = bias.with_disagreement(rough * trees.shares * squares / series.noise**2)
         tail_share = roughness * float(np.mean(rough * np.minimum(2 * trees.shares, 1)))
     departures = unseen - (targets - errors)

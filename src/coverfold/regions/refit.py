@@ -18,6 +18,7 @@ from coverfold.regions.sandwich import Sandwich
 
 _MOST_ADDED = 512
 _CURVED_AXES = 24
+_LEAST_EVENTS = 20
 # The least prior variance of a main effect of each degree, over the variance with which it is measured
 _CURVES = {2: 1.5, 3: 1.5, 4: 0.6, 5: 0.3}
 
@@ -41,6 +42,8 @@ class Refit:
     def of(cls, first: Sandwich, departures: Array) -> Self:
         series, coordinates, axes = first.series, first.coordinates, first.series.terms.axes
         information = np.sum(first.noise.whiten(np.ones((1, len(departures)))) ** 2)
+        if first.family:  # Or a handful of events would allow curves of any size.
+            information = max(information, _LEAST_EVENTS)
         single = np.count_nonzero(axes.directions, axis=1) == 1
         lines = np.flatnonzero(single & (axes.kind == PLAIN))
         curved = np.flatnonzero(single & (axes.kind != EDGE) & (axes.degree > 1))[:_CURVED_AXES]
