@@ -29,6 +29,7 @@ _SHORTENED_SHARE, _SHORT_AGES = 0.05, (0, 0, 0, 1, 2, 6)
 _FEWEST_LEARNING = 8
 _FEWEST_SERIES = 8  # To hold some out whole
 _ROWS_AT_ONCE = 8192
+_KERNEL_ODDS = 0.4  # Neighbours come in runs from one spell of time, which make lumps in a density's tails.
 # Forecasts differ little in difficulty, so all of a row's height is kept, within the usual bounds.
 _SCORE: dict[str, Any] = {"height_share": 1.0, "atom_favour": 8.0}
 
@@ -196,7 +197,10 @@ def _learn_lead(
 
     def learn(on: Manifold, own: Rows, responses: Array, units: Array) -> LearntDensity:
         data = on, own.features, responses, units, rng, n_jobs
-        return replace(LearntDensity.learn(*data, effort=effort, codes=codes), **_SCORE)
+        density = LearntDensity.learn(*data, effort=effort, codes=codes)
+        return replace(
+            density, kernels=density.kernels and density.kernels.discounted(_KERNEL_ODDS), **_SCORE
+        )
 
     own = Rows(features=features[np.ix_(rows, columns)])
     units = np.unique(clusters[rows], return_inverse=True)[1]

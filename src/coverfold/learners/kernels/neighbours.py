@@ -1,8 +1,8 @@
 """Kernels on the responses of a row's neighbours, which sharpen the networks' density where data allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -65,6 +65,10 @@ class Kernels:
     @cached_property
     def _metric(self) -> Array:
         return np.ones(self.inputs.shape[1]) if self.metric is None else self.metric
+
+    def discounted(self, factor: float) -> Self:
+        """With their odds against the rest of the density multiplied by `factor`."""
+        return replace(self, coefficients=np.r_[self.coefficients[0] + np.log(factor), self.coefficients[1:]])
 
     def near(self, forest: Forest, prediction: PilotPrediction) -> Near:
         """The kernels that some rows use."""
