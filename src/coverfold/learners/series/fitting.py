@@ -12,7 +12,7 @@ from coverfold.compute.threads import map_blocks
 from coverfold.inputs.design import Design
 from coverfold.learners.series.family import Family
 from coverfold.learners.series.noise import Noise
-from coverfold.learners.series.process import Process, order_evidence
+from coverfold.learners.series.process import Process, order_evidence, some_runs
 from coverfold.learners.series.search import Sample, Selection, retune, select
 from coverfold.learners.series.terms import sample_rows
 from coverfold.learners.trees.forest import Forest
@@ -21,7 +21,7 @@ from coverfold.learners.trees.growing import rank
 _BLOCK = 2048
 _SCREENED_ROWS = 8192
 _CLEAR = 2.5, 1.0  # The z-score at which the rows' order counts: as they came, and if it was stated
-_OBVIOUS = 4.0  # The same in the responses themselves
+_LIKELY, _OBVIOUS = 3.0, 4.0  # The same in the responses: before any fit, and when its residuals show nothing
 _LONGEST_STEP = 3.0  # Of a level, in one reweighting
 _SETTLED = 0.03  # The levels' root mean squared step
 _FEWEST_BLOCKS = 8
@@ -68,9 +68,9 @@ class Problem:
             return plain, None
         if self._is_biased(white, process):
             return self._discounted(white, process)
-        return white._replace(noise=replace(white.noise, units=self.units(process, _WHITE_REACHES))), process
+        return white._replace(noise=replace(white.noise, units=self._units(process, _WHITE_REACHES))), process
 
-    def units(self, process: Process, reaches: float) -> Array:
+    def _units(self, process: Process, reaches: float) -> Array:
         """The clusters, or else blocks of rows that are nearly independent."""
         clusters = self.design.clusters
         return process.blocks(reaches, _FEWEST_BLOCKS) if clusters is None else clusters
@@ -180,7 +180,7 @@ class Problem:
         A whitened fit learns from changes between neighbours. They tell of the mean only if a row's noise
         is unrelated to its neighbours' covariates, which fails if those are measured with error.
         """
-        weights, units = white.noise.scales**2, self.units(process, _PLAIN_REACHES)
+        weights, units = white.noise.scales**2, self._units(process, _PLAIN_REACHES)
         columns = self.features[:, np.argsort(-self.relevance, kind="stable")[:_CHECKED_FEATURES]]
         ranks = np.column_stack([np.sort(column).searchsorted(column) for column in columns.T]) / len(units)
         probes = np.c_[white.levels[:, :_CHECKED_FEATURES], ranks, (ranks - ranks.mean(axis=0)) ** 2]
@@ -202,7 +202,7 @@ class Problem:
             )
             process = self._process(self._standard(fitted))
         return fitted._replace(
-            noise=replace(fitted.noise, units=self.units(process, _PLAIN_REACHES))
+            noise=replace(fitted.noise, units=self._units(process, _PLAIN_REACHES))
         ), process
 
 
@@ -213,13 +213,16 @@ def find_units(
 
     `features` gives those of some rows. They are needed only if the responses follow their predecessors.
     """
-    units, targets = design.clusters, standardise(embedded[design.rows])[2]
-    if units is None and _shows_order(design, targets):
-        inputs = features(design.rows)
-        relevance = relevance_of(inputs, targets, np.random.default_rng(0), n_jobs)
-        problem = Problem(inputs, targets, design, None, relevance, n_jobs)
-        process = problem.solve()[1]
-        units = problem.units(process, _PLAIN_REACHES) if process else None
+    units = design.clusters
+    if units is None and design.is_ordered:
+        some = design.among(design.rows[some_runs(len(design.rows))])
+        targets = standardise(embedded[some.rows])[2]
+        if order_evidence(some.series, targets) > (_CLEAR[True] if design.has_times else _LIKELY):
+            inputs = features(some.rows)
+            relevance = relevance_of(inputs, targets, np.random.default_rng(0), n_jobs)
+            if process := Problem(inputs, targets, some, None, relevance, n_jobs, _SCREENED_ROWS).solve()[1]:
+                whole = replace(process, series=design.series, times=design.times)
+                units = whole.blocks(_PLAIN_REACHES, _FEWEST_BLOCKS)
     return None if units is None else units[np.argsort(design.rows)]
 
 

@@ -47,7 +47,7 @@ class Process:
         from scipy.optimize import minimize
 
         whole = cls(series, times, np.zeros(_PARTS), np.zeros(_PARTS))
-        rows = _some_runs(len(series))
+        rows = some_runs(len(series))
         sample, values = whole[rows], residuals[rows, :: -(-residuals.shape[1] // _FITTED_OUTPUTS)]
         table = np.vstack([np.ones(len(rows)), values.T])
         step, span = whole._step, max(np.ptp(times), whole._step)
@@ -143,7 +143,7 @@ class Process:
 
 def order_evidence(series: Array, residuals: Array) -> float:
     """The largest z-score for a residual's likeness to the mean of the last 1, 4, 16, … of its series."""
-    some = _some_runs(len(series))
+    some = some_runs(len(series))
     series, residuals = series[some], residuals[some]
     rows, is_first = np.arange(len(series)), np.append(True, np.diff(series) != 0)
     firsts = np.flatnonzero(is_first)[is_first.cumsum() - 1]
@@ -155,7 +155,7 @@ def order_evidence(series: Array, residuals: Array) -> float:
     return best
 
 
-def _some_runs(count: int) -> Array:
+def some_runs(count: int) -> Array:
     """A run of rows from each of several places, since the noise may change along the table."""
     starts = np.arange(5) * count // 4
     return np.concatenate([np.arange(a, min(b, a + _FITTED_ROWS // 4)) for a, b in pairwise(starts)])
