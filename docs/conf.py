@@ -45,8 +45,9 @@ sphinx_gallery_conf = {
 
 
 def skip_routing(app, kind, name, member, skip, options):
-    """scikit-learn's methods for routing metadata link to its own manual."""
-    return True if name.endswith(("_request", "_routing")) else None
+    """scikit-learn's methods that route metadata link to its own manual."""
+    is_pipelines = "sklearn.pipeline" in str(getattr(member, "__module__", ""))
+    return True if is_pipelines or name.endswith(("_request", "_routing")) else None
 
 
 def keep_colons(app, kind, name, member, options, lines):

@@ -1,5 +1,7 @@
 """The names that the examples in docstrings take for granted."""
 
+import sys
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -16,7 +18,9 @@ def _forecasts(*y: float) -> cf.Forecasts:
 
 
 @pytest.fixture(autouse=True)
-def _names(doctest_namespace: dict[str, Any], tmp_path: Any, monkeypatch: pytest.MonkeyPatch) -> None:
+def _names(
+    doctest_namespace: dict[str, Any], tmp_path: Any, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[None]:
     """200 rows of two uniform covariates, of which the first decides a noisy number, and three sets."""
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(200, 2))
@@ -24,3 +28,6 @@ def _names(doctest_namespace: dict[str, Any], tmp_path: Any, monkeypatch: pytest
     sets = cf.conformalize(None, 10 * X[:, 0], y, shape="ball").predict_set([2, 5, 8])
     doctest_namespace.update(np=np, cf=cf, rng=rng, X=X, y=y, sets=sets, forecasts=_forecasts(*y))
     monkeypatch.chdir(tmp_path)
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

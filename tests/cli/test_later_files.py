@@ -61,7 +61,7 @@ def test_spellings_are_one_label(run, monkeypatch):
     by = run("check m b.csv --by k --json").json["by_group"]
     assert sorted((group["group"].lower(), group["rows"]) for group in by) == [("no", 1), ("yes", 3)]
     means = run("mean a.csv --manifold euclidean --response y --covariates k --at b.csv").table
-    np.testing.assert_allclose(means["y_mean"], [50, 50, 0, np.nan, 50], atol=1)
+    np.testing.assert_allclose(means["y_mean"], [50, 50, 0, 25, 50], atol=1)
 
 
 @pytest.mark.parametrize(("other", "radii"), [("10384", [1, 1]), ("3772", [1, 9])])

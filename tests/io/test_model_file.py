@@ -49,7 +49,8 @@ def test_every_public_estimator_can_be_saved():
     estimators = {cls for cls in public if issubclass(cls, BaseEstimator)}
     estimators.remove(cf.ConformalPipeline)  # Its steps are other libraries' objects.
     assert estimators == set(map(evaluator, ESTIMATORS))
-    assert estimators == {type(model) for model in fitted_models().values()}
+    # The forecaster takes other arguments, and has tests of its own.
+    assert estimators == {cf.ConformalForecaster, *map(type, fitted_models().values())}
 
 
 @pytest.mark.parametrize("manifold", [m for name, m in MANIFOLDS.items() if name != "custom"], ids=repr)

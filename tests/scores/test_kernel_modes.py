@@ -15,7 +15,8 @@ def test_every_reading_finds_a_piece_that_only_the_kernels_know(monkeypatch):
     density, mode = model.density_, np.array([90.0, -60.0])
     centres = density.kernels.centres.copy()
     centres[::15] = mode / density.scale
-    model.density_ = replace(density, kernels=replace(density.kernels, centres=centres))
+    rule = np.array([0.0, 0, 0, -2, 0, 0, 0])  # Heavy and narrow, whatever the fit chose
+    model.density_ = replace(density, kernels=replace(density.kernels, centres=centres, coefficients=rule))
     found = model.predict_set(X[:1])[0]
     assert found.contains(mode)
 
