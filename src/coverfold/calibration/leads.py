@@ -234,7 +234,8 @@ def _clusters(history: History, origins: Array, schedule: Schedule) -> Array:
         return stretches
     if len(np.unique(history.series[origins])) >= _FEWEST_SERIES:
         return history.series[origins]
-    return (times - times.min()) // (np.ptp(times) / 40 or 1)
+    span = np.ptp(times) or 1  # A short series has fewer stretches, since each must outlast the leads.
+    return (times - times.min()) // np.clip(4 * schedule.leads[-1], span / 40, span / 9.9)
 
 
 def _scores(tube: Tube, features: Array, points: Array, is_wanted: Array, n_jobs: int | None) -> Array:

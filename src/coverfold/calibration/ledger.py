@@ -137,7 +137,7 @@ class Ledger:
 
     def _windows(self, known: Array) -> Iterator[tuple[Array, Array]]:
         """The rows that share a window, when so many scores had arrived, and its sorted scores."""
-        stride = 1 + self.window // self.renewals
+        stride = 1 + np.minimum(self.ranked + known, self.window) // self.renewals
         ends = self.ranked + known // stride * stride
         order = np.argsort(ends, kind="stable")
         for rows in filter(len, np.split(order, np.flatnonzero(np.diff(ends[order])) + 1)):
