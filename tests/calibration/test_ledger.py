@@ -54,5 +54,10 @@ def test_each_series_is_covered_though_one_differs():
     assert missed.reshape(-1, 5)[2000:].mean(axis=0) == pytest.approx(0.1, abs=0.01)
 
 
+def test_a_few_scores_soon_give_way_to_worse_ones():
+    rng = np.random.default_rng(0)
+    assert misses(rng.normal(size=40), rng.normal(-9, 1, 60), 1, 0.9).mean() < 0.5
+
+
 def test_ties_are_covered():
     assert not misses(np.zeros(50), np.zeros(5000), 1, 0.9).any()

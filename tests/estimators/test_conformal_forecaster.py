@@ -201,6 +201,38 @@ def test_a_trend_is_followed_beyond_the_fit():
     assert error(quick().fit(y[:1000], time[:1000]).backtest(y, time), 4) == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("manifold", "spread"), [(None, 0.5), (cf.Counts(), 3), (cf.Interval(0, np.inf), 3)], ids=repr
+)
+def test_a_rounded_or_bounded_series_is_followed_beyond_the_fit(manifold, spread):
+    y, time = (300 + spread * np.random.default_rng(0).normal(0.1, 1, 3000).cumsum()).round(), np.arange(3000)
+    past = quick(manifold).fit(y[:1500], time[:1500]).backtest(y, time)
+    assert error(past, 4) == pytest.approx(2 * spread, rel=0.25)
+    assert [coverage(past, 4), coverage(past)] == pytest.approx([0.9, 0.9], abs=0.025)
+    assert np.array_equal(past.manifold.validate(paths := past[:3].sample(5, 0)), paths)
+
+
+def test_a_series_that_comes_near_zero_keeps_that_edge():
+    y, time = np.exp(0.4 * autoregression(1500, memory=0.95)), np.arange(1500)
+    past = quick().fit(y[:1000], time[:1000]).backtest(y, time)
+    assert not past.sets(4).contains(np.full(500, -1e-6)).any()
+
+
+def test_a_short_walk_is_not_expected_to_turn_back():
+    time, ratios = np.arange(300), []
+    for seed in range(12):
+        y = autoregression(300, seed, memory=1)
+        past = quick(leads=[6]).fit(y[:220], time[:220]).backtest(y, time)
+        ratios.append(error(past, 6) / np.sqrt(np.nanmean((past.observed(6) - past.last) ** 2)))
+    assert np.mean(ratios) < 1.12
+
+
+def test_a_tube_holds_while_a_series_calms_down():
+    y, time = autoregression(4000, memory=0.3), np.arange(4000)
+    y[2000:] /= 4
+    assert 0.87 < coverage(quick().fit(y[:2000], time[:2000]).backtest(y, time)) < 0.96
+
+
 def test_columns_known_ahead_are_read_at_the_valid_time():
     rng, time = np.random.default_rng(0), hours(900)
     X = pd.DataFrame(rng.normal(0, 5, (900, 2)), columns=["model", "gauge"])
@@ -279,6 +311,7 @@ def test_threads_and_a_cluster_give_the_same_forecasts(client):
     ("leads", "time", "message"),
     [
         (["90min"], hours(200), "series 'a' reports every 1h, so it cannot reach the lead 90min"),
+        (["50min"], hours(200), "reports every 1h, so it cannot reach the lead 50min"),
         (["10min"], hours(200), "cannot reach the lead 10min"),
         (["1h"], [*hours(100), *hours(300)[::3]], "series 'b' reports every 3h"),
         (["9D"], hours(200), "too little history in the series 'a': it lasts 4.125D, and the lead is 9D"),

@@ -13,7 +13,8 @@ from coverfold.compute.arrays import Array, require, require_indices
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.inputs.history import History
 from coverfold.learners.copula import Copula
-from coverfold.learners.lags import Lags, Schedule, origins_of, steps_to
+from coverfold.learners.lags import FEWEST_SERIES, Lags, Schedule, origins_of, steps_to
+from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.step_scales import StepScales
 from coverfold.manifolds import Euclidean, Manifold, Paths
 from coverfold.scores.ball import Ball
@@ -27,7 +28,6 @@ _MOST_LEARNING, _MOST_RANKED = 60_000, 20_000
 _RANKED_SHARE = 0.2
 _SHORTENED_SHARE, _SHORT_AGES = 0.05, (0, 0, 0, 1, 2, 6)
 _FEWEST_LEARNING = 8
-_FEWEST_SERIES = 8  # To hold some out whole
 _ROWS_AT_ONCE = 8192
 _KERNEL_ODDS = 0.4  # Neighbours come in runs from one spell of time, which make lumps in a density's tails.
 # Forecasts differ little in difficulty, so all of a row's height is kept, within the usual bounds.
@@ -121,6 +121,18 @@ class LeadModels:
         tube = MovingTube(self.tube.manifold, self.tube.step_rows, self.tube.scores, self.tube.scales)
         return Scorer(tube, Rows(features=np.c_[features, _benchmarks(self.ledgers[:-1], times)]), n_jobs)
 
+    def thresholds(self, lead: int, series: Array, times: Array, level: float) -> Array:
+        """The least scores inside the sets of these forecasts. After the last lead comes the tube.
+
+        A tube holds each lead's own set. It would otherwise shrink too far when a series calms down, since
+        the benchmarks then rise under the paths' scores.
+        """
+        cuts = self.ledgers[lead].thresholds(series, times, level)
+        if lead < len(self.tube.scores):
+            return cuts
+        own = np.column_stack([ledger.thresholds(series, times, level) for ledger in self.ledgers[:-1]])
+        return np.minimum(cuts, self.tube.scales.joint(own - _benchmarks(self.ledgers[:-1], times)))
+
     def _score(
         self, history: History, ahead: History, n_jobs: int | None, task: tuple[Array, Array, Array]
     ) -> Array:
@@ -205,6 +217,8 @@ def _learn_lead(
     own = Rows(features=features[np.ix_(rows, columns)])
     units = np.unique(clusters[rows], return_inverse=True)[1]
     if lags.is_track[lead] and kind != "climatology":
+        if lags.swerves:  # Steps in units that vary would hide a grid from the density.
+            points = dither(manifold, points, resolution(manifold, points), rng)
         steps = learn(Euclidean(manifold.dim), own, steps_to(manifold, features[rows], points), units)
         return LeadScore(manifold, steps, columns, of_steps=True)
     density = learn_with_edges(learn, manifold, own, points, units, rng, n_jobs, codes, is_stated=is_stated)
@@ -220,7 +234,7 @@ def _hold_out(history: History, futures: Array, rng: np.random.Generator) -> Arr
     reaching = np.flatnonzero(futures[:, -1] >= 0)
     is_ranked = history.times >= np.quantile(history.times[reaching], 1 - _RANKED_SHARE, method="lower")
     series = np.unique(history.series[reaching])
-    if len(series) < _FEWEST_SERIES or is_ranked[futures[reaching, -1]].mean() < 1.5 * _RANKED_SHARE:
+    if len(series) < FEWEST_SERIES or is_ranked[futures[reaching, -1]].mean() < 1.5 * _RANKED_SHARE:
         return is_ranked
     return np.isin(history.series, rng.permutation(series)[: round(_RANKED_SHARE * len(series))])
 
@@ -232,7 +246,7 @@ def _clusters(history: History, origins: Array, schedule: Schedule) -> Array:
     stretches = (times - times.min()) // length
     if len(np.unique(stretches)) >= 40:
         return stretches
-    if len(np.unique(history.series[origins])) >= _FEWEST_SERIES:
+    if len(np.unique(history.series[origins])) >= FEWEST_SERIES:
         return history.series[origins]
     span = np.ptp(times) or 1  # A short series has fewer stretches, since each must outlast the leads.
     return (times - times.min()) // np.clip(4 * schedule.leads[-1], span / 40, span / 9.9)

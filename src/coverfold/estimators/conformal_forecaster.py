@@ -29,6 +29,7 @@ from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
 _LONG_SERIES = 20  # One of so many rows must reach every lead that it outlasts.
+_OFF = 0.05  # Of a lead: its reports may not nearly all be so late, or so early.
 _MOST_FITS = 1000
 
 
@@ -306,8 +307,9 @@ class ConformalForecaster(BaseEstimator):
         self._check_reach(history, schedule)
         sample = np.sort(rng.permutation(len(history))[:_SAMPLE_ROWS])
         described = history, sample, self.covariates_, self._is_ahead()
-        lags = Lags.learn(self.manifold_, schedule, *described, has_dates=self.clock_.has_dates)
-        settings: Any = {"kind": kind, "is_stated": self.manifold is not None}
+        is_stated, has_dates = self.manifold is not None, self.clock_.has_dates
+        lags = Lags.learn(self.manifold_, schedule, *described, has_dates=has_dates, is_stated=is_stated)
+        settings: Any = {"kind": kind, "is_stated": is_stated}
         self._keep(LeadModels.learn(lags, history, ahead, names, rng, self.n_jobs, **settings), history)
         self.learnt_rows_ = np.sort(row_hashes(history.times, history.points))
         return self.models_
@@ -335,6 +337,10 @@ class ConformalForecaster(BaseEstimator):
         firsts = np.r_[0, lasts[:-1] + 1]
         durations, say = history.times[lasts] - history.times[firsts], self.clock_.say
         reached = np.logical_or.reduceat(futures >= 0, firsts)
+        for index, (lead, rows) in enumerate(zip(schedule.leads, futures.T, strict=True)):
+            # The tolerance is for unsteady clocks, and must not pass one lead off as another.
+            excess = (history.times[rows] - history.times)[rows >= 0] / lead - 1
+            reached[:, index] &= max(np.sum(excess > _OFF), np.sum(excess < -_OFF)) <= 0.9 * len(excess)
         for name, lead, own in zip(self.leads_, schedule.leads, reached.T, strict=True):
             is_long = (lasts - firsts >= _LONG_SERIES) & (durations > 2 * lead)
             if own.any() and own[is_long].all():

@@ -322,6 +322,6 @@ class Forecasts:
             model.check_level(lead, issue.level, what, issue.where)
             features = self._features if len(rows) == len(self) else self._features[rows]
             scorer = model.scorer(lead, features, self._times[rows], issue.n_jobs)
-            cuts = model.ledgers[lead].thresholds(self._identities[rows], self._times[rows], issue.level)
+            cuts = model.thresholds(lead, self._identities[rows], self._times[rows], issue.level)
             parts.append((rows, level_sets(scorer.score.manifold, scorer, cuts, issue.level, names)))
         return gathered(parts)

@@ -19,9 +19,10 @@ from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import flatten
 
 _TOLERANCE = 0.3  # Of a step: how far from its valid time a report may be
-_TRACK = (
-    0.6  # A lead is learnt as steps if their mean square is less than this share of that of any two rows.
-)
+# A lead is learnt as steps if their mean square is less than such a share of that of any two rows.
+_TRACK, _WANDERING = 0.6, 0.1
+_NEAR_EDGE = 0.01  # Nor may this share of them meet an edge.
+FEWEST_SERIES = 8  # To hold some out whole, or to learn from their places
 _LEAST_REACH, _MOST_GROUPS, _GROUP_SAMPLES = 24, 9, 4
 
 Blocks = dict[str, Array]
@@ -116,6 +117,7 @@ class Lags:
         is_ahead: Array,
         *,
         has_dates: bool,
+        is_stated: bool,
     ) -> Self:
         """Choose the features from a sample of `origins`."""
         points, step = history.points[origins], schedule.step
@@ -136,14 +138,17 @@ class Lags:
             values = history.values[origins]
             features = Features.learn(covariates, values).within(values, covariates.is_date)
         lasting = history.series[history.lasts][durations > 0.9 * np.ptp(history.times)]
+        futures = schedule.futures(history, origins)[0]
+        # A lone track always turned back at its furthest point, so only many show what a place does to them.
+        bounds = np.array([embedded.min(axis=0), embedded.max(axis=0)]) * (len(durations) >= FEWEST_SERIES)
         lags = cls(
             manifold,
             schedule,
             scale,
             step * np.concatenate(groups),
             np.cumsum([0, *map(len, groups[:-1])]),
-            _are_tracks(manifold, embedded, origins, schedule.futures(history, origins)[0]),
-            np.array([embedded.min(axis=0), embedded.max(axis=0)]),
+            _are_tracks(manifold, history, embedded, origins, futures, is_stated=is_stated),
+            bounds,
             cycles,
             cycles[cycles <= longest],
             features,
@@ -335,16 +340,38 @@ class Lags:
         return lengths[[min(3, len(lengths) - 1), -1]].T
 
 
-def _are_tracks(manifold: Manifold, embedded: Array, origins: Array, futures: Array) -> Array:
-    """At which leads the series stays near where it was. Steps would blur edges and recurring values."""
-    found = np.zeros(futures.shape[1], bool)
-    if manifold.has_edges or manifold.atoms:
-        return found
-    spread = 2 * embedded[origins].var(axis=0).sum()
+def _are_tracks(
+    manifold: Manifold, history: History, embedded: Array, origins: Array, futures: Array, *, is_stated: bool
+) -> Array:
+    """At which leads the series stays near where it was, and clear of its edges, which steps would blur.
+
+    They blur recurring values too, so a series that may have any must wander far beside its steps.
+    """
+    found, spread = np.zeros(futures.shape[1], bool), 2 * embedded[origins].var(axis=0).sum()
     for lead, rows in enumerate(futures.T):
-        squares = ((embedded[rows] - embedded[origins]) ** 2).sum(axis=1)[rows >= 0]
-        found[lead] = len(squares) and squares.mean() < _TRACK * spread and np.mean(squares == 0) < 0.1
+        if not len(starts := origins[rows >= 0]):
+            continue
+        ends = rows[rows >= 0]
+        squares = ((embedded[ends] - embedded[starts]) ** 2).sum(axis=1)
+        may_recur = manifold.has_edges or manifold.atoms or np.mean(squares == 0) >= 0.1
+        if squares.mean() < (_WANDERING if may_recur else _TRACK) * spread:
+            late = history.times[starts] >= np.median(history.times[starts])  # It may have grown from 0.
+            meets = _meet_edges(manifold, history.points, starts[late], ends[late], is_stated=is_stated)
+            found[lead] = meets.mean() < _NEAR_EDGE
     return found
+
+
+def _meet_edges(manifold: Manifold, points: Array, starts: Array, ends: Array, *, is_stated: bool) -> Array:
+    """Which steps rest at an extreme, or would pass an edge if reversed. If unstated, that can only be 0."""
+    flat, steps = points.reshape(len(points), -1), manifold.log(points[starts], points[ends])
+    lows, highs, back = flat.min(axis=0), flat.max(axis=0), manifold.exp(points[starts], -steps)
+    rests = (flat[starts] == flat[ends]).all(axis=1)
+    rests &= (((flat[starts] == lows) | (flat[starts] == highs)) & (lows < highs)).any(axis=1)
+    if not is_stated:
+        return rests | ((back.reshape(len(back), -1) < 0) & (lows >= 0)).any(axis=1)
+    if not manifold.has_edges and not manifold.atoms:
+        return rests
+    return rests | manifold.is_atom(back) | (manifold.volume_density(points[starts], -steps) == 0)
 
 
 def _beside(blocks: Blocks, guesses: list[Array]) -> Blocks:

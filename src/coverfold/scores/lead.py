@@ -9,7 +9,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.learners.lags import origins_of, units_of
 from coverfold.learners.mixture import Sites, TangentMixture
-from coverfold.manifolds import Manifold
+from coverfold.manifolds import Manifold, edges
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Domain, LocalScore, PreparedScore, Rows
 from coverfold.scores.density import LearntDensity
@@ -107,7 +107,7 @@ class LocalSteps(LocalDistribution):
         )
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
-        return self._ends(self.steps.sample(n, seeds))
+        return edges.nearest(self.manifold, self._ends(self.steps.sample(n, seeds)))
 
     def weighted_points(self, count: int) -> Iterator[tuple[Array, Array]]:
         for row, (steps, weights) in enumerate(self.steps.weighted_points(count)):
