@@ -153,7 +153,7 @@ RECORDS = ESTIMATORS | {
     ),
     "row_noise/1": (
         "learners.series.noise:Noise",
-        "weights precisions process units is_known run_rows leverage_steps",
+        "weights precisions process units is_known least_variance run_rows leverage_steps",
     ),
     "noise_process/1": ("learners.series.process:Process", "series times shares rates"),
     "link_family/1": ("learners.series.family:Family", "low unit has_top is_whole max_level=farthest"),

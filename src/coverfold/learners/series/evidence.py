@@ -23,6 +23,7 @@ class Moments(NamedTuple):
     squares: Array  # (outputs,)
     rows: float
     is_known: bool = False  # Whether the noise's variance is 1
+    least_noise: float = 0.0  # Or else, the least that it can be
 
     @staticmethod
     def of(terms: Array, targets: Array) -> "Moments":
@@ -31,9 +32,7 @@ class Moments(NamedTuple):
     @staticmethod
     def join(parts: Iterable["Moments"]) -> "Moments":
         def add(a: Moments, b: Moments) -> Moments:
-            return Moments(
-                a.gram + b.gram, a.cross + b.cross, a.squares + b.squares, a.rows + b.rows, a.is_known
-            )
+            return Moments(a.gram + b.gram, a.cross + b.cross, a.squares + b.squares, a.rows + b.rows, *a[4:])
 
         return reduce(add, parts)
 
@@ -65,9 +64,10 @@ def penalised(moments: Moments, penalties: Array) -> Posterior:
     root = lapack.dpotrf((moments.gram + np.diag(penalties)).T, lower=1, overwrite_a=1)[0]
     coefficients = cho_solve((root, True), moments.cross, check_finite=False)
     left = moments.squares - (coefficients * moments.cross).sum(axis=0)
-    noise = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
+    measured = np.maximum(left, 1e-13 * rows) / max(rows - 1, 1)
+    noise = np.maximum(measured, moments.least_noise)
     volume = 2 * np.log(root.diagonal()).sum() - np.log(penalties[1:]).sum()
-    misfit = (rows - 1) * np.log(noise).sum()
+    misfit = (rows - 1) * (np.log(noise) + (measured / noise - 1)).sum()
     if moments.is_known:
         noise, misfit = np.ones(len(noise)), left.sum()
     evidence = -(misfit + _COMPLEXITY_COST * len(noise) * volume) / 2

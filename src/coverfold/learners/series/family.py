@@ -58,6 +58,14 @@ class Family:
         """The steps from the levels to the responses, to first order."""
         return (responses - self.mean(levels)) / (self.unit * self.slope(levels))
 
+    def least_variance(self, responses: Array) -> float:
+        """A floor for the noise where most rows show no event, since a fit could chase the few that do.
+
+        Events that are rare have a variance of their mean times their size, or more.
+        """
+        sizes = (responses[responses > self.low] - self.low) / self.unit
+        return float(sizes.mean() * max(1 - 4 * len(sizes) / len(responses), 0))
+
     def steady(self, levels: Array, residuals: Array, noise: float) -> Array:
         """The likely sizes of `residuals`. Where events are rare, most rows show none of the variance."""
         if not self.is_whole:

@@ -56,7 +56,8 @@ class Problem:
     def solve(self) -> tuple[Fitted, Process | None]:
         """The fit, and the correlations that were found in its noise."""
         design, is_binary = self.design, bool(self.family and self.family.has_top and self.family.is_whole)
-        noise = Noise(design.weights, units=design.clusters, is_known=is_binary)
+        least = self.family.least_variance(self.responses) if self.family else 0.0
+        noise = Noise(design.weights, units=design.clusters, is_known=is_binary, least_variance=least)
         plain = self._fit(noise, None, quick=design.clusters is not None)
         if design.clusters is None and not (design.is_ordered and self._suspects(plain)):
             return plain, None

@@ -24,6 +24,7 @@ class Noise:
     process: Process | None = None
     units: Array | None = None  # Rising codes from 0. Without them, each row is one.
     is_known: bool = False  # Whether whitened noise has the variance 1, as that of a 0 or a 1 does
+    least_variance: float = 0.0  # Of whitened noise that is not known
     run_rows: int = 8192  # The process starts anew after so many, which bounds the memory.
     leverage_steps: int = 8  # Of the power series in `unshrink`
 
@@ -88,7 +89,7 @@ class Noise:
     def moments(self, terms: Array, targets: Array) -> Moments:
         """Those of `(terms, rows)` and `(rows, outputs)`, once whitened."""
         moments = Moments.of(self.whiten(terms), self.whiten(targets.T).T)
-        return moments._replace(rows=float(self.weights.sum()), is_known=self.is_known)
+        return Moments(*moments[:3], float(self.weights.sum()), self.is_known, self.least_variance)
 
     def unshrink(self, root: Array, residuals: Array, power: float) -> Array:
         """(I − H)^−power times whitened `(rows, outputs)` residuals, for H = `root @ root.T` in a unit.
