@@ -132,8 +132,8 @@ def test_a_couple_of_voters_give_intervals_near_those_of_known_noise(options):
 def test_voters_that_agree_follow_the_rule_of_three():
     X = np.repeat([[0], [1]], 100, axis=0)
     region = cf.PNNRegressor().fit(X, X[:, 0]).expectation_region([[0]])
-    np.testing.assert_allclose(region.intervals(), [[-0.03, 0.03]], rtol=0.01)
-    assert np.diff(cf.PNNRegressor().fit(X, np.ones(200)).expectation_region([[0]]).intervals()) < 1e-12
+    np.testing.assert_allclose(region.intervals(), [[0, 0.03]], rtol=0.01)
+    assert np.diff(cf.PNNRegressor().fit(X, np.full(200, 2.5)).expectation_region([[0]]).intervals()) < 1e-12
 
 
 def test_the_gaps_between_groups_are_not_borrowed_as_noise():

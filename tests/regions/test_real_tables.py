@@ -102,6 +102,72 @@ def test_no_events_follow_the_rule_of_three(rng):
         np.testing.assert_allclose(fit(X, y).confidence_region(X[:1]).intervals(), [limits], atol=2e-4)
 
 
+def test_no_events_leave_room_in_averages_and_among_neighbours(rng):
+    X, y = rng.random((600, 2)), np.zeros(600)
+    averages = fit(X, y).partial_dependence(X, {0: [0.2, 0.8]})
+    np.testing.assert_allclose(averages.intervals(), [[0, 3 / 600]] * 2, atol=2e-4)
+    assert 3 / 600 < averages.contrast([-1, 1]).intervals()[0, 1] < 6 / 600
+    region = cf.PNNRegressor(k=10).fit(X, y).expectation_region([[0.5, 0.5]])
+    most = 3 / region.diagnostics().effective_voters[0]
+    np.testing.assert_allclose(region.intervals(), [[0, most]], rtol=0.1)
+
+
+def test_the_chances_of_neighbours_stay_in_range(rng):
+    X = rng.random((600, 2))
+    band = cf.PNNRegressor().fit(X, X[:, 0] > 0.5).expectation_region(X[:30]).band()
+    assert (band.min(), band.max()) == (0, 1)
+
+
+def test_a_few_counted_events_are_not_chased(rng):
+    for _ in range(8):
+        X, y = rng.normal(size=(600, 2)), 2.0 * (rng.permutation(600) < 4)
+        region = fit(X, y).confidence_region([[0, 0]])
+        assert 0.1 < region.estimate[0] / y.mean() < 3
+        assert y.mean() < region.intervals()[0, 1] < 10 * y.mean()
+
+
+def test_copies_count_once_among_weighted_rows(rng):
+    X, weights = rng.normal(size=(200, 2)), rng.uniform(1, 2, 200)
+    y, rows = X[:, 0] + rng.normal(size=200), np.tile(np.arange(200), 3)
+    once, thrice = fit(X, y, sample_weight=weights), fit(X[rows], y[rows], sample_weight=weights[rows])
+    np.testing.assert_allclose(*(model.confidence_region(X[:3]).intervals() for model in (once, thrice)))
+
+
+def roughly_confounded(rng):
+    X = rng.random((1000, 5))
+    cause = 1.0 * ((X[:, 0] > 0.5) ^ (X[:, 1] > 0.3)) + (X[:, 2] * X[:, 3] > 0.3)
+    treated = rng.random(1000) < expit(2 * cause - 1.7)
+    return np.c_[X, treated], cause + 0.3 * treated + rng.normal(size=1000)
+
+
+def confounded_by_many_labels(rng):
+    shop, levels = rng.integers(150, size=1500), rng.normal(size=150)
+    treated = 1.0 * (rng.random(1500) < expit(2 * levels[shop]))
+    X = pd.DataFrame({"shop": pd.Categorical(shop), "treated": treated})
+    return X, 0.4 * levels[shop] + 0.3 * treated + rng.normal(size=1500)
+
+
+@pytest.mark.parametrize("draw", [roughly_confounded, confounded_by_many_labels])
+def test_an_effect_is_covered_where_the_confounding_is_not_smooth(rng, draw):
+    tables = (draw(rng) for _ in range(12))
+    effects = (fit(X, y).partial_dependence(X, {-1: [0, 1]}).contrast([-1, 1]) for X, y in tables)
+    limits = np.concatenate([effect.intervals() for effect in effects])
+    assert covered(limits, 0.3) >= 0.75
+    assert np.median(np.diff(limits)) < 0.8
+
+
+def test_effects_built_by_hand_get_the_same_guard_whatever_their_batch(rng):
+    X, y = roughly_confounded(rng)
+    model, settings = fit(X, y), [(5, 0), (5, 1), (0, 0.2), (0, 0.8)]
+    points = np.vstack([np.where(np.arange(6) == j, value, X[:50]) for j, value in settings])
+    contrasts = np.kron([[-1, 1, 0, 0], [0, 0, -1, 1], [1, 0, 0, 0]], np.ones(50) / 50)
+    region = model.confidence_region(points)
+    together = region.contrast(contrasts).intervals()
+    np.testing.assert_allclose(together, [region.contrast(row).intervals()[0] for row in contrasts])
+    effect = model.partial_dependence(X[:50], {5: [0, 1]}).contrast([-1, 1])
+    np.testing.assert_allclose(together[0], effect.intervals()[0], atol=0.01)
+
+
 def test_several_chances_are_each_held_in_range_unless_they_are_called_plain(rng):
     X = rng.normal(size=(300, 1))
     y = np.c_[rng.random((300, 2)) < expit(3 * X), X + rng.normal(size=(300, 1))]

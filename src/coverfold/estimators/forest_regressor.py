@@ -22,14 +22,15 @@ from coverfold.inputs.copies import originals
 from coverfold.inputs.design import Design
 from coverfold.inputs.settings import read_settings
 from coverfold.learners.features import Features
-from coverfold.learners.series.family import Family, learn_range
+from coverfold.learners.series.family import Family, learn_range, unseen_event
 from coverfold.learners.series.fitting import Problem, relevance_of, standardise
 from coverfold.learners.trees.outliers import GROSS, find_outliers
-from coverfold.manifolds import Manifold, edges
+from coverfold.manifolds import Manifold
 from coverfold.regions.averages import average, stack
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.mean_fitting import fit_mean
 from coverfold.regions.mean_model import Estimates, MeanModel, Points
+from coverfold.regions.propensity import Propensity, compared_columns
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.weighted_means import tangent_covariance
 
@@ -126,8 +127,10 @@ class ForestRegressor(ManifoldEstimator):
         values, points = self._read_training(X, y)
         embedded = self.manifold_.embed(points)
         design = Design.read(values[:, self.covariates_.is_label], embedded, groups, time, sample_weight)
-        if groups is None and time is None and sample_weight is None:
-            design = design.among(originals(values, embedded, 0 * design.series, self.covariates_.is_label))
+        if groups is None and time is None:
+            rows = design.rows
+            firsts = originals(values[rows], embedded[rows], design.weights, self.covariates_.is_label)
+            design = design.among(rows[firsts])
         self.features_ = Features.learn(self.covariates_, values[design.rows])
         features = self.features_.expand(values)
         outliers = _gross_outliers(features[design.rows], embedded[design.rows], self.n_jobs)
@@ -151,16 +154,10 @@ class ForestRegressor(ManifoldEstimator):
             problem = Problem(features, targets, design, family, relevance, self.n_jobs)
             coded = Features.learn(self.covariates_, self.values_, coded=True)
             self.model_ = fit_mean(problem, self.values_, coded, rng)
-        line = edges.lines_of(self._space).get(0)
-        if (
-            line
-            and len(self.centre_) == 1
-            and not self.scales_[0]
-            and self.centre_[0] in (line.low, line.high)
-        ):
+        if size := unseen_event(self._space, embedded):
             # No row shows an event, but one may be too rare to have come.
             count = design.weights.sum() if design.clusters is None else design.clusters[-1] + 1
-            self.scales_ = np.array([line.diameter if line.diameter < np.inf else float(line.is_whole)])
+            self.scales_ = np.array([size])
             self.model_ = replace(self.model_, omitted=np.array([_NO_EVENTS / count]))
         return self
 
@@ -233,7 +230,7 @@ class ForestRegressor(ManifoldEstimator):
         >>> model.confidence_region(X[:3], confidence_level=0.9).intervals().shape
         (3, 2)
         """
-        return self._region_at(self._points(self._read_for_region(X)), check_level(confidence_level), False)
+        return self._region_at(self._points(self._read_for_region(X)), check_level(confidence_level))
 
     @gathers
     def partial_dependence(self, X: Any, settings: Any, confidence_level: float = 0.95) -> GaussianRegion:
@@ -268,10 +265,11 @@ class ForestRegressor(ManifoldEstimator):
 
         def at(row: Array) -> Estimates:
             distinct[:, columns] = row
-            return self._average(distinct, counts)
+            return self._average(distinct, counts, propensity)
 
         with serial_blas():
-            found = stack([*map(at, rows)], self._average(*_distinct_rows(self.values_)))
+            propensity = self._propensity(columns) if columns else None
+            found = stack([*map(at, rows)], self._average(*_distinct_rows(self.values_), None))
         return self._region(found, level, True)
 
     def _check_state(self) -> None:
@@ -306,13 +304,20 @@ class ForestRegressor(ManifoldEstimator):
     def _points(self, values: Array) -> Points:
         return Points(values, self.features_.expand(values))
 
-    def _estimate(self, points: Points, refitted: bool) -> Estimates:
-        return self.model_.estimate(points, self._doubts(points.values), refitted=refitted)
+    def _estimate(self, points: Points, refitted: bool, propensity: Propensity | None = None) -> Estimates:
+        found = self.model_.estimate(points, self._doubts(points.values), refitted=refitted)
+        return propensity.adjust(found, points) if propensity else found
 
-    def _average(self, values: Array, counts: Array) -> Estimates:
-        parts = blocks(len(values), _BLOCK)
-        found = ((self._estimate(self._points(values[i]), True), counts[i] / counts.sum()) for i in parts)
+    def _average(self, values: Array, counts: Array, propensity: Propensity | None) -> Estimates:
+        found = (
+            (self._estimate(self._points(values[i]), True, propensity), counts[i] / counts.sum())
+            for i in blocks(len(values), _BLOCK)
+        )
         return average(found, len(self.model_.bias.correction))
+
+    def _propensity(self, columns: list[int]) -> Propensity | None:
+        coded = Features.learn(self.covariates_, self.values_, coded=True)
+        return Propensity.fit(self.model_, self.features_, coded, self.values_, columns, self.n_jobs)
 
     def _doubts(self, values: Array) -> Array:
         """How far the levels could move with a label that is new, or a value of a column that had no gaps."""
@@ -331,16 +336,35 @@ class ForestRegressor(ManifoldEstimator):
                     ) ** 2 / self.substitutes_
         return np.sqrt(squares)
 
-    def _region_at(self, points: Points, level: float, refitted: bool) -> GaussianRegion:
+    def _region_at(self, points: Points, level: float) -> GaussianRegion:
         with serial_blas():
-            found = self._estimate(points, refitted)
-        if refitted:
-            return self._region(found, level, True)
+            found = self._estimate(points, False)
         outside = partial(outside_data, self.values_, points.values, self.covariates_.periods)
         describe = partial(_describe_points, self.model_, points, outside)
         # A copy, since the model may be fitted again before a contrast is asked for.
-        refit = partial(copy(self)._region_at, points, level, True) if self.model_.refit else None
+        refit = partial(copy(self)._refitted_region, points, level) if self.model_.refit else None
         return self._region(found, level, False, partial(self.model_.white_weights, points), describe, refit)
+
+    def _refitted_region(self, points: Points, level: float, contrasts: Any) -> tuple[GaussianRegion, Any]:
+        """The refit's region, and these CSR contrasts as they apply to it.
+
+        Each treatment has its own copy of the points, so that no contrast depends on the others.
+        """
+        columns, copies = np.unique(compared_columns(contrasts, points.values), return_inverse=True)
+        count = len(points.values)
+        points = Points(*(np.tile(part, (len(columns), 1)) for part in points))
+        with serial_blas():
+            found = self._estimate(points, True)
+            for k, column in enumerate(columns.tolist()):
+                if column >= 0 and (propensity := self._propensity([column])):
+                    found = propensity.adjust(
+                        found, points, np.arange(len(points.values))[:, None] // count == k
+                    )
+        places = contrasts.indices + count * np.repeat(copies, np.diff(contrasts.indptr))
+        shape = len(copies), len(points.values)
+        return self._region(found, level, True), sparse.csr_array(
+            (contrasts.data, places, contrasts.indptr), shape
+        )
 
     def _region(
         self,
@@ -349,9 +373,11 @@ class ForestRegressor(ManifoldEstimator):
         refitted: bool,
         row_weights: Callable[[], Iterator[tuple[slice, Array]]] | None = None,
         describe: Callable[[], dict[str, Array]] = dict,
-        refit: Callable[[], GaussianRegion] | None = None,
+        refit: Callable[[Any], tuple[GaussianRegion, Any]] | None = None,
     ) -> GaussianRegion:
         model, space, means = self.model_, self._space, self._embedded(found.means)
+        if refitted and model.omitted is not None and not model.residuals.any():
+            found.local[..., -1] = model.omitted  # No average or contrast cancels an event that never came.
         with serial_blas():
             sandwich = model.sandwich(refitted)
             factor, weights = model.errors(found, self._sources, self.scales_, refitted=refitted)

@@ -19,6 +19,7 @@ from coverfold.inputs.design import Design
 from coverfold.learners.features import Features
 from coverfold.learners.neighbours.index import NeighbourIndex, normalise
 from coverfold.learners.neighbours.random_trees import NonAdaptiveForest
+from coverfold.learners.series.family import learn_range
 from coverfold.learners.series.fitting import find_units
 from coverfold.manifolds import Manifold
 from coverfold.regions.region import GaussianRegion
@@ -67,6 +68,7 @@ class PNNRegressor(ManifoldEstimator):
     forest_: NonAdaptiveForest | None
     allowances_: tuple[int, float, float] = (30, 1.5, 0.5)  # As `Allowances` names them
     units_: Array | None = None  # Each row's cluster or block, if the rows are dependent
+    range_: Manifold | None = None  # Where the means lie, if the responses turned out to be chances or counts
 
     def __init__(
         self,
@@ -117,6 +119,7 @@ class PNNRegressor(ManifoldEstimator):
         rng = generator(self.random_state)
         values, points = self._read_training(X, y)
         self.k_, self.embedded_ = k, self.manifold_.embed(points)
+        self.range_ = learn_range(points) if self.manifold is None else None
         design = Design.read(values[:, self.covariates_.is_label], self.embedded_, groups, time, None)
 
         def features(rows: Array) -> Array:
@@ -207,7 +210,7 @@ class PNNRegressor(ManifoldEstimator):
             raise ValueError("X has no rows, but a region needs at least one point")
         weights, allowances = self._all_weights(queries), Allowances(*self.allowances_)
         return weighted_mean_region(
-            self.manifold_,
+            self.manifold_ if self.range_ is None else self.range_,
             weights,
             self.embedded_,
             level,
@@ -225,6 +228,7 @@ class PNNRegressor(ManifoldEstimator):
         require_constants(Allowances(*self.allowances_), *Allowances._fields)
         require(tuple(index.periods) == self.covariates_.periods, "an index of the model's covariates")
         require_array("responses", self.embedded_, float, len(index.values), self.manifold_._embedding_size)
+        require(self.range_ is None or self.range_.shape == self.manifold_.shape, "a range for the responses")
         if self.units_ is not None:
             require_array("units", self.units_, np.int64, len(index.values))
             require_indices("units", self.units_, len(index.values))

@@ -54,7 +54,7 @@ class GaussianRegion:
         names: Names = None,
         *,
         family: Family | None = None,
-        refit: Callable[[], "GaussianRegion"] | None = None,
+        refit: Callable[[Any], tuple["GaussianRegion", Any]] | None = None,
     ) -> None:
         self.manifold, self.estimate = manifold, estimate
         self.confidence_level = check_level(confidence_level)
@@ -206,11 +206,14 @@ class GaussianRegion:
         >>> region.contrast([-1, 1]).contains([6])
         True
         """
-        if self._refit:
-            return self._refitted.contrast(c)
         flat: Manifold
         dim = self.manifold.dim
         mixes_outputs = self._is_flat and np.ndim(c) == 3 and np.shape(c)[1:] == (len(self), dim)
+        if self._refit:
+            # Outputs that are mixed have no one treatment, and a single point compares none.
+            rows = _read_contrasts(np.eye(1, len(self)) if mixes_outputs else c, len(self))
+            refitted, rows = self._refit(rows)
+            return refitted.contrast(c if mixes_outputs else rows)
         if mixes_outputs:
             matrix, flat = _read_contrasts(np.reshape(c, (len(c), -1)), len(self) * dim), Euclidean()
             estimate = matrix @ self.estimate.ravel()
@@ -257,10 +260,6 @@ class GaussianRegion:
     @property
     def _is_flat(self) -> bool:
         return holds_numbers(self.manifold)
-
-    @cached_property
-    def _refitted(self) -> "GaussianRegion":
-        return self._refit() if self._refit else self
 
     def _linked(self, family: Family) -> tuple[Array, Array]:
         """The estimates on the scale of the link, on which they are Gaussian, and the slopes back from it."""

@@ -22,6 +22,7 @@ def borrow_noise(
     residuals: Array,
     dof_per_row: Array,
     embedded: Array,
+    ranges: Array,
     index: NeighbourIndex,
     queries: Array,
     allowances: Allowances,
@@ -36,7 +37,7 @@ def borrow_noise(
     enough, pooled = allowances.enough, 2 * allowances.enough
     (rows, width), starts = embedded.shape, weights.indptr[:-1]
     squares, fourths = (np.add.reduceat(weights.data**power, starts) for power in (2, 4))
-    dof, ranges = dof_per_row * squares**2 / fourths, np.ptp(embedded, axis=0)
+    dof = dof_per_row * squares**2 / fourths
     agree = (np.maximum.reduceat(abs(residuals), starts) == 0) & (ranges > 0)
     few = (dof < enough) & (rows >= pooled)
     shares = np.where(agree.any(axis=1) & (dof > 0), 1, few * (1 - dof / enough))

@@ -9,6 +9,7 @@ from scipy import sparse
 from coverfold.compute.arrays import Array
 from coverfold.inputs.responses import Names
 from coverfold.learners.neighbours.index import NeighbourIndex
+from coverfold.learners.series.family import unseen_event
 from coverfold.manifolds import Manifold
 from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
 from coverfold.regions.diagnostics import outside_data
@@ -50,8 +51,9 @@ def weighted_mean_region(
     means = embedded_means(weights, embedded)
     responses = embedded[weights.indices]
     residuals, dof_per_row = _residuals_about_means(weights, responses, means)
+    ranges = np.ptp(embedded, axis=0) + unseen_event(manifold, embedded)
     borrowed, dof_per_row = borrow_noise(
-        weights, residuals, dof_per_row, embedded, index, queries, allowances
+        weights, residuals, dof_per_row, embedded, ranges, index, queries, allowances
     )
     pooled, design, width = weights, weights, 1
     if units is not None:

@@ -59,7 +59,7 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
         "pnn_regressor/1",
         "fitted_manifold=manifold_ fitted_k=k_ embedded_responses=embedded_",
         {"response_names": None, "training_hashes": None, "small_sample_allowances": [30, 1.5, 0.5]}
-        | {"units": None},
+        | {"units": None, "learnt_range": None},
     ),
     "Rotations": ("rotations/1", "", {"side": "right"}),
     "Axes": ("series_axes/1", "max_degree=degree", {}),

@@ -73,7 +73,7 @@ ESTIMATORS = {
     "pnn_regressor/1": (
         "estimators.pnn_regressor:PNNRegressor",
         f"{_DATA} k weighting n_estimators {_SETTINGS} fitted_k=k_ embedded_responses=embedded_ index=index_ "
-        "forest=forest_ small_sample_allowances=allowances_ units=units_",
+        "forest=forest_ small_sample_allowances=allowances_ units=units_ learnt_range=range_",
     ),
 }
 RECORDS = ESTIMATORS | {

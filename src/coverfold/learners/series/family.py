@@ -78,6 +78,19 @@ class Family:
         return np.asarray(special.expit(levels) if self.has_top else np.exp(levels))
 
 
+def unseen_event(manifold: Manifold, embedded: Array) -> float:
+    """The size of an event, if one number lies at the same end of its range in every row; or else 0."""
+    line = edges.lines_of(manifold).get(0)
+    if (
+        line is None
+        or embedded.shape[1] > 1
+        or np.ptp(embedded)
+        or embedded[0, 0] not in (line.low, line.high)
+    ):
+        return 0.0
+    return line.diameter if line.diameter < np.inf else float(line.is_whole)
+
+
 def learn_range(points: Array) -> Manifold | None:
     """Where the means of plain numbers lie, if some are all 0 or 1, or are counts of which many are 0."""
 
