@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 from lightgbm import LGBMRegressor
-from mapie.regression import ConformalizedQuantileRegressor
+from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
+from sklearn.ensemble import RandomForestRegressor
 from timing import best_time, print_table
 
 import coverfold as cf
@@ -63,6 +64,18 @@ def side_by_side(problem, rows, threads):
     return row
 
 
+def default_fit(rows, threads):
+    X, y = table("uneven, skewed noise", rows, 0)
+    model, cut = cf.ConformalForest(random_state=0, n_jobs=threads), rows * 3 // 4
+
+    def theirs():
+        forest = RandomForestRegressor(n_jobs=threads, random_state=0).fit(X[:cut], y[:cut])
+        SplitConformalRegressor(forest, confidence_level=LEVEL).conformalize(X[cut:], y[cut:])
+
+    seconds, their_seconds = best_time(partial(model.fit, X, y)), best_time(theirs)
+    return {"rows": rows, "default fit, s": seconds, "random forest and MAPIE, s": their_seconds}
+
+
 def costs(rows, threads):
     problem = "uneven, skewed noise"
     model = cf.ConformalForest(random_state=0, n_jobs=threads).fit(*table(problem, rows, 0))
@@ -85,5 +98,7 @@ if __name__ == "__main__":
     threads, *sizes = [int(argument) for argument in sys.argv[1:]] or [1]
     sizes = sizes or [1_000, 10_000, 100_000]
     print_table(side_by_side(problem, rows, threads) for rows in sizes for problem in PROBLEMS)
+    print()
+    print_table(default_fit(rows, threads) for rows in sizes)
     print()
     print_table(costs(rows, threads) for rows in sizes)

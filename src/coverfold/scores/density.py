@@ -47,7 +47,8 @@ class LearntDensity(ConditionalDensity, PreparedScore):
 
     @property
     def block_size(self) -> int:
-        return int(np.clip(2**18 // self.manifold.dim**2, 8, 512))
+        is_light = self.manifold.dim == 1 and not self.pilot.forest  # Small blocks would be mostly overhead.
+        return 2048 if is_light else int(np.clip(2**18 // self.manifold.dim**2, 8, 512))
 
     def at(self, rows: Rows) -> "LocalDensity":
         centre, charts, near, atom, height = self.evaluate(rows.features, rows.predicted, rows.roots)
