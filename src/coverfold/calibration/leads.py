@@ -124,7 +124,7 @@ class LeadModels:
     def thresholds(self, lead: int, series: Array, times: Array, level: float) -> Array:
         """The least scores inside the sets of these forecasts. After the last lead comes the tube.
 
-        A tube holds each lead's own set. It would otherwise shrink too far when a series calms down, since
+        A tube holds each lead's own set. It would otherwise shrink too far when a series steadies, since
         the benchmarks then rise under the paths' scores.
         """
         cuts = self.ledgers[lead].thresholds(series, times, level)
