@@ -65,6 +65,7 @@ def test_sets_on_an_embedding_follow_the_noise(shape, kind, tmp_path):
     is_held = p >= np.quantile(p, 0.1)  # Free of the luck of the ranked rows
     # One width for all would hold 62% of the hardest fifth, and be 1.17 times the truth's 3.29 deviations.
     assert is_held[noise[new] > np.exp(0.7 * 0.84)].mean() > 0.72
+    assert sets.contains(y[new])[noise[new] > np.exp(0.7 * 0.84)].mean() > 0.72
     assert sets[:200].volume().mean() < 1.15 * 3.29 * noise[new][:200].mean()
 
 
