@@ -6,7 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from coverfold.inputs.checks import check_level
+from coverfold.compute.arguments import check_level
 from coverfold.inputs.covariates import Covariates
 
 COLUMNS = {

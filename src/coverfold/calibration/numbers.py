@@ -14,10 +14,10 @@ from scipy.special import ndtr, ndtri
 from coverfold.calibration.quantity import Of, Quantity
 from coverfold.calibration.query import Query
 from coverfold.calibration.ranks import significance
+from coverfold.compute.arguments import check_lengths, check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import blocks
-from coverfold.inputs.checks import check_lengths, check_level
 from coverfold.manifolds import LearntLine, Manifold, edges
 from coverfold.scores.drawing import sobol
 

@@ -14,9 +14,9 @@ from coverfold.calibration.ranked_rows import RankedRows, map_numbers
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
+from coverfold.compute.arguments import check_lengths, check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import warn
-from coverfold.inputs.checks import check_lengths, check_level
 from coverfold.inputs.responses import Names, by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer

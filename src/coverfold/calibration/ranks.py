@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
-from coverfold.inputs.checks import check_lengths
 
 
 def significance(level: float) -> float:

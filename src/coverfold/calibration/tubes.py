@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from coverfold.compute.arrays import Array
-from coverfold.compute.magnitudes import root_mean_square
+from coverfold.compute.arrays import Array, root_mean_square
 from coverfold.inputs.limits import check_dimension, check_units
 from coverfold.learners.copula import Copula
 from coverfold.learners.scaling import winsorise

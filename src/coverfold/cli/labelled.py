@@ -9,7 +9,7 @@ from typing import Any, Self
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
 from coverfold.cli.table_model import TableModel
-from coverfold.inputs.covariates import CATEGORY, DATE
+from coverfold.inputs.cells import CATEGORY, DATE
 from coverfold.io.columns import Column, spelt_as
 from coverfold.io.table import Table
 

@@ -74,7 +74,7 @@ def mean(
     from coverfold.cli.training import periods_of, read_training
     from coverfold.compute.outcomes import attempt
     from coverfold.estimators.forest_regressor import ForestRegressor
-    from coverfold.inputs.covariates import CATEGORY
+    from coverfold.inputs.cells import CATEGORY
     from coverfold.io.columns import Column, spelt_as
     from coverfold.io.table import Table
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from coverfold.cli.rows import Rows
 from coverfold.compute.threads import blocks
-from coverfold.inputs.covariates import CATEGORY, NUMBER
+from coverfold.inputs.cells import CATEGORY, NUMBER
 from coverfold.inputs.labelled import MEMBER_NAMES
 from coverfold.inputs.samples import Samples
 from coverfold.io.columns import Column, spelt_as

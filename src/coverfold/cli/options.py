@@ -125,7 +125,7 @@ class Variables:
 
     def covariate_columns(self) -> "tuple[Column, ...]":
         """The covariates, each once, with their kinds and periods where these are given."""
-        from coverfold.inputs.covariates import CATEGORY, NUMBER
+        from coverfold.inputs.cells import CATEGORY, NUMBER
         from coverfold.io.columns import Column, matches
 
         columns = {name: Column(name) for name in self.covariates}

@@ -14,7 +14,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.cluster import map_stream
 from coverfold.compute.errors import InputWarning, relabel
 from coverfold.compute.outcomes import Outcome, attempt, warn
-from coverfold.inputs.covariates import CATEGORY
+from coverfold.inputs.cells import CATEGORY
 from coverfold.inputs.samples import Samples
 from coverfold.io.columns import Column
 from coverfold.io.response import ResponseFormat

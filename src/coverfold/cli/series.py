@@ -21,7 +21,7 @@ from coverfold.compute.arrays import Array, require
 from coverfold.compute.errors import InputError, relabel
 from coverfold.compute.outcomes import attempt
 from coverfold.estimators.conformal_forecaster import ConformalForecaster
-from coverfold.inputs.covariates import CATEGORY
+from coverfold.inputs.cells import CATEGORY
 from coverfold.inputs.times import read_times
 from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
 from coverfold.io.model_file import read_model, write_model

@@ -13,7 +13,7 @@ from coverfold.cli.rows import Rows, require_rows
 from coverfold.cli.table_model import TableModel
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
-from coverfold.inputs.covariates import CATEGORY
+from coverfold.inputs.cells import CATEGORY
 from coverfold.io.columns import Column, spelt_as
 from coverfold.io.netcdf import NETCDF_SUFFIXES
 from coverfold.io.response import ResponseFormat, predictions_of

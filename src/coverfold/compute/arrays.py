@@ -1,4 +1,4 @@
-"""Array types, and the checks that fitted state makes before a compiled kernel trusts it."""
+"""The array type, the checks that fitted state makes before a kernel trusts it, and careful arithmetic."""
 
 from typing import Any
 
@@ -45,3 +45,9 @@ def safe_root(covariance: Array) -> Array:
     """The Cholesky factors of covariances that may be singular, whatever their coordinates' units."""
     variances = np.einsum("...ii->...i", covariance)[..., None]
     return np.linalg.cholesky(covariance + (1e-10 * variances + 1e-300) * np.eye(covariance.shape[-1]))
+
+
+def root_mean_square(values: Array) -> Array:
+    """That of each column, even where squares would overflow or vanish. A power of two changes no digit."""
+    exponents = np.frexp(abs(values).max(axis=0))[1]
+    return np.ldexp(np.sqrt((np.ldexp(values, -exponents) ** 2).mean(axis=0)), exponents)

@@ -4,6 +4,10 @@ from copy import copy
 from numbers import Integral
 from typing import TypeVar
 
+import numpy as np
+
+from coverfold.compute.arrays import Array
+
 
 class _Located(Exception):
     """A cause, and the place in the input to which it applies."""
@@ -89,3 +93,9 @@ def in_partition(problem: Located, number: int) -> Located:
 def first_of(count: int) -> str:
     """The template of a message that names the first of `count` rows."""
     return f"{{place}} (one of {count} such rows): {{cause}}" if count > 1 else "{place}: {cause}"
+
+
+def refuse_rows(is_bad: Array | np.bool_, cause: str, argument: str) -> None:
+    """Raise for the first row in which anything `is_bad`."""
+    if is_bad.any():
+        raise InputError(cause, np.argwhere(is_bad)[0, 0], argument)

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,3 +56,8 @@ def attempt(work: Callable[..., Any], *arguments: Any) -> Outcome:
         return Outcome(None, error, kept)
     finally:
         collected.reset(token)
+
+
+def quietly(work: Callable[[], Any], row_name: str) -> Any:
+    """The result of work on rows that the user did not give, without warnings. Errors say `row_name`."""
+    return replace(attempt(work), warnings=[]).unpack(lambda _: row_name)

@@ -9,9 +9,9 @@ from typing import Any
 from coverfold.calibration import numbers
 from coverfold.calibration.quantity import Of
 from coverfold.calibration.query import Query
+from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.estimators.lazy import by_partition, gathers
-from coverfold.inputs.checks import check_count, generator
 from coverfold.scores.distribution import is_number
 from coverfold.scores.drawing import seeds_of
 

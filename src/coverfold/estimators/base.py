@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.lazy import gathers
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import row_hashes
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.responses import Names, by_name, names_of, read_points, read_responses

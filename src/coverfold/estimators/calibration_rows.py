@@ -8,8 +8,8 @@ import numpy as np
 
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import BLOCKS, FEWEST_TO_LEARN, Split, count_blocks, split_to_rank_first
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import originals
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.side_inputs import as_table, read_table

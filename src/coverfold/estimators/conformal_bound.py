@@ -13,6 +13,7 @@ from coverfold.calibration.bounds import BoundQuery
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
+from coverfold.compute.arguments import check_lengths, check_level, generator
 from coverfold.compute.arrays import Array, require, require_constants
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import map_blocks, thread_count
@@ -20,7 +21,6 @@ from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.calibration_rows import Table, periods_of, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.leaks import refuse_training_rows
-from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.inputs.side_inputs import if_readable, read_table
 from coverfold.learners.feature_map import FeatureMap

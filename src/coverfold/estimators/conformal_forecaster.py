@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from coverfold.calibration.leads import LeadModels, expand
+from coverfold.compute.arguments import check_lengths, check_level, generator
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.forecasts import Forecasts, Issue
-from coverfold.inputs.checks import check_lengths, check_level, generator
 from coverfold.inputs.copies import row_hashes
 from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.history import History

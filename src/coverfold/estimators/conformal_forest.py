@@ -12,12 +12,12 @@ from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import count_blocks, split_rows
 from coverfold.calibration.tubes import learn_tube
 from coverfold.calibration.widening import Widening
+from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.set_estimator import SetEstimator
-from coverfold.inputs.checks import generator
 from coverfold.inputs.copies import originals, refuse_learnt, row_hashes
 from coverfold.learners.effort import check_effort
 from coverfold.learners.features import Features

@@ -11,12 +11,12 @@ from coverfold.calibration.cells import CellQuery
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import Split
 from coverfold.calibration.widening import Widening
+from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.set_estimator import SetEstimator
-from coverfold.inputs.checks import generator
 from coverfold.inputs.copies import originals
 from coverfold.learners.cells import Boxes, Grid, Occupied
 from coverfold.learners.kernels.bandwidths import choose_bandwidths

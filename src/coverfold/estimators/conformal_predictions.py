@@ -17,13 +17,13 @@ from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.splits import FEWEST_FOR_MEMBERS, FEWEST_TO_LEARN
 from coverfold.calibration.tubes import plain_tube, tube_maker
 from coverfold.calibration.widening import Widening
+from coverfold.compute.arguments import check_lengths, generator
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.threads import thread_count
 from coverfold.estimators.answers import Answers, from_predictions
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.calibration_rows import Table, split_calibration_rows
 from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
-from coverfold.inputs.checks import check_lengths, generator
 from coverfold.inputs.responses import Names, by_name, names_of, read_responses
 from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.inputs.side_inputs import read_predictions, read_roots, read_table

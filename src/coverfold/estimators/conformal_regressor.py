@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing
 
 from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranking import Ranking
+from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array, require
 from coverfold.estimators.base import ManifoldEstimator
 from coverfold.estimators.calibration_rows import periods_of
@@ -18,7 +19,6 @@ from coverfold.estimators.conformal_predictions import ConformalPredictions
 from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.leaks import fit_marks, refuse_refitted, refuse_training_rows
 from coverfold.estimators.set_estimator import SetEstimator
-from coverfold.inputs.checks import generator
 from coverfold.inputs.responses import by_name
 from coverfold.inputs.samples import Samples
 from coverfold.inputs.side_inputs import if_readable

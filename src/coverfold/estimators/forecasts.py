@@ -9,8 +9,8 @@ import numpy as np
 
 from coverfold.calibration.leads import LeadModels
 from coverfold.calibration.query import level_sets
+from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
-from coverfold.inputs.checks import check_count, generator
 from coverfold.inputs.responses import Names, are_gaps
 from coverfold.inputs.times import Clock
 from coverfold.learners.lags import origins_of

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from coverfold.compute.arguments import check_level, generator
 from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.errors import InputWarning
@@ -17,7 +18,6 @@ from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import blocks, thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
-from coverfold.inputs.checks import check_level, generator
 from coverfold.inputs.copies import originals
 from coverfold.inputs.design import Design
 from coverfold.inputs.settings import read_settings

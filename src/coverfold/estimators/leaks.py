@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.estimators.base import ManifoldEstimator
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.copies import refuse_learnt, row_hashes
 from coverfold.inputs.responses import by_name, read_points
 

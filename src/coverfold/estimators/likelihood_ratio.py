@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array, require, require_array, times_rows
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import map_blocks
 from coverfold.estimators.lazy import by_partition, gathers
-from coverfold.inputs.checks import generator
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.features import Features
 from coverfold.learners.scaling import Scaling

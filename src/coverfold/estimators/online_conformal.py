@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from coverfold.calibration.pending import Pending, key_of, row_keys
 from coverfold.calibration.query import Query
 from coverfold.calibration.ranks import Calibration, rows_needed, significance
+from coverfold.compute.arguments import check_count, check_level
 from coverfold.compute.arrays import Array, require, require_array, require_constants
-from coverfold.inputs.checks import check_count, check_level
 from coverfold.inputs.labels import learn_labels
 from coverfold.scores.ball import Ball
 from coverfold.scores.base import Rows, Scorer

@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from coverfold.compute.arguments import check_count, check_level, generator
 from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.errors import InputError
 from coverfold.compute.threads import blocks, map_blocks, map_threads, thread_count
 from coverfold.estimators.base import ManifoldEstimator, all_or_nothing
 from coverfold.estimators.lazy import by_partition, gathers
-from coverfold.inputs.checks import check_count, check_level, generator
 from coverfold.inputs.design import Design
 from coverfold.learners.features import Features
 from coverfold.learners.neighbours.index import NeighbourIndex, normalise

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import lead_wording
@@ -14,7 +15,6 @@ from coverfold.evaluation.comparison import Comparison, about, rank
 from coverfold.evaluation.forecasts import CRPS, ENERGY, VOLUME, check_name, distance_score, unit_of
 from coverfold.evaluation.leads import TUBE, Backtest, baselines, on_shared_origins, require_observed
 from coverfold.evaluation.result import plain
-from coverfold.inputs.checks import check_count
 
 _SCORED_ROWS, _PERIODS, _FEWEST_IN_PERIOD = 1000, 12, 50
 _MOST_SERIES = 200  # The longest are judged alone.

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.inputs.checks import check_lengths
+from coverfold.inputs.cells import CATEGORY, DATE, NUMBER
 from coverfold.inputs.columns import seconds_since_1970, stored_kind
-from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER, as_frame, as_label
-from coverfold.inputs.labels import learn_labels
+from coverfold.inputs.covariates import as_frame
+from coverfold.inputs.labels import as_label, learn_labels
 
 MISSING = "(missing)"
 MOST_LABELS = 1000

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.arguments import check_lengths, check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.estimators.conformal_pipeline import with_answers
@@ -20,7 +21,6 @@ from coverfold.evaluation.entries import Entry, ModelEntry, entry_of, in_order_o
 from coverfold.evaluation.forecasts import LOG, VOLUME, check_name, unit_of
 from coverfold.evaluation.means import Layout, Mean
 from coverfold.evaluation.result import plain
-from coverfold.inputs.checks import check_lengths, check_level
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.reading import as_floats

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from coverfold.compute.arguments import check_count, check_lengths, check_level, generator
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
 from coverfold.estimators.lazy import gathers
@@ -18,7 +19,6 @@ from coverfold.evaluation.entries import ModelEntry, entry_of, in_order_of
 from coverfold.evaluation.forecasts import check_name
 from coverfold.evaluation.means import Layout, Mean
 from coverfold.evaluation.sample import take
-from coverfold.inputs.checks import check_count, check_lengths, check_level, generator
 from coverfold.inputs.covariates import as_frame
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from coverfold.calibration.query import Sizes
 from coverfold.calibration.ranks import significance
+from coverfold.compute.arguments import check_level
 from coverfold.compute.arrays import Array
 from coverfold.estimators.conformal_pipeline import with_answers
 from coverfold.estimators.online_conformal import OnlineConformal
 from coverfold.evaluation.ensembles import Ruler
 from coverfold.evaluation.forecasts import INTERVAL, LOG, Forecasts, distance_score
-from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.sets.prediction_sets import PredictionSets

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count, check_lengths, check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import map_blocks
 from coverfold.evaluation.ensembles import Ruler, histogram_shares
-from coverfold.inputs.checks import check_count, check_lengths, check_level
 from coverfold.inputs.responses import read_responses
 from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.manifolds import Circle, Euclidean, Manifold

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from coverfold.compute.arguments import check_level
 from coverfold.evaluation.entries import entry_of
 from coverfold.evaluation.forecasts import ENERGY, check_name
-from coverfold.inputs.checks import check_level
 
 
 def scorer(score: str | None = None, *, confidence_level: float = 0.9) -> Callable[[Any, Any, Any], float]:

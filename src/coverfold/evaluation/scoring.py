@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, column_of, group_keys, read_by
 from coverfold.evaluation.models import Subject
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import learn_labels
 from coverfold.inputs.samples import aligned, as_samples

@@ -14,7 +14,7 @@ from scipy.stats import rankdata
 
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, needs_bins
-from coverfold.inputs.covariates import DATE
+from coverfold.inputs.cells import DATE
 from coverfold.manifolds import Manifold
 
 _FEWEST_ROWS, _MOST_QUERIES = 20, 1000

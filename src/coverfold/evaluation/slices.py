@@ -11,7 +11,8 @@ from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally, sampled_units
-from coverfold.inputs.covariates import CATEGORY, NUMBER, as_frame
+from coverfold.inputs.cells import CATEGORY, NUMBER
+from coverfold.inputs.covariates import as_frame
 from coverfold.manifolds import Manifold
 
 _PARTS = 10

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
 from coverfold.evaluation import slices
@@ -22,7 +23,6 @@ from coverfold.evaluation.models import OnlineSubject, Subject
 from coverfold.evaluation.result import Evaluation, Examples
 from coverfold.evaluation.selection import Outcomes, Readable
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, check_complete, count, sampled_units
-from coverfold.inputs.checks import check_count
 from coverfold.manifolds import Manifold
 from coverfold.scores.distribution import is_number
 

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.calibration.ranks import significance
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.columns import Column, check_label_count, needs_bins
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.scoring import Scored
-from coverfold.inputs.checks import check_count
 from coverfold.inputs.times import Clock
 
 SLOTS = 1024

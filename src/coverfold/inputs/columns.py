@@ -157,9 +157,8 @@ def _cell(value: Any) -> _Cell:
     if isinstance(value, str):
         return _text_cell(value.strip())
     if isinstance(value, dt.timedelta | np.timedelta64):
-        return _Cell(
-            NUMBER, value / np.timedelta64(1, "s") if hasattr(value, "dtype") else value.total_seconds()
-        )
+        seconds = value / np.timedelta64(1, "s") if hasattr(value, "dtype") else value.total_seconds()
+        return _Cell(NUMBER, seconds)
     if isinstance(value, Real | Decimal | np.bool_):
         return _Cell(NUMBER, float(value))
     if isinstance(value, dt.time):

@@ -3,20 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
+from coverfold.compute.arguments import column_position
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.errors import InputError
 from coverfold.inputs.cells import CATEGORY, DATE, NUMBER
 from coverfold.inputs.columns import Column
-from coverfold.inputs.labels import LabelIndex, as_label, merge_spellings
-
-__all__ = ["CATEGORY", "DATE", "NUMBER", "Covariates", "as_frame", "as_label"]
+from coverfold.inputs.labels import LabelIndex, merge_spellings
 
 
 @dataclass(frozen=True)
@@ -188,9 +187,14 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def unmasked(values: Any) -> Array:
+    """An array of floats, with NaN wherever the values were masked."""
+    return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+
+
 def _as_matrix(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float), np.nan)
+        X = unmasked(X)
     if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.shape[1]:
         return X
     return check_array(X, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
@@ -209,13 +213,7 @@ def _periods(periodic: Mapping[Any, float] | None, names: list[str], kinds: list
         raise ValueError(f"periodic must map columns to periods, such as {{0: 360}}; got {periodic!r}")
     periods = [0.0] * len(kinds)
     for key, period in (periodic or {}).items():
-        if key in names:
-            j = names.index(key)
-        elif isinstance(key, Integral) and -len(kinds) <= int(key) < len(kinds):
-            j = int(key)
-        else:
-            known = f"the columns {names}" if names else f"{len(kinds)} columns without names"
-            raise ValueError(f"periodic names the column {key!r}, but X has {known}")
+        j = column_position(key, names, len(kinds), "periodic")
         if not isinstance(period, Real) or not 0 < period < np.inf:
             raise ValueError(f"the period of column {key!r} must be a positive number; got {period!r}")
         if kinds[j] != NUMBER:

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.columns import FEW_LABELS
 from coverfold.inputs.labels import learn_kinds
 
@@ -72,7 +72,7 @@ def _runs_of_a_label(labels: Array) -> Array:
 
 
 def _is_a_covariate(groups: Array, labels: Array) -> bool:
-    """If so, a group's level is part of the mean that is asked for."""
+    """Whether a categorical covariate names the groups. A group's level is then part of the mean."""
     firsts = labels[np.unique(groups, return_index=True)[1]]
     is_constant = (labels == firsts[groups]).all(axis=0)
     return any(len(np.unique(column)) == len(column) for column in firsts.T[is_constant])

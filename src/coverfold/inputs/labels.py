@@ -9,9 +9,9 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
-from coverfold.inputs.checks import check_lengths
+from coverfold.compute.errors import refuse_rows
 
 _CHANCE = 1e-6  # Of telling two spellings of one label apart by their responses
 _MOST_COMPARED = 8
@@ -167,8 +167,7 @@ def _factorise(values: Any, rows: int, name: str) -> tuple[list[str], Array]:
         )
     check_lengths(**{"X": rows, name: len(array)})
     positions, distinct = pd.factorize(array)
-    if len(missing := np.flatnonzero(positions < 0)):
-        raise InputError("the label is missing", missing[0], name)
+    refuse_rows(positions < 0, "the label is missing", name)
     return [_text(value) for value in distinct], positions
 
 

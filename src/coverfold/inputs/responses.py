@@ -34,10 +34,12 @@ def read_with_gaps(manifold: Manifold | None, y: Any, *, adapts: bool = True) ->
     if is_gap.all():
         raise ValueError("y has no responses: every row is missing, or there are none")
     values[is_gap] = values[is_gap.argmin()]  # So that a message still names the right row
-    adapted, points = read_responses(manifold, values) if adapts or not manifold else (manifold, None)
-    points = read_points(adapted, values) if points is None else points
+    if adapts or manifold is None:
+        manifold, points = read_responses(manifold, values)
+    else:
+        points = read_points(manifold, values)
     points[is_gap] = np.nan
-    return adapted, points
+    return manifold, points
 
 
 def are_gaps(points: Array) -> Array:

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
+from coverfold.compute.errors import InputError, refuse_rows
+from coverfold.inputs.covariates import unmasked
 from coverfold.inputs.labelled import Labels, is_labelled
 from coverfold.manifolds import Manifold, PointError, edges
 from coverfold.manifolds.batches import flatten
@@ -114,8 +115,9 @@ def read_samples(manifold: Manifold, samples: Samples) -> tuple[Array, Array]:
     if len(wrong := np.argwhere(~(np.isfinite(weights) & (weights >= 0)))):
         cause = f"member {wrong[0, 1]} has the weight {weights[*wrong[0]]}, which is not from 0 up"
         raise InputError(cause, wrong[0, 0], "samples")
-    if len(empty := np.flatnonzero(~weights.any(axis=1))):
-        raise InputError("every member is missing, or has no weight; leave the row out", empty[0], "samples")
+    refuse_rows(
+        ~weights.any(axis=1), "every member is missing, or has no weight; leave the row out", "samples"
+    )
     places = np.where(weights > 0, np.arange(width), weights.argmax(axis=1)[:, None])
     values = values[np.arange(count)[:, None], places].reshape(count * width, *manifold.shape)
     try:
@@ -124,9 +126,8 @@ def read_samples(manifold: Manifold, samples: Samples) -> tuple[Array, Array]:
         row = error.row or 0
         raise InputError(f"member {places.flat[row]}: {error.cause}", row // width, "samples") from None
     weights = weights / weights.max(axis=1, keepdims=True)
-    return points.reshape(count, width, *manifold.shape), weights / np.sort(weights).sum(
-        axis=1, keepdims=True
-    )
+    totals = np.sort(weights).sum(axis=1, keepdims=True)  # The members' order must not change its rounding.
+    return points.reshape(count, width, *manifold.shape), weights / totals
 
 
 def _padded(values: Any, filler: float, name: str) -> Array:
@@ -146,6 +147,6 @@ def _padded(values: Any, filler: float, name: str) -> Array:
 def _floats(values: Any, name: str) -> Array:
     values = values.as_matrix() if hasattr(values, "as_matrix") else values  # SciPy's rotations and poses
     try:
-        return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+        return unmasked(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"the samples' {name} must be numbers: {error}") from None

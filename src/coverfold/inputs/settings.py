@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import column_position
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs.covariates import Covariates, as_frame
@@ -24,7 +24,7 @@ def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Arr
         )
     if not settings:
         return [], np.zeros((1, 0))
-    columns = [_position(covariates, key) for key in settings]
+    columns = [column_position(key, covariates.names, len(covariates), "settings") for key in settings]
     lists = [pd.Series(values).reset_index(drop=True) for values in settings.values()]
     if len(set(columns)) < len(columns):
         raise ValueError(f"settings names a column twice: {list(settings)}")
@@ -38,16 +38,3 @@ def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Arr
         return columns, chosen.read(pd.DataFrame(dict(zip(chosen.names or (), lists, strict=True))))
     except InputError as error:
         raise InputError(error.cause, error.row, "settings", error.column) from None
-
-
-def _position(covariates: Covariates, key: Any) -> int:
-    if key in (covariates.names or ()):
-        return (covariates.names or ()).index(key)
-    if isinstance(key, Integral) and -len(covariates) <= int(key) < len(covariates):
-        return int(key) % len(covariates)
-    known = (
-        f"the columns {list(covariates.names)}"
-        if covariates.names
-        else f"{len(covariates)} columns without names"
-    )
-    raise ValueError(f"settings names the column {key!r}, but X has {known}")

@@ -1,5 +1,6 @@
 """What comes with someone else's predictions: covariates of any kind, and covariances."""
 
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
-from coverfold.inputs.covariates import Covariates
+from coverfold.compute.errors import refuse_rows
+from coverfold.inputs.covariates import Covariates, unmasked
 from coverfold.inputs.responses import read_points
 from coverfold.manifolds import Manifold, edges
 
@@ -16,7 +17,7 @@ _MOST_SPARSE_COLUMNS = 2048  # More are words, which would fill the memory as a 
 
 
 def read_table(covariates: Covariates, X: Any) -> Array:
-    """The values of those columns."""
+    """The matrix of the `covariates` that were given with the predictions."""
     if X is None:
         raise ValueError("X must be given here, because the sets' shape was learnt with it")
     return covariates.read(as_table(X), allow_missing=True)
@@ -49,7 +50,7 @@ def read_predictions(manifold: Manifold, predicted: Any) -> Array:
 
 def read_roots(covariance: Any, count: int, dim: int) -> Array:
     """`(count, dim, dim)` Cholesky roots of one covariance a row, or of one for all."""
-    matrices = _floats(covariance)
+    matrices = unmasked(covariance)
     if dim == 1 and matrices.shape in ((), (count,), (count, 1)):
         matrices = matrices.reshape(-1, 1, 1) if matrices.ndim else matrices.reshape(1, 1)
     if matrices.shape not in ((dim, dim), (count, dim, dim)):
@@ -59,9 +60,7 @@ def read_roots(covariance: Any, count: int, dim: int) -> Array:
         )
     matrices = matrices.reshape(-1, dim, dim)
 
-    def refuse(bad: Array, cause: str) -> None:
-        if bad.any():
-            raise InputError(cause, np.argwhere(bad)[0, 0], "covariance")
+    refuse = partial(refuse_rows, argument="covariance")
 
     refuse(~np.isfinite(matrices), "a value is missing or infinite")
     variances = np.einsum("mii->mi", matrices)
@@ -80,28 +79,21 @@ def as_table(X: Any) -> Any:
     if isinstance(table, nw.Series):
         table = table.alias("X").to_frame() if not table.dtype.is_numeric() else table.to_numpy()
     if isinstance(table, nw.DataFrame):
-        floats = (column for column in table.iter_columns() if column.dtype.is_float())
-        endless = [column for column in floats if np.isinf(column.to_numpy()).any()]
-        return table.with_columns(*(column.scatter(_infinities(column), np.nan) for column in endless))
+        for column in table.iter_columns():
+            if column.dtype.is_float() and len(rows := np.flatnonzero(np.isinf(column.to_numpy()))):
+                table = table.with_columns(column.scatter(rows.tolist(), np.nan))
+        return table
     if sparse.issparse(table) and table.shape[1] <= _MOST_SPARSE_COLUMNS:
         table = table.toarray()
     if isinstance(table, list | tuple | np.ndarray):
-        values = _floats(table)
+        values = unmasked(table)
         values = np.where(np.isinf(values), np.nan, values)
         return values[:, None] if values.ndim == 1 else values
     return table
 
 
 def _holds_lists(column: Any) -> bool:
-    """Such a column is for the user's model alone."""
+    """Whether its cells are lists or the like, which only the user's own model can read."""
     if column.dtype == nw.Object:
         return any(value.__hash__ is None for value in column.to_list())
     return column.dtype.is_nested()
-
-
-def _floats(values: Any) -> Array:
-    return np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
-
-
-def _infinities(column: Any) -> list[int]:
-    return np.flatnonzero(np.isinf(column.to_numpy())).tolist()

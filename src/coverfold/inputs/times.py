@@ -10,11 +10,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
-from coverfold.inputs.checks import check_lengths
+from coverfold.compute.errors import InputError, refuse_rows
+from coverfold.inputs.cells import DATE, NUMBER
 from coverfold.inputs.columns import Column
-from coverfold.inputs.covariates import DATE, NUMBER, as_frame
+from coverfold.inputs.covariates import as_frame
 
 
 @dataclass(frozen=True)
@@ -93,17 +94,18 @@ def read_times(time: Any, rows: int, *, allows_missing: bool = False) -> tuple[C
     if np.ndim(time) != 1:
         raise ValueError(f"time must hold one date or number a row; got shape {np.shape(time)}")
     series = nw.from_native(time, series_only=True, pass_through=True)
-    column = Column(
-        series if isinstance(series, nw.Series) else nw.from_native(pd.Series(time), series_only=True), "time"
-    )
+    if not isinstance(series, nw.Series):
+        series = nw.from_native(pd.Series(time), series_only=True)
+    column = Column(series, "time")
     check_lengths(X=rows, time=len(time))
     kind = DATE if column.kind == DATE else NUMBER
     try:
         times = column.read(kind)
     except InputError as error:
         raise InputError("it is neither a number nor a date in ISO form", error.row, "time") from None
-    if (is_missing := ~np.isfinite(times)).any() and not allows_missing:
-        raise InputError("the time is missing", int(is_missing.argmax()), "time")
+    is_missing = ~np.isfinite(times)
+    if not allows_missing:
+        refuse_rows(is_missing, "the time is missing", "time")
     return None if is_missing.all() else Clock(kind, column.zone or ""), np.where(is_missing, np.nan, times)
 
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from coverfold.compute.arrays import require
-from coverfold.inputs.cells import PADDING, numbers_in
-from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.inputs.cells import CATEGORY, DATE, NUMBER, PADDING, numbers_in
 from coverfold.io.dates import DATE_ORDERS
 
 HOURS, SECONDS = "hours", "seconds"

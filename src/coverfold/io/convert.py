@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 from coverfold.inputs import cells as cell
-from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.inputs.cells import CATEGORY, DATE, NUMBER
 from coverfold.inputs.labels import LabelIndex, label_in, spelt_alike
 from coverfold.io.codes import is_coded, missing_option
 from coverfold.io.columns import HOURS, SECONDS, Column

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coverfold.inputs import cells as cell
-from coverfold.inputs.covariates import DATE, NUMBER
+from coverfold.inputs.cells import DATE, NUMBER
 from coverfold.inputs.labels import spelling
 from coverfold.io.columns import Column, distinct_names, likeness, locate, matches
 from coverfold.io.sources import CELLS_AT_ONCE, Block, Source, block_of

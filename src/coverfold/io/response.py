@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from coverfold.compute.arrays import Array
-from coverfold.inputs.covariates import NUMBER
+from coverfold.inputs.cells import NUMBER
 from coverfold.io.columns import Column
 from coverfold.io.table import Chunk
 from coverfold.manifolds import Manifold, PointError

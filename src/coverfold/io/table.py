@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError, relabel
-from coverfold.inputs.cells import TRACES
-from coverfold.inputs.covariates import CATEGORY, DATE, NUMBER
+from coverfold.inputs.cells import CATEGORY, DATE, NUMBER, TRACES
 from coverfold.inputs.labels import LabelIndex, merge_spellings
 from coverfold.io import convert, passthrough, units
 from coverfold.io.atomic import StrPath

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
-from coverfold.inputs.covariates import DATE, NUMBER
+from coverfold.inputs.cells import DATE, NUMBER
 from coverfold.io.codes import NO_CODE
 from coverfold.io.columns import Column
 from coverfold.io.dates import read_dates

@@ -6,9 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array, require, require_array, require_indices
-from coverfold.inputs.checks import check_count
-from coverfold.inputs.covariates import CATEGORY, DATE, Covariates
+from coverfold.inputs.cells import CATEGORY, DATE
+from coverfold.inputs.covariates import Covariates
 from coverfold.learners.trees.outliers import isolated_rows
 
 CELL_ROWS = 100  # Ranked rows that a default cell should hold at the least

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, root_mean_square
 from coverfold.compute.blas import serial_blas
-from coverfold.compute.magnitudes import root_mean_square
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.columns import Columns
 from coverfold.learners.scaling import winsorise

@@ -6,8 +6,13 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from coverfold.compute.arrays import Array, require_array, require_constants, require_indices
-from coverfold.compute.magnitudes import root_mean_square
+from coverfold.compute.arrays import (
+    Array,
+    require_array,
+    require_constants,
+    require_indices,
+    root_mean_square,
+)
 
 _NORMAL_SCORES = np.linspace(-3, 3, 25)
 _MOST_MOMENTS = 0.7, 4.0  # A larger skewness or kurtosis gives a feature normal scores too.

@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array
-from coverfold.compute.magnitudes import root_mean_square
+from coverfold.compute.arrays import Array, require, require_array, root_mean_square
 
 _TAIL_ROWS = 200  # A step's unit comes from its worst rows: from all, where there are no more.
 _FOLDS, _MOST_DEGREE = 5, 3

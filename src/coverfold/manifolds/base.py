@@ -41,7 +41,9 @@ class Manifold(ABC):
     radius_in_degrees: ClassVar[bool] = False  # Whether tables also give a set's radius in degrees
     radius_by_factor: ClassVar[bool] = False  # Whether tables also give it in each factor
     is_homogeneous: ClassVar[bool] = False  # Whether all points are alike, and curvature is never negative
-    _needs_square_matrices: ClassVar[bool] = False  # Of side `n`, which limits the `n` of a model file
+    _needs_square_matrices: ClassVar[bool] = (
+        False  # If it works with n × n matrices, a model file limits `n`.
+    )
 
     @property
     @abstractmethod

@@ -9,7 +9,7 @@ from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.batches import norm
 
-_MOST_POINTS = 40
+_MOST_POINTS, _DRAWS = 40, 50_000
 _STEP = 1e-5
 
 
@@ -115,9 +115,9 @@ def _volume(manifold: Manifold, points: Array) -> Iterator[str]:
             yield f"volume_density integrates to volume ({total:.4g} against {manifold.volume:.4g})"
 
 
-def _integrate(manifold: Manifold, base: Array, draws: int = 50_000) -> tuple[float, float]:
+def _integrate(manifold: Manifold, base: Array) -> tuple[float, float]:
     """The total volume and its standard error, from Cauchy draws, whose tails reach the whole chart."""
     width = manifold.volume ** (1 / manifold.dim) / 3
-    draw = np.random.default_rng(0).standard_cauchy((draws, manifold.dim))
+    draw = np.random.default_rng(0).standard_cauchy((_DRAWS, manifold.dim))
     terms = manifold.volume_density(base, width * draw) * (np.pi * width * (1 + draw**2)).prod(axis=1)
-    return float(terms.mean()), float(min(terms.std() / np.sqrt(draws), 0.05 * manifold.volume))
+    return float(terms.mean()), float(min(terms.std() / np.sqrt(_DRAWS), 0.05 * manifold.volume))

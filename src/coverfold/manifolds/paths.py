@@ -10,7 +10,7 @@ import numpy as np
 from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
-from coverfold.manifolds.batches import flatten
+from coverfold.manifolds.batches import batch_shape, flatten
 from coverfold.manifolds.coordinates import Coordinate
 from coverfold.manifolds.layout import LAYOUTS, Description, Guess, Layout
 from coverfold.manifolds.reading import PointError, as_floats, set_fields
@@ -64,9 +64,8 @@ class Paths(Manifold):
 
     @cached_property
     def volume(self) -> float:
-        return max(
-            prod([float(self.manifold.volume)] * self.steps), 1e-300
-        )  # It may overflow, but not vanish.
+        # A product overflows to infinity where a power would raise, and it must not vanish.
+        return max(prod([float(self.manifold.volume)] * self.steps), 1e-300)
 
     @property
     def tangent_periods(self) -> Array:
@@ -101,9 +100,8 @@ class Paths(Manifold):
         return flatten(self.manifold.log(self._points(base), self._points(point)), 2)
 
     def volume_density(self, base: Any, v: Any) -> Array:
-        return self.manifold.volume_density(self._points(base), self._by_step(self._tangents(v))).prod(
-            axis=-1
-        )
+        each = self.manifold.volume_density(self._points(base), self._by_step(self._tangents(v)))
+        return each.prod(axis=-1)
 
     def distance(self, a: Any, b: Any) -> Array:
         return np.hypot.reduce(self.manifold.distance(self._points(a), self._points(b)), axis=-1)
@@ -141,9 +139,8 @@ class Paths(Manifold):
         try:
             return self.manifold.validate(points.reshape(-1, *self.shape[1:])).reshape(points.shape)
         except PointError as error:
-            *row, step = map(
-                int, np.unravel_index(error.row or 0, points.shape[: 1 - len(self.shape) or None])
-            )
+            batch = batch_shape(points, len(self.manifold.shape))
+            *row, step = map(int, np.unravel_index(error.row or 0, batch))
             column = step * prod(self.manifold.shape) + int(error.column or 0)
             raise PointError(tuple(row), f"at step {step}, {error.cause}", column) from None
 

@@ -16,11 +16,9 @@ from coverfold.manifolds.base import AngularManifold, Manifold
 from coverfold.manifolds.batches import EDGE, flatten, for_each_base, norm, over_pairs, over_rows
 from coverfold.manifolds.circle import Circle
 from coverfold.manifolds.coordinates import Coordinate, labelled
-from coverfold.manifolds.eigen import apply
 from coverfold.manifolds.layout import Guess, Layout, matrix_order, words
 from coverfold.manifolds.reading import as_floats, refuse, refuse_far, refuse_non_finite, set_fields
-from coverfold.manifolds.sphere import Sphere
-from coverfold.manifolds.symmetry import Tensor, exact_group, invariant_tensors, named_group
+from coverfold.manifolds.symmetry import Embedding, exact_group, named_group
 from coverfold.manifolds.torus import Torus
 
 Order = Literal["xyzw", "wxyz"]
@@ -71,7 +69,7 @@ class Rotations(AngularManifold):
             nested = tuple(tuple(map(tuple, matrix)) for matrix in group.tolist())
             set_fields(self, symmetry=nested if len(group) > 1 else None)
         if self.symmetry:
-            self._tensors  # noqa: B018  (a group with too many folds is refused now, not on first use)
+            self._embedding  # noqa: B018  (a group with too many folds is refused now, not on first use)
 
     def __repr__(self) -> str:
         fields = [f"symmetry=<{len(self.symmetry)} rotations>"] if self.symmetry else []
@@ -228,14 +226,16 @@ class Rotations(AngularManifold):
     def embed(self, points: Any) -> Array:
         if not self.symmetry:
             return flatten(self._points(points), 2).copy()
-        return self._invariants(self.body_axes(points))
+        return self._embedding.at(self.body_axes(points))
 
     def project(self, embedded: Any) -> Array:
         vectors = self._vectors(embedded)
         if not self.symmetry:
             return _nearest(vectors)
         rows = vectors.reshape(-1, vectors.shape[-1])
-        nearest = map_blocks(lambda block: self._climb(rows[block]), len(rows), 2**15 // rows.shape[1], None)
+        nearest = map_blocks(
+            lambda block: self._embedding.nearest(rows[block]), len(rows), 2**15 // rows.shape[1], None
+        )
         return self.exp(self.body_axes(nearest.reshape(vectors.shape[:-1] + self.shape)), np.zeros(3))
 
     def exp(self, base: Any, v: Any) -> Array:
@@ -261,29 +261,15 @@ class Rotations(AngularManifold):
 
     @property
     def _embedding_size(self) -> int:
-        return sum(len(tensor.powers) for tensor in self._tensors) if self.symmetry else 9
+        return self._embedding.size if self.symmetry else 9
 
     @cached_property
     def _group(self) -> Array:
         return self.to_quaternions(self.symmetry, order="wxyz") if self.symmetry else np.eye(1, 4)
 
     @cached_property
-    def _tensors(self) -> list[Tensor]:
-        return invariant_tensors(np.array(self.symmetry))
-
-    @cached_property
-    def _derivatives(self) -> Any:
-        """`(12·D, D)`: takes an embedding to its 3 first and 9 second derivatives under turns in space."""
-        from scipy.sparse import block_diag, csr_array, vstack
-
-        first = [block_diag([csr_array(t.generators[axis]) for t in self._tensors]) for axis in range(3)]
-        return vstack(first + [(a @ b + b @ a) / 2 for a in first for b in first], format="csr")
-
-    @cached_property
-    def _starts(self) -> tuple[Array, Array]:
-        """Rotations spread over the manifold, and their embeddings."""
-        rotations = Rotations().sample_uniform(256, random_state=0)
-        return rotations, self._invariants(rotations)
+    def _embedding(self) -> Embedding:
+        return Embedding(np.array(self.symmetry))
 
     def _flat(self, points: Any) -> Array:
         return flatten(self.body_axes(points), 2)
@@ -291,31 +277,6 @@ class Rotations(AngularManifold):
     def _own(self, v: Any) -> Array:
         """Tangent coordinates as the body's own turns, or back. Transposing a rotation reverses it."""
         return self._tangents(v) if self.side == "right" else -self._tangents(v)
-
-    def _invariants(self, axes: Array) -> Array:
-        return np.concatenate([tensor.at(axes) for tensor in self._tensors], axis=-1)
-
-    def _climb(self, targets: Array) -> Array:
-        """Maximise the product of the embedding with each target, by Newton's method from the best start."""
-        starts, embedded = self._starts
-        targets = Sphere(targets.shape[1] - 1).project(targets)
-        points = starts[(targets[:, None] @ embedded.T)[:, 0].argmax(axis=1)]
-        slopes = (self._derivatives @ targets.T).T.reshape(len(targets), 12, targets.shape[1]).copy()
-        active, plain = np.arange(len(targets)), Rotations()
-        longest = 1 / max(tensor.order for tensor in self._tensors)
-        for count in range(300):
-            longest *= 0.9 if count >= 60 else 1  # Steps that keep their length could go round in a cycle.
-            rates = slopes[active] @ self._invariants(points[active])[..., None]
-            inverse = apply(lambda bends: 1 / (abs(bends) + 1e-9), rates[:, 3:].reshape(-1, 3, 3))
-            turns = -(inverse @ rates[:, :3])[..., 0]
-            lengths = norm(turns)
-            # Where the maximum is a ridge, rounding keeps a point moving along it.
-            climbing = (lengths > 1e-8) & (norm(rates[:, :3, 0]) > 1e-12)
-            turns *= (longest / np.maximum(lengths, longest))[:, None]
-            points[active] = plain.exp(np.eye(3), turns) @ points[active]
-            if not len(active := active[climbing]):
-                return points
-        raise ValueError("the search for the nearest rotation did not converge")
 
     def _snap(self, points: Array) -> Array:
         nearest = _nearest(flatten(np.clip(points, -2, 2), 2))

@@ -4,12 +4,15 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from math import factorial, prod, sqrt
+from typing import Any
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.jit import kernel
-from coverfold.manifolds.batches import flatten, norm, over_rows
+from coverfold.manifolds import rotation_kernels, sphere_kernels
+from coverfold.manifolds.batches import flatten, norm, over_pairs, over_rows
+from coverfold.manifolds.eigen import apply
 
 MOST_FOLDS = 24  # An n-fold axis needs a tensor of order n, whose size grows as n².
 _SAME = 0.02  # Matrices this close are one element, typed to a few decimals.
@@ -85,7 +88,56 @@ class Tensor:
         return rates - rates.swapaxes(1, 2)
 
 
-def invariant_tensors(group: Array) -> list[Tensor]:
+class Embedding:
+    """Orientations as vectors that are equal just when the orientations differ by a turn of the group."""
+
+    def __init__(self, group: Array) -> None:
+        self.tensors = _invariant_tensors(group)
+        self.size = sum(len(tensor.powers) for tensor in self.tensors)
+
+    def at(self, rotations: Array) -> Array:
+        """`(..., size)`: the vector of each rotation."""
+        return np.concatenate([tensor.at(rotations) for tensor in self.tensors], axis=-1)
+
+    def nearest(self, targets: Array) -> Array:
+        """The rotations whose vectors have the largest products with the targets, by Newton's method."""
+        starts, embedded = self._starts
+        targets = over_rows(sphere_kernels.normalise, targets, (self.size,))
+        points = starts[(targets[:, None] @ embedded.T)[:, 0].argmax(axis=1)]
+        slopes = (self._derivatives @ targets.T).T.reshape(len(targets), 12, self.size).copy()
+        active, longest = np.arange(len(targets)), 1 / max(tensor.order for tensor in self.tensors)
+        for count in range(300):
+            longest *= 0.9 if count >= 60 else 1  # Steps that keep their length could go round in a cycle.
+            rates = slopes[active] @ self.at(points[active])[..., None]
+            inverse = apply(lambda bends: 1 / (abs(bends) + 1e-9), rates[:, 3:].reshape(-1, 3, 3))
+            turns = -(inverse @ rates[:, :3])[..., 0]
+            lengths = norm(turns)
+            # Where the maximum is a ridge, rounding keeps a point moving along it.
+            climbing = (lengths > 1e-8) & (norm(rates[:, :3, 0]) > 1e-12)
+            turns *= (longest / np.maximum(lengths, longest))[:, None]
+            steps = over_pairs(rotation_kernels.exp, np.eye(3).ravel(), turns, (3, 3), np.eye(1, 4))
+            points[active] = steps @ points[active]
+            if not len(active := active[climbing]):
+                return points
+        raise ValueError("the search for the nearest rotation did not converge")
+
+    @cached_property
+    def _derivatives(self) -> Any:
+        """`(12·size, size)`: takes a vector to its 3 first and 9 second derivatives under turns in space."""
+        from scipy.sparse import block_diag, csr_array, vstack
+
+        first = [block_diag([csr_array(t.generators[axis]) for t in self.tensors]) for axis in range(3)]
+        return vstack(first + [(a @ b + b @ a) / 2 for a in first for b in first], format="csr")
+
+    @cached_property
+    def _starts(self) -> tuple[Array, Array]:
+        """Rotations spread uniformly, and their vectors."""
+        quaternions = np.random.default_rng(0).standard_normal((256, 4))
+        rotations = over_rows(rotation_kernels.from_quaternions, quaternions, (3, 3))
+        return rotations, self.at(rotations)
+
+
+def _invariant_tensors(group: Array) -> list[Tensor]:
     """Tensors that this group keeps and no larger one does, scaled to change as fast as a matrix does."""
     from scipy.spatial.transform import Rotation
 

@@ -11,10 +11,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.typing import ColorType
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import wording
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.responses import read_with_gaps
 from coverfold.inputs.times import read_times
 from coverfold.manifolds import Manifold

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 from scipy import sparse
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.inputs.checks import check_lengths
 from coverfold.manifolds import Euclidean
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from coverfold.compute.arguments import check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
-from coverfold.inputs.checks import check_level
 from coverfold.inputs.responses import Names, by_name
 from coverfold.learners.series.family import Family
 from coverfold.manifolds import Euclidean, Manifold, edges

@@ -8,9 +8,9 @@ from typing import Any, Self, overload
 
 import numpy as np
 
+from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.inputs.checks import check_lengths
 from coverfold.inputs.responses import Names, by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.sets import table

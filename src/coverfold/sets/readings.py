@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
-from coverfold.inputs.checks import check_count, generator
 from coverfold.manifolds import Coordinate
 from coverfold.scores.factors import choose_factor
 from coverfold.sets import geojson, ranges, table

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array
-from coverfold.inputs.checks import generator
 from coverfold.sets import ranges, table
 from coverfold.sets.batch import Batch
 from coverfold.sets.prediction_sets import PredictionSet, PredictionSets

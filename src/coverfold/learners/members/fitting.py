@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, softmax
 
-from coverfold.compute.arrays import Array
-from coverfold.compute.magnitudes import root_mean_square
+from coverfold.compute.arrays import Array, root_mean_square
 from coverfold.learners.covariance import pooled_root
 from coverfold.learners.line_mixture import DOF
 from coverfold.learners.members.dressing import Inputs, Part, Usual, own_columns, trace
