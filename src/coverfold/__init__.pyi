@@ -20,12 +20,12 @@ from .estimators.pnn_regressor import PNNRegressor as PNNRegressor
 from .evaluation import evaluate as evaluate
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import compare_scores as compare_scores
+from .evaluation.comparison import scorer as scorer
 from .evaluation.importance import importance as importance
 from .evaluation.rules import crps as crps
 from .evaluation.rules import energy_score as energy_score
 from .evaluation.rules import interval_score as interval_score
 from .evaluation.rules import rank_histogram as rank_histogram
-from .evaluation.scorer import scorer as scorer
 from .inputs.samples import Samples as Samples
 from .io.model_file import load as load
 from .io.model_file import save as save

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import coverfold as cf
-from coverfold.evaluation.means import Layout
+from coverfold.evaluation.means import Panel
 from tests.evaluation.rows import autoregression, clustered
 
 STATION, HOUR = np.divmod(np.arange(2000), 100)
@@ -21,24 +21,24 @@ STATION, HOUR = np.divmod(np.arange(2000), 100)
 
 def shuffled_series(rng):
     order = rng.permutation(1000)
-    return autoregression(rng, 1000, 0.8)[order], Layout(times=order)
+    return autoregression(rng, 1000, 0.8)[order], Panel(times=order)
 
 
 def in_groups(rng):
     values, labels = clustered(rng, 15, 30, 0.4)
-    return values, Layout(labels)
+    return values, Panel(labels)
 
 
 def panel(rng):
     values = 0.3 * rng.normal(size=20)[STATION] + 0.3 * autoregression(rng, 100, 0.5)[HOUR]
-    return values + rng.normal(size=2000), Layout(STATION, HOUR)
+    return values + rng.normal(size=2000), Panel(STATION, HOUR)
 
 
 DESIGNS = {
-    "independent": lambda rng: (rng.normal(size=300), Layout()),
-    "persistent": lambda rng: (autoregression(rng, 1500, 0.95), Layout()),
-    "hidden": lambda rng: (0.3 * autoregression(rng, 2000, 0.95) + rng.normal(size=2000), Layout()),
-    "overlapping": lambda rng: (np.convolve(rng.normal(size=1500), np.ones(24), "valid"), Layout()),
+    "independent": lambda rng: (rng.normal(size=300), Panel()),
+    "persistent": lambda rng: (autoregression(rng, 1500, 0.95), Panel()),
+    "hidden": lambda rng: (0.3 * autoregression(rng, 2000, 0.95) + rng.normal(size=2000), Panel()),
+    "overlapping": lambda rng: (np.convolve(rng.normal(size=1500), np.ones(24), "valid"), Panel()),
     "shuffled": shuffled_series,
     "groups": in_groups,
     "panel": panel,
@@ -48,7 +48,7 @@ DESIGNS = {
 @pytest.mark.parametrize("design", DESIGNS)
 def test_intervals_cover_as_stated_and_are_no_wider_than_need_be(design):
     rng = np.random.default_rng(0)
-    means = [layout.mean(values) for values, layout in (DESIGNS[design](rng) for _ in range(400))]
+    means = [panel.mean(values) for values, panel in (DESIGNS[design](rng) for _ in range(400))]
     assert 0.91 < np.mean([mean.low < 0 < mean.high for mean in means]) < 0.985
     assert np.median([mean.high - mean.value for mean in means]) < 2.5 * np.std([m.value for m in means])
     assert all((mean.p_value < 0.05) == (mean.low * mean.high > 0) for mean in means)

@@ -14,8 +14,8 @@ from coverfold.cli.table_model import TableModel
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.comparison import Comparison, about, common_score, rank, require_one_measure
 from coverfold.evaluation.entries import ModelEntry
-from coverfold.evaluation.forecasts import LOG, unit_of
-from coverfold.evaluation.means import Layout
+from coverfold.evaluation.means import Panel
+from coverfold.evaluation.rules import LOG, unit_of
 
 
 def load_models(paths: Sequence[Path], jobs: int) -> dict[str, TableModel]:
@@ -54,9 +54,9 @@ def compare_on_table(
 
     if score == LOG:
         require_one_measure(each("measure").values())
-    layout = Layout(*(next(iter(each(key).values()), None) for key in ("groups", "times")))
+    panel = Panel(*(next(iter(each(key).values()), None) for key in ("groups", "times")))
     return rank(
-        each("score"), layout, score, unit_of(score, trials[name].subject.ruler.units), each("covered")
+        each("score"), panel, score, unit_of(score, trials[name].subject.ruler.units), each("covered")
     ), skipped
 
 
@@ -87,8 +87,8 @@ def _read(
 
     parts, skipped = [], Counter[str]()
     for rows, part in map_rows(partial(_score, labelled.model, score, level), tasks(), client):
-        layout = Layout.read(None, len(rows), rows.values(labelled.groups), rows.values(labelled.time))
-        part |= {"line": rows.chunk.lines[rows.kept], **vars(layout)}
+        panel = Panel.read(None, len(rows), rows.values(labelled.groups), rows.values(labelled.time))
+        part |= {"line": rows.chunk.lines[rows.kept], **vars(panel)}
         parts.append({key: values for key, values in part.items() if values is not None})
         skipped += rows.skipped
         advance(len(rows.chunk))
@@ -97,4 +97,4 @@ def _read(
 
 def _score(model: TableModel, score: str, level: float, task: tuple[Any, Array]) -> dict[str, Any]:
     entry = _entry(model, level, task)
-    return {"covered": entry.covered(), "score": entry.scores(score), "measure": entry.forecasts.measures}
+    return {"covered": entry.covered(), "score": entry.scores(score), "measure": entry.measures}

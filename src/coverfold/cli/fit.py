@@ -16,7 +16,8 @@ from coverfold.cli.options import (
     Seed,
     Variables,
 )
-from coverfold.cli.terminal import counted, progress, say_left_out, show, show_json
+from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.compute.words import counted
 
 EXAMPLES = """
     coverfold fit station.csv --manifold cylinder --period 360 \\

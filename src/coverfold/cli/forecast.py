@@ -19,7 +19,8 @@ from coverfold.cli.options import (
     Variables,
     several,
 )
-from coverfold.cli.terminal import counted, progress, say_left_out, show, show_json
+from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.compute.words import counted
 
 FORECAST_EXAMPLES = """
     coverfold forecast buoy.txt --manifold cylinder --period 360 \\

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Name, Reading, Seed, Variables
-from coverfold.cli.terminal import by_cause, counted, progress, row_counts, say, say_left_out, show, show_json
+from coverfold.cli.terminal import by_cause, progress, row_counts, say, say_left_out, show, show_json
+from coverfold.compute.words import counted
 
 if TYPE_CHECKING:
     from coverfold.io.response import ResponseFormat

@@ -11,7 +11,8 @@ from cyclopts import Parameter
 
 from coverfold.cli.numbers import NO_NUMBERS, NumberColumns
 from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Scheduler
-from coverfold.cli.terminal import by_cause, counted, progress, say, say_left_out, show, show_json
+from coverfold.cli.terminal import by_cause, progress, say, say_left_out, show, show_json
+from coverfold.compute.words import counted
 
 if TYPE_CHECKING:
     from coverfold.cli.table_model import Question, TableModel

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from coverfold.compute.words import counted
+
 # Control characters, and those that break a line or turn its direction.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBERS = re.compile(r"\b\d[\d.,]*")
@@ -38,11 +40,6 @@ def show_json(rows: int, skipped: Counter[str], others: Mapping[str, Any] | None
 def row_counts(rows: int, skipped: Counter[str]) -> dict[str, Any]:
     """The keys that account for every line below a header."""
     return {"rows": rows, "skipped": skipped.total(), "skipped_by_cause": dict(+skipped)}
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 row" and "1,200 rows"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def by_cause(counts: Counter[str], noun: str = "row") -> str:

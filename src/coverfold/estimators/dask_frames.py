@@ -13,6 +13,7 @@ from dask.delayed import delayed
 
 from coverfold.compute.errors import InputError, in_partition
 from coverfold.compute.outcomes import attempt
+from coverfold.compute.words import as_percent
 from coverfold.compute.worker import as_worker
 from coverfold.estimators.lazy import Arguments, is_lazy
 
@@ -29,7 +30,7 @@ class LazySets:
         self.manifold, self.confidence_level = empty.manifold, empty.confidence_level
 
     def __repr__(self) -> str:
-        return f"<lazy prediction sets at {100 * self.confidence_level:.6g}% on {self.manifold!r}>"
+        return f"<lazy prediction sets at {as_percent(self.confidence_level)} on {self.manifold!r}>"
 
     def contains(self, y: Any) -> Any:
         """Whether each row's set holds that row's point."""

@@ -11,6 +11,7 @@ from coverfold.calibration.leads import LeadModels
 from coverfold.calibration.query import level_sets
 from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.inputs.responses import Names, are_gaps
 from coverfold.inputs.times import Clock
 from coverfold.learners.lags import origins_of
@@ -76,7 +77,7 @@ class Forecasts:
 
     def __repr__(self) -> str:
         return (
-            f"<{len(self):,} forecasts at {100 * self.confidence_level:.6g}% on {self.manifold!r}, "
+            f"<{len(self):,} forecasts at {as_percent(self.confidence_level)} on {self.manifold!r}, "
             f"for the leads {', '.join(map(str, self.leads))}>"
         )
 
@@ -239,9 +240,7 @@ class Forecasts:
         """
         centres = np.empty_like(self._observed)
         for rows, model in self._by_fit():
-            centres[rows] = Scorer(
-                model.tube, Rows(features=self._features[rows]), self._issue.n_jobs
-            ).centres()
+            centres[rows] = self._scorer(model, rows).centres()
         return centres
 
     def sample(self, n: int, random_state: Any = None) -> Array:
@@ -273,8 +272,7 @@ class Forecasts:
 
         paths = np.empty((len(self), *shape))
         for rows, model in self._by_fit():
-            scorer = Scorer(model.tube, Rows(features=self._features[rows]), self._issue.n_jobs)
-            paths[rows] = scorer.map(partial(draw, rows), *shape, most=64)
+            paths[rows] = self._scorer(model, rows).map(partial(draw, rows), *shape, most=64)
         return paths
 
     def baseline(self, name: str) -> "Forecasts":
@@ -312,6 +310,9 @@ class Forecasts:
     def _by_fit(self) -> list[tuple[Array, LeadModels]]:
         fits = np.unique(self._fits) if len(self) else [0]
         return [(np.flatnonzero(self._fits == fit), self._issue.models[fit]) for fit in fits]
+
+    def _scorer(self, model: LeadModels, rows: Array) -> Scorer:
+        return Scorer(model.tube, Rows(features=self._features[rows]), self._issue.n_jobs)
 
     def _sets(self, lead: int) -> PredictionSets:
         """The position after the last lead's stands for the tube."""

@@ -1,7 +1,7 @@
 """A backtest, judged lead by lead, beside persistence and climatology or beside other backtests."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from coverfold.compute.arrays import Array
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import lead_wording
 from coverfold.evaluation.comparison import Comparison, about, rank
-from coverfold.evaluation.forecasts import CRPS, ENERGY, VOLUME, check_name, distance_score, unit_of
 from coverfold.evaluation.leads import TUBE, Backtest, baselines, on_shared_origins, require_observed
-from coverfold.evaluation.result import plain
+from coverfold.evaluation.result import plain, reported
+from coverfold.evaluation.rules import CRPS, ENERGY, VOLUME, check_name, distance_score, unit_of
 
 _SCORED_ROWS, _PERIODS, _FEWEST_IN_PERIOD = 1000, 12, 50
 _MOST_SERIES = 200  # The longest are judged alone.
@@ -69,13 +69,9 @@ class BacktestEvaluation:
     @property
     def status(self) -> str:
         """One word: "fails" if coverage is too low, "caution" if anything else is amiss, or else "holds"."""
-        return (
-            "fails"
-            if self.by_lead["too_low"].any()
-            else "caution"
-            if lead_wording.findings(self)
-            else "holds"
-        )
+        if self.by_lead["too_low"].any():
+            return "fails"
+        return "caution" if lead_wording.findings(self) else "holds"
 
     @property
     def verdict(self) -> str:
@@ -95,9 +91,8 @@ class BacktestEvaluation:
         >>> cf.evaluate(forecasts).to_dict()["by_lead"][0]["lead"]
         1
         """
-        kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("typical", "missed")}
-        kept |= {name: kept[name].reset_index() for name in ("by_lead", "baselines")}
-        return plain({"status": self.status, "verdict": self.verdict, **kept})
+        tables = {"by_lead": self.by_lead.reset_index(), "baselines": self.baselines.reset_index()}
+        return plain(reported(self) | tables)
 
     def __repr__(self) -> str:
         return lead_wording.describe(self)
@@ -149,11 +144,10 @@ def evaluate_backtest(
     forecasts: Forecasts, volume_rows: int, scored_rows: int | None, is_place: bool = True
 ) -> BacktestEvaluation:
     """What `evaluate` says of a backtest. Only `is_place` points are measured in kilometres."""
+    scored_rows = _SCORED_ROWS if scored_rows is None else scored_rows
     order = np.random.default_rng(0).permutation(require_observed(forecasts))
     sized = np.sort(order[: check_count("volume_rows", volume_rows)])
-    scored = np.sort(
-        order[: _SCORED_ROWS if scored_rows is None else check_count("scored_rows", scored_rows)]
-    )
+    scored = np.sort(order[: check_count("scored_rows", scored_rows)])
     score, leads = distance_score(forecasts.manifold), _named(forecasts.leads)
     rivals = baselines(forecasts)
     # Each is read on all origins for its coverage, and on samples of them for its volumes and scores.
@@ -164,19 +158,20 @@ def evaluate_backtest(
     by_lead, beside = [], []
     for name, lead in leads.items():
         scores = for_scores.scores(score, lead)
-        volume, mean = _mean(for_sizes, lead, for_sizes.scores(VOLUME, lead)), _mean(for_scores, lead, scores)
-        error = np.nan if lead is None else _mean(for_scores, lead, for_scores.errors(lead))[0]
+        volume, mean = for_sizes.mean(for_sizes.scores(VOLUME, lead), lead), for_scores.mean(scores, lead)
+        error = np.nan if lead is None else for_scores.mean(for_scores.errors(lead), lead).value
         by_lead.append(
             {"lead": name, **whole.coverage(lead, tests=len(leads))}
-            | {"volume": volume[0], "volume_error": volume[1], "score": mean[0], "score_error": mean[1]}
-            | {"mean_error": error}
+            | {"volume": volume.value, "volume_error": volume.error}
+            | {"score": mean.value, "score_error": mean.error, "mean_error": error}
         )
         for rival, (its_whole, its_sizes, its_scores) in zip(rivals, others, strict=True):
             theirs = its_scores.scores(score, lead)
             size, usual = (pd.Series(own).mean() for own in (its_sizes.scores(VOLUME, lead), theirs))
-            skill = 1 - mean[0] / usual if usual > 0 else np.nan
-            # The error of a ratio of means is that of what its own multiple leaves over.
-            reach = _mean(for_scores, lead, scores - (1 - skill) * theirs)[2] / (usual or np.nan)
+            skill = 1 - mean.value / usual if usual > 0 else np.nan
+            # The delta method: a ratio r of two means errs as the mean of a − r·b does, over that of b.
+            residual = for_scores.mean(scores - (1 - skill) * theirs, lead)
+            reach = (residual.high - residual.value) / (usual or np.nan)
             coverage = pd.Series(its_whole.covered(lead)).mean()
             beside.append((rival, name, coverage, size, usual, skill, skill - reach, skill + reach))
     columns = ["baseline", "lead", "coverage", "volume", "score", "skill", "skill_low", "skill_high"]
@@ -207,7 +202,8 @@ def compare_backtests(named: Mapping[Any, Forecasts], score: str | None) -> Back
         if not isinstance(own, Forecasts):
             raise ValueError(f"model {name!r}: a backtest can be compared only with other backtests")
     named = on_shared_origins(named)
-    (label, first), rows = next(iter(named.items())), require_observed(next(iter(named.values())))
+    label, first = next(iter(named.items()))
+    rows = require_observed(first)
     check_name(score, first.manifold)
     if (score := score or distance_score(first.manifold)) not in (CRPS, ENERGY, VOLUME):
         raise ValueError(f"backtests are compared by {distance_score(first.manifold)!r} or {VOLUME!r}")
@@ -224,8 +220,8 @@ def compare_backtests(named: Mapping[Any, Forecasts], score: str | None) -> Back
             }
             scores = {name: own.scores(score, its[name])[seen] for name, own in backtests.items()}
             covered = {name: own.covered(its[name])[seen] for name, own in backtests.items()}
-            layout, units = backtests[label].layout(lead).take(seen), backtests[label].units
-            by_lead[title] = rank(scores, layout, score, unit_of(score, units), covered)
+            panel, units = backtests[label].panel(lead).take(seen), backtests[label].units
+            by_lead[title] = rank(scores, panel, score, unit_of(score, units), covered)
     return BacktestComparison(by_lead)
 
 
@@ -240,14 +236,6 @@ def _require_alike(own: Forecasts, first: Forecasts, label: Any) -> None:
 
 def _named(leads: tuple[Any, ...]) -> dict[Any, Any]:
     return {lead: lead for lead in leads} | {TUBE: None}
-
-
-def _mean(backtest: Backtest, lead: Any, values: Array) -> tuple[float, float, float]:
-    """Of the values that are there: their mean, its standard error, and half its 95% interval."""
-    if not len(rows := np.flatnonzero(~np.isnan(values))):
-        return np.nan, np.nan, np.nan
-    mean = backtest.layout(lead).take(rows).mean(values[rows])
-    return mean.value, mean.error, mean.high - mean.value
 
 
 def _timeline(backtest: Backtest) -> pd.DataFrame:
@@ -268,9 +256,7 @@ def _coverages(backtest: Backtest, parts: list[tuple[dict[str, Any], Array]]) ->
     """Each lead's coverage in each part of the origins. `too_low` allows for how many are tested."""
     leads, records = _named(backtest.forecasts.leads), []
     for labels, rows in parts:
-        own = Backtest(
-            backtest.forecasts[rows], _covered={lead: backtest.covered(lead)[rows] for lead in leads.values()}
-        )
+        own = backtest[rows]
         records += [
             labels | {"lead": name} | own.coverage(lead, len(parts) * len(leads))
             for name, lead in leads.items()

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from coverfold.compute.arguments import check_lengths
+from coverfold.compute.arguments import check_lengths, column_position
 from coverfold.compute.arrays import Array
 from coverfold.inputs.cells import CATEGORY, DATE, NUMBER
 from coverfold.inputs.columns import seconds_since_1970, stored_kind
@@ -96,14 +96,16 @@ def read_by(by: Any, X: Any, rows: int) -> dict[str, Column]:
 
 def column_of(X: Any, key: Any, argument: str) -> Any:
     """The column of `X` with this name or at this position."""
-    frame = as_frame(X)
-    if frame is not None and key in frame.columns:
-        return frame.get_column(key).to_native()
-    shape = np.shape(X) if frame is None else frame.shape
-    if not isinstance(key, str) and len(shape) == 2 and -shape[1] <= key < shape[1]:
-        return np.asarray(X)[:, key] if frame is None else frame[:, int(key)].to_native()
-    known = f"has shape {shape} and no names" if frame is None else f"has the columns {frame.columns}"
-    raise ValueError(f"{argument} names the column {key!r}, but X {known}")
+    if (frame := as_frame(X)) is not None:
+        return frame[:, column_position(key, frame.columns, frame.shape[1], argument)].to_native()
+    width = np.shape(X)[1] if np.ndim(X) == 2 else 0
+    position = column_position(key, None, width, argument)
+    return np.asarray(X)[:, position]
+
+
+def values_or_column(given: Any, X: Any, argument: str) -> Any:
+    """An argument that holds one value a row, or else names a column of `X`."""
+    return column_of(X, given, argument) if isinstance(given, str) else given
 
 
 def group_keys(groups: Any, rows: int) -> Array | None:
@@ -125,8 +127,17 @@ def show(kind: str | None, value: Any, digits: int = 15) -> str:
     return as_label(float(f"{value:.{digits}g}"))
 
 
-def cut_points(kind: str | None, values: Array, parts: int) -> Array:
-    """Round values, ascending, that cut a column into up to `parts` bins of about equal counts."""
+def bins(kind: str | None, values: Array, parts: int, among: Any = slice(None)) -> tuple[Array, Array]:
+    """The round edges of up to `parts` bins that hold about as many of the rows `among`, and each row's bin.
+
+    The outer edges are infinite, and a missing value is in a bin past the last.
+    """
+    cuts = _cut_points(kind, values[among], parts)
+    codes = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values, side="right"))
+    return np.r_[-np.inf, cuts, np.inf], codes
+
+
+def _cut_points(kind: str | None, values: Array, parts: int) -> Array:
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return values

@@ -1,9 +1,10 @@
 """Which of several models is best, by their scores on the same rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +19,9 @@ from coverfold.estimators.lazy import gathers
 from coverfold.evaluation import wording
 from coverfold.evaluation.drift import ALPHA
 from coverfold.evaluation.entries import Entry, ModelEntry, entry_of, in_order_of
-from coverfold.evaluation.forecasts import LOG, VOLUME, check_name, unit_of
-from coverfold.evaluation.means import Layout, Mean
+from coverfold.evaluation.means import Mean, Panel
 from coverfold.evaluation.result import plain
+from coverfold.evaluation.rules import ENERGY, LOG, VOLUME, check_name, unit_of
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.reading import as_floats
@@ -59,7 +60,7 @@ class Comparison:
     best: Any
     table: pd.DataFrame
     scores: pd.DataFrame
-    _layout: Layout = field(repr=False)
+    _panel: Panel = field(repr=False)
 
     def difference(self, first: Any, second: Any) -> Mean:
         """One model's mean score less another's, with its paired error.
@@ -79,7 +80,7 @@ class Comparison:
         >>> cf.compare({"a": 10 * X[:, 0], "b": 10 * X[:, 1]}, X, y).difference("a", "b").high < 0
         True
         """
-        return self._layout.mean(gaps(self.scores[first].to_numpy(), self.scores[second].to_numpy()))
+        return self._panel.mean(gaps(self.scores[first].to_numpy(), self.scores[second].to_numpy()))
 
     @property
     def verdict(self) -> str:
@@ -154,26 +155,16 @@ def compare(
     'crps'
     """
     check_name(score)
-    listed = (
-        models.values()
-        if isinstance(models, Mapping)
-        else models
-        if isinstance(models, list | tuple)
-        else [models]
-    )
-    if any(isinstance(model, Forecasts) for model in listed):
+    named = {"forecaster": models} if isinstance(models, Forecasts) else _named(models)
+    if any(isinstance(model, Forecasts) for model in named.values()):
         from coverfold.evaluation.backtests import compare_backtests
 
         refuse_beside_backtest({"X": X, "y": y, "groups": groups, "time": time, "manifold": manifold})
-        return compare_backtests(
-            {"forecaster": models} if isinstance(models, Forecasts) else _named(models, 1), score
-        )
+        return compare_backtests(named, score)
+    _require_two(named)
     if y is None:
         raise ValueError("give the responses, y; for forecasters, give what their backtests return instead")
-    level, pairs = (
-        check_level(confidence_level),
-        {name: _pair(own, X) for name, own in _named(models).items()},
-    )
+    level, pairs = check_level(confidence_level), {name: _pair(own, X) for name, own in named.items()}
     known = (model for model, _ in pairs.values() if hasattr(with_answers(model), "manifold_"))
     like, entries = manifold or with_answers(next(known, None)), {}
     for name, (model, arguments) in pairs.items():
@@ -184,15 +175,15 @@ def compare(
     for other, entry in entries.items():
         if not np.allclose(entry.manifold.embed(entry.observed), entries[name].manifold.embed(observed)):
             raise ValueError(f"{other!r} and {name!r} take y's rows or columns in different orders")
-    layout = Layout.read(X, len(observed), **labels)
+    panel = Panel.read(X, len(observed), **labels)
     ours = {name: entry for name, entry in entries.items() if isinstance(entry, ModelEntry)}
     for name, entry in entries.items():
         with about(name):
             covered |= {name: ours[name].covered()} if name in ours else {}
             scores[name] = entry.scores(score)
     if score == LOG:
-        require_one_measure(entry.forecasts.measures for entry in ours.values())
-    return rank(scores, layout, score, unit_of(score, units_of(entry.manifold)), covered)
+        require_one_measure(entry.measures for entry in ours.values())
+    return rank(scores, panel, score, unit_of(score, units_of(entry.manifold)), covered)
 
 
 def compare_scores(scores: Any, *, groups: Any = None, time: Any = None) -> Comparison:
@@ -214,14 +205,15 @@ def compare_scores(scores: Any, *, groups: Any = None, time: Any = None) -> Comp
     >>> cf.compare_scores({"a": (y - 10 * X[:, 0]) ** 2, "b": (y - y.mean()) ** 2}).best
     'a'
     """
-    columns = _named({name: as_floats(scores[name], ()) for name in getattr(scores, "columns", scores)})
+    columns = {name: as_floats(scores[name], ()) for name in getattr(scores, "columns", scores)}
+    _require_two(columns)
     for name, values in columns.items():
         if values.ndim != 1:
             raise ValueError(f"scores, column {name!r}: expected one a row; got shape {values.shape}")
         if (is_bad := ~(values > -np.inf)).any():
             raise InputError("the score is missing, or minus infinity", int(is_bad.argmax()), "scores", name)
     check_lengths(**{f"the column {name!r}": len(values) for name, values in columns.items()})
-    return rank(columns, Layout.read(None, len(next(iter(columns.values()))), groups, time))
+    return rank(columns, Panel.read(None, len(next(iter(columns.values()))), groups, time))
 
 
 def refuse_beside_backtest(arguments: Mapping[str, Any]) -> None:
@@ -256,7 +248,7 @@ def require_one_measure(measures: Iterable[Array]) -> None:
 
 def rank(
     scores: Mapping[Any, Array],
-    layout: Layout,
+    panel: Panel,
     score: str = "score",
     unit: str = "",
     covered: Mapping[Any, Array] | None = None,
@@ -266,14 +258,14 @@ def rank(
         raise ValueError("there are no rows to compare on")
     names, records = sorted(scores, key=lambda name: scores[name].mean()), []
     for name in names:
-        mean, gap = float(scores[name].mean()), layout.mean(gaps(scores[name], scores[names[0]]))
+        mean, gap = float(scores[name].mean()), panel.mean(gaps(scores[name], scores[names[0]]))
         # Any model might have come first, so every pair counts as a test.
         is_worse = gap.value == np.inf or gap.p_value * math.comb(len(names), 2) <= ALPHA
         coverage = covered[name].mean() if covered and name in covered else np.nan
         records.append((mean, gap.value, gap.error, gap.low, gap.high, gap.p_value, is_worse, coverage))
     columns = ["score", "difference", "error", "low", "high", "p_value", "is_worse", "coverage"]
     table = pd.DataFrame(records, pd.Index(names, name="model", tupleize_cols=False), columns)
-    return Comparison(score, unit, names[0], table, pd.DataFrame(scores), layout)
+    return Comparison(score, unit, names[0], table, pd.DataFrame(scores), panel)
 
 
 def gaps(first: Array, second: Array) -> Array:
@@ -293,14 +285,18 @@ def about(name: Any) -> Iterator[None]:
         raise ValueError(f"model {name!r}: {error}") from None
 
 
-def _named(models: Any, least: int = 2) -> dict[Any, Any]:
+def _named(models: Any) -> dict[Any, Any]:
+    """The models by name. Those of a list are named after their classes, and anything else has none."""
     if isinstance(models, list | tuple):
         names = [type(model[0] if _is_pair(model) else model).__name__ for model in models]
         numbered = [f"{name} {k}" if names.count(name) > 1 else name for k, name in enumerate(names)]
-        models = dict(zip(numbered, models, strict=True))
-    if not isinstance(models, Mapping) or len(models) < least:
+        return dict(zip(numbered, models, strict=True))
+    return dict(models) if isinstance(models, Mapping) else {}
+
+
+def _require_two(named: Mapping[Any, Any]) -> None:
+    if len(named) < 2:
         raise ValueError("give two models or more to compare, in a dict by name or in a list")
-    return dict(models)
 
 
 def _is_pair(given: Any) -> bool:
@@ -318,3 +314,31 @@ def _are_alike(a: Manifold, b: Manifold) -> bool:
     a, b = without_edges(a), without_edges(b)
     is_plain = a.is_euclidean and b.is_euclidean
     return a.dim == b.dim and (is_plain or (type(a), units_of(a).length) == (type(b), units_of(b).length))
+
+
+def scorer(score: str | None = None, *, confidence_level: float = 0.9) -> Callable[[Any, Any, Any], float]:
+    """A value for `scoring=`, in `GridSearchCV`, `cross_val_score` and the like.
+
+    Parameters
+    ----------
+    score, confidence_level
+        As for `compare`. By default it is the CRPS or the energy score.
+
+    Returns
+    -------
+    callable
+        It gives minus the mean score, because scikit-learn takes higher to be better.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import cross_val_score
+    >>> cross_val_score(cf.ConformalPartition(), X, y, scoring=cf.scorer("crps"), cv=2) < 0
+    array([ True,  True])
+    """
+    check_name(score)
+    return partial(_negated_mean, score=score, level=check_level(confidence_level))
+
+
+def _negated_mean(model: Any, X: Any, y: Any, *, score: str | None, level: float) -> float:
+    # The default must not depend on the model, or a search would compare unlike scores.
+    return -float(entry_of(model, {"X": X}, y, level).scores(score or ENERGY).mean())

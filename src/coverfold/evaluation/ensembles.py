@@ -49,7 +49,7 @@ class Ruler:
             _on_line(observed.copy(), members, np.ascontiguousarray(weights), members.argsort(), terms)
         return terms
 
-    def places(self, observed: Array, members: Array, weights: Array | None) -> Array:
+    def ranks(self, observed: Array, members: Array, weights: Array | None) -> Array:
         """`(m, 2)`: the stretch of ranks, from 0 to 1, that each observation and its ties take up.
 
         Numbers rank by their size, and other points by their mean distance from the rest.
@@ -77,9 +77,9 @@ class Ruler:
         return found
 
 
-def histogram_shares(places: Array, bins: int) -> Array:
-    """`(m, bins)`: each row, spread evenly between its two places, so that ties need no random numbers."""
-    low, high, edges = places[:, :1].clip(0, 1 - _TIE), places[:, 1:], np.arange(bins + 1) / bins
+def histogram_shares(ranks: Array, bins: int) -> Array:
+    """`(m, bins)`: each row, spread evenly between its two ranks, so that ties need no random numbers."""
+    low, high, edges = ranks[:, :1].clip(0, 1 - _TIE), ranks[:, 1:], np.arange(bins + 1) / bins
     return np.diff(((edges - low) / np.maximum(high - low, _TIE / 2)).clip(0, 1))
 
 

@@ -1,7 +1,8 @@
 """Which covariates matter to a model's distribution: how much its score suffers when each is shuffled."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,15 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from coverfold.compute.arguments import check_count, check_lengths, check_level, generator
+from coverfold.compute.arguments import check_count, check_lengths, check_level, column_position, generator
 from coverfold.compute.arrays import Array
-from coverfold.compute.outcomes import attempt
+from coverfold.compute.outcomes import quietly
 from coverfold.estimators.lazy import gathers
 from coverfold.evaluation.comparison import gaps
 from coverfold.evaluation.drift import ALPHA
 from coverfold.evaluation.entries import ModelEntry, entry_of, in_order_of
-from coverfold.evaluation.forecasts import check_name
-from coverfold.evaluation.means import Layout, Mean
+from coverfold.evaluation.means import Mean, Panel
+from coverfold.evaluation.rules import check_name
 from coverfold.evaluation.sample import take
 from coverfold.inputs.covariates import as_frame
 
@@ -87,11 +88,11 @@ def importance(
     if (count := len(y)) < 2:
         raise ValueError("importance needs two rows or more to shuffle")
     check_lengths(X=np.shape(arguments[key])[0], y=count)
-    layout, tried = Layout.read(arguments[key], count, groups, time), _tried(model, arguments[key], columns)
+    panel, tried = Panel.read(arguments[key], count, groups, time), _tried(model, arguments[key], columns)
     if count > most_rows:
         rows = np.sort(rng.choice(count, most_rows, replace=False))
         arguments = {k: v if isinstance(v, str) else take(v, rows) for k, v in arguments.items()}
-        y, layout, count = take(y, rows), layout.take(rows), most_rows
+        y, panel, count = take(y, rows), panel.take(rows), most_rows
     entry = entry_of(model, arguments, y, level)
     if isinstance(entry, ModelEntry):
         entry.covered()  # It refuses a calibration that is out of date.
@@ -101,10 +102,9 @@ def importance(
     def rise(places: list[int], order: Array) -> Array:
         moved = arguments | {key: _shuffled(arguments[key], places, order)}
         # Shuffled rows may lie outside the data, which is no news to the user.
-        after = attempt(lambda: entry_of(model, moved, y, level).scores(name))
-        return gaps(replace(after, warnings=[]).unpack(lambda _: "a shuffled row"), before)
+        return gaps(quietly(lambda: entry_of(model, moved, y, level).scores(name), "a shuffled row"), before)
 
-    records = [astuple(_measure([rise(own, at) for at in orders], orders, layout)) for own in tried.values()]
+    records = [astuple(_measure([rise(own, at) for at in orders], orders, panel)) for own in tried.values()]
     table = pd.DataFrame(
         records, pd.Index(list(tried), name="covariate"), ["importance", "error", "low", "high", "p_value"]
     )
@@ -113,13 +113,13 @@ def importance(
     return table.sort_values("importance", ascending=False, kind="stable")
 
 
-def _measure(rises: list[Array], orders: list[Array], layout: Layout) -> Mean:
+def _measure(rises: list[Array], orders: list[Array], panel: Panel) -> Mean:
     """A row counts both where it receives another's value and where it gives its own."""
     received = np.mean(rises, axis=0)
     if not np.isfinite(received).all():
-        return layout.mean(received)
+        return panel.mean(received)
     given = np.mean([own[order.argsort()] for own, order in zip(rises, orders, strict=True)], axis=0)
-    return layout.mean(received + given - given.mean())
+    return panel.mean(received + given - given.mean())
 
 
 def _tried(model: Any, table: Any, columns: Any) -> dict[Any, list[int]]:
@@ -131,15 +131,9 @@ def _tried(model: Any, table: Any, columns: Any) -> dict[Any, list[int]]:
         used = getattr(getattr(model, "covariates_", None), "names", None)
         columns = [name for name in names if str(name) in (used or ())] or names
 
-    def place(name: Any) -> int:
-        if name in names:
-            return names.index(name)
-        if isinstance(name, int | np.integer) and 0 <= name < len(names):
-            return int(name)
-        raise ValueError(f"columns names {name!r}, but the covariates are {names}")
-
     if not isinstance(columns, Mapping):
         columns = {name: name for name in _listed(columns)}
+    place = partial(column_position, names=names, count=len(names), argument="columns")
     return {title: [place(name) for name in _listed(own)] for title, own in columns.items()}
 
 

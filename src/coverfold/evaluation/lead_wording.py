@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from coverfold.compute.words import as_percent
 from coverfold.evaluation import wording
-from coverfold.evaluation.forecasts import TITLES
 from coverfold.evaluation.leads import TUBE
-from coverfold.evaluation.wording import number, percent, shorten, span, stretch
+from coverfold.evaluation.wording import number, percent, shorten, span, stretch, with_unit
 
 if TYPE_CHECKING:
     from coverfold.evaluation.backtests import BacktestEvaluation
@@ -25,7 +25,7 @@ def headline(result: "BacktestEvaluation") -> str:
     table = result.by_lead
     shares = table["coverage"].drop(TUBE).dropna()
     held = " to ".join(dict.fromkeys(map(percent, (shares.min(), shares.max()))))
-    found = f"{wording.level(result)} sets held {held} of the responses"
+    found = f"{as_percent(result.confidence_level)} sets held {held} of the responses"
     if table["forecasts"][TUBE]:
         found += f", and tubes {percent(table['coverage'][TUBE])} of the paths"
     if table["too_low"].any():
@@ -58,7 +58,7 @@ def findings(result: "BacktestEvaluation") -> list[str]:
 
 def lead_table(result: "BacktestEvaluation") -> list[list[str]]:
     """A header, and a row for each lead."""
-    error = _with_unit("mean error", result.score_unit)
+    error = with_unit("mean error", result.score_unit)
     return [["lead", "forecasts", "coverage", "95% interval", *measures(result), error]] + [
         [
             shorten(row.Index),
@@ -88,11 +88,8 @@ def baseline_table(result: "BacktestEvaluation") -> list[list[str]]:
 
 def measures(result: "BacktestEvaluation") -> tuple[str, str]:
     """What the volumes and the scores are called, with their units."""
-    score = TITLES[result.score]
-    return (
-        _with_unit(wording.size_title(result), result.volume_unit),
-        _with_unit(score if score.isupper() else score.lower(), result.score_unit),
-    )
+    volume = with_unit(wording.size_title(result), result.volume_unit)
+    return volume, with_unit(wording.score_words(result.score), result.score_unit)
 
 
 def note(result: "BacktestEvaluation") -> str:
@@ -125,7 +122,3 @@ def _at(leads: Iterable[Any]) -> str:
     names = [shorten(lead) for lead in leads]
     alone = ", ".join(name for name in names if name != TUBE)
     return " and ".join([f"at {alone}"] * bool(alone) + ["for the tube"] * (TUBE in names))
-
-
-def _with_unit(name: str, unit: str) -> str:
-    return f"{name} ({unit})" if unit else name

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ from coverfold.compute.outcomes import warn
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import rules
 from coverfold.evaluation.drift import ALPHA
-from coverfold.evaluation.forecasts import VOLUME
-from coverfold.evaluation.means import Layout
+from coverfold.evaluation.intervals import Estimate
+from coverfold.evaluation.means import Mean, Panel
+from coverfold.evaluation.rules import VOLUME
 from coverfold.manifolds import Paths
 from coverfold.manifolds.units import Units, units_of
 
@@ -34,6 +35,11 @@ class Backtest:
     is_place: bool = True
     _covered: dict[Any, Array] = field(default_factory=dict)
 
+    def __getitem__(self, rows: Array) -> Self:
+        """Some of the origins, with whatever is already known of their coverage."""
+        covered = {lead: own[rows] for lead, own in self._covered.items()}
+        return type(self)(self.forecasts[rows], self.is_place, covered)
+
     @property
     def units(self) -> Units:
         """Those of its scores and volumes."""
@@ -45,9 +51,8 @@ class Backtest:
             seen = self.forecasts[is_seen := self.forecasts.is_observed(lead)]
             self._covered[lead] = found = np.full(len(is_seen), np.nan)
             if len(seen):
-                found[is_seen] = (seen.tube() if lead is None else seen.sets(lead)).contains(
-                    seen.observed(lead)
-                )
+                sets = seen.tube() if lead is None else seen.sets(lead)
+                found[is_seen] = sets.contains(seen.observed(lead))
         return self._covered[lead]
 
     def scores(self, name: str, lead: Any) -> Array:
@@ -69,19 +74,25 @@ class Backtest:
         found[is_seen] = np.linalg.norm(gaps, axis=1) * self.units.length.scale
         return found
 
-    def layout(self, lead: Any) -> Layout:
+    def panel(self, lead: Any) -> Panel:
         """Forecasts depend on each other if they are near in time, or are of one among many series."""
         stretches, series = self._stretches(lead), self._series
         if len(np.unique(stretches)) < _FEWEST_UNITS:
-            return Layout(stretches)
-        return Layout(series if series.max() >= _FEWEST_UNITS else None, self._times)
+            return Panel(stretches)
+        return Panel(series if series.max() >= _FEWEST_UNITS else None, self._times)
+
+    def mean(self, values: Array, lead: Any) -> Mean:
+        """The mean of one value an origin, over those that are not NaN."""
+        if not len(rows := np.flatnonzero(~np.isnan(values))):
+            return Mean(*[np.nan] * 5)
+        return self.panel(lead).take(rows).mean(values[rows])
 
     def coverage(self, lead: Any, tests: int = 1) -> dict[str, float]:
-        """Korn and Graubard's interval: the exact one for as many independent rows as these are worth."""
+        """The coverage and its interval, and whether it is too low as one of so many `tests`."""
         rows = np.flatnonzero(~np.isnan(self.covered(lead)))
         if not len(rows):
             return {"forecasts": 0, "coverage": np.nan, "low": np.nan, "high": np.nan, "too_low": False}
-        mean = self.layout(lead).take(rows).mean(self.covered(lead)[rows])
+        mean = self.mean(self.covered(lead), lead)
         share = mean.value
         worth = stretches = float(len(np.unique(self._stretches(lead)[rows])))
         if mean.error > 0:
@@ -89,15 +100,10 @@ class Backtest:
             # A few stretches may agree by chance, and each is worth about two forecasts at most.
             most = len(rows) if stretches >= _FEWEST_UNITS else min(len(rows), 2 * stretches)
             worth = min(share * (1 - share) / error**2, most)
-        hits, misses = worth * share, worth * (1 - share)
-        tail = special.betainc(hits + 1, misses, self.forecasts.confidence_level) if misses else 0.0
-        return {
-            "forecasts": len(rows),
-            "coverage": share,
-            "low": float(special.betaincinv(hits, misses + 1, ALPHA / 2)) if hits else 0.0,
-            "high": float(special.betaincinv(hits + 1, misses, 1 - ALPHA / 2)) if misses else 1.0,
-            "too_low": bool((1 - tail) * tests < ALPHA / 2),
-        }
+        estimate = Estimate(share, worth, np.inf)
+        low, high = estimate.interval()
+        too_low = estimate.interval(ALPHA / tests)[1] < self.forecasts.confidence_level
+        return {"forecasts": len(rows), "coverage": share, "low": low, "high": high, "too_low": too_low}
 
     @cached_property
     def _times(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft, optimize, special
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import column_of, group_keys
+from coverfold.evaluation.columns import group_keys, values_or_column
 from coverfold.evaluation.drift import ALPHA
 from coverfold.inputs.times import read_times
 
@@ -56,7 +56,7 @@ class _Variance(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Panel:
     """Which rows may depend on each other: those of a group, and those near in time.
 
     With neither, the rows' own order stands for time.
@@ -68,8 +68,7 @@ class Layout:
     @classmethod
     def read(cls, X: Any, rows: int, groups: Any, time: Any) -> Self:
         """From a user's arguments, either of which may name a column of `X`."""
-        groups = column_of(X, groups, "groups") if isinstance(groups, str) else groups
-        time = column_of(X, time, "time") if isinstance(time, str) else time
+        groups, time = values_or_column(groups, X, "groups"), values_or_column(time, X, "time")
         return cls(group_keys(groups, rows), None if time is None else read_times(time, rows)[1])
 
     def take(self, rows: Array) -> Self:

@@ -2,18 +2,19 @@
 
 from copy import copy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from coverfold.calibration.query import Sizes
+from coverfold.calibration.query import Query, Sizes
 from coverfold.calibration.ranks import significance
 from coverfold.compute.arguments import check_level
 from coverfold.compute.arrays import Array
 from coverfold.estimators.conformal_pipeline import with_answers
 from coverfold.estimators.online_conformal import OnlineConformal
 from coverfold.evaluation.ensembles import Ruler
-from coverfold.evaluation.forecasts import INTERVAL, LOG, Forecasts, distance_score
+from coverfold.evaluation.rules import INTERVAL, LOG, distance_score
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.sets.prediction_sets import PredictionSets
@@ -77,14 +78,13 @@ class Subject:
 
     def ranked(self, arguments: dict[str, Any], count: int) -> Sizes:
         """The calibrations behind `count` rows."""
-        return self.model.ask(arguments["X"], **_keywords(arguments)).sizes()
+        return self.ask(arguments).sizes()
 
-    def forecasts(self, arguments: dict[str, Any], y: Any) -> Forecasts:
-        """The model's answers for the rows, to be scored."""
-        query = self.model.ask(arguments["X"], **_keywords(arguments))
-        return Forecasts(query, query.read(y), self.level, self.ruler)
+    def ask(self, arguments: dict[str, Any]) -> Query:
+        """The rows, as the model reads them."""
+        return self.model.ask(arguments["X"], **_keywords(arguments))
 
-    @property
+    @cached_property
     def ruler(self) -> Ruler:
         """What measures the responses."""
         return Ruler(self.manifold, self.is_place)

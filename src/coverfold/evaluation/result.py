@@ -154,11 +154,16 @@ class Evaluation:
         >>> cf.evaluate(model, X[100:], y[100:]).to_dict()["confidence_level"]
         0.9
         """
-        kept = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("typical", "missed")}
-        return plain({"status": self.status, "verdict": self.verdict, **kept})
+        return plain(reported(self))
 
     def __repr__(self) -> str:
         return wording.describe(self)
+
+
+def reported(result: Any) -> dict[str, Any]:
+    """An evaluation's status, verdict and fields, without the examples."""
+    names = ["status", "verdict", *(field.name for field in fields(result))]
+    return {name: getattr(result, name) for name in names if name not in ("typical", "missed")}
 
 
 def plain(value: Any) -> Any:

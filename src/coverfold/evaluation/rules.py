@@ -1,4 +1,4 @@
-"""Proper scores of a user's own ensembles and intervals. Each gives one number a row, and lower is better."""
+"""The proper scores, and their names. Each gives one number a row, and lower is better."""
 
 from collections.abc import Callable
 from math import prod
@@ -8,7 +8,7 @@ import numpy as np
 
 from coverfold.compute.arguments import check_count, check_lengths, check_level
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
+from coverfold.compute.errors import refuse_rows
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import map_blocks
 from coverfold.evaluation.ensembles import Ruler, histogram_shares
@@ -17,7 +17,17 @@ from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.manifolds import Circle, Euclidean, Manifold
 from coverfold.manifolds.edges import without_edges
 from coverfold.manifolds.reading import as_floats
+from coverfold.manifolds.units import Unit, Units
+from coverfold.scores.distribution import is_number
 
+LOG, CRPS, ENERGY, INTERVAL, VOLUME = "log_score", "crps", "energy_score", "interval_score", "volume"
+TITLES = {
+    LOG: "Log score",
+    CRPS: "CRPS",
+    ENERGY: "Energy score",
+    INTERVAL: "Interval score",
+    VOLUME: "Mean volume",
+}
 _NUMBERS_AT_ONCE = 2**16  # A block stays in the cache.
 _NOT_FINITE = "a value is missing or infinite"
 
@@ -101,9 +111,8 @@ def energy_score(
     error, spread = ensemble.map(ensemble.ruler.terms, n_jobs).T
     if fair:
         chance = 1 / ensemble.count if ensemble.weights is None else np.square(ensemble.weights).sum(axis=1)
-        _refuse(
-            np.broadcast_to(chance, error.shape) >= 1, "a fair score needs two members or more", "members"
-        )
+        is_alone = np.broadcast_to(chance, error.shape) >= 1
+        refuse_rows(is_alone, "a fair score needs two members or more", "members")
         spread = spread / (1 - chance)
     if not np.isfinite(scores := error - spread).all():
         ensemble.check_members()
@@ -146,8 +155,8 @@ def rank_histogram(
     ensemble.check_members()
 
     def counts(observed: Array, members: Array, weights: Array | None) -> Array:
-        places = ensemble.ruler.places(observed, members, weights)
-        return histogram_shares(places, bins).sum(axis=0, keepdims=True)
+        ranks = ensemble.ruler.ranks(observed, members, weights)
+        return histogram_shares(ranks, bins).sum(axis=0, keepdims=True)
 
     return ensemble.map(counts, -1).sum(axis=0) / len(ensemble.observed)
 
@@ -182,8 +191,8 @@ def interval_score(observed: Any, intervals: Any, confidence_level: float = 0.9)
     observed, ends = (np.require(part, requirements=["C", "W"]).ravel() for part in (observed, ends))
     scores = np.empty(len(observed))
     if _winkler(observed, ends, 2 / (1 - check_level(confidence_level)), scores):
-        _refuse(~np.isfinite(observed), _NOT_FINITE, "observed")
-        _refuse(~(ends[::2] <= ends[1::2]), "an end is missing, or low is above high", "intervals")
+        refuse_rows(~np.isfinite(observed), _NOT_FINITE, "observed")
+        refuse_rows(~(ends[::2] <= ends[1::2]), "an end is missing, or low is above high", "intervals")
     return scores
 
 
@@ -220,7 +229,7 @@ class _Ensemble:
     def check_members(self) -> None:
         """Refuse a member that is not finite."""
         is_finite = np.isfinite(self.members).all(axis=tuple(range(1, self.members.ndim)))
-        _refuse(~is_finite, f"{_NOT_FINITE}; give such a member a weight of 0", "members")
+        refuse_rows(~is_finite, f"{_NOT_FINITE}; give such a member a weight of 0", "members")
 
     def map(self, work: Callable[[Array, Array, Array | None], Array], n_jobs: int | None) -> Array:
         """What `work` says of each block's observations, members and weights."""
@@ -240,13 +249,8 @@ def _read_weights(weights: Any, shape: tuple[int, ...]) -> Array:
     weights = np.ascontiguousarray(np.broadcast_to(weights, shape))
     totals = np.einsum("ij->i", weights)
     is_bad = ~np.isfinite(totals) | (totals == 0) | (weights.min(initial=0) < 0 and (weights < 0).any(axis=1))
-    _refuse(is_bad, "they must be finite, none negative, and not all zero", "weights")
+    refuse_rows(is_bad, "they must be finite, none negative, and not all zero", "weights")
     return weights / totals[:, None]
-
-
-def _refuse(is_bad: Array, cause: str, argument: str) -> None:
-    if is_bad.any():
-        raise InputError(cause, int(is_bad.argmax()), argument)
 
 
 @kernel
@@ -258,3 +262,23 @@ def _winkler(observed: Array, ends: Array, penalty: float, scores: Array) -> int
         scores[i] = high - low + penalty * max(low - value, value - high, 0.0)
         wrong += not ((low <= high) & (abs(value) < np.inf))
     return wrong
+
+
+def distance_score(manifold: Manifold) -> str:
+    """The name that the energy score has on this manifold."""
+    return CRPS if Ruler(manifold).is_scalar else ENERGY
+
+
+def check_name(name: str | None, manifold: Manifold | None = None) -> None:
+    """Refuse what is no score, or none on this manifold."""
+    if name is not None and name not in tuple(TITLES):
+        raise ValueError(f"score must be one of {list(TITLES)}; got {name!r}")
+    if manifold and name == CRPS != distance_score(manifold):
+        raise ValueError(f"the CRPS is for one number or angle; on {manifold!r}, use {ENERGY!r}")
+    if manifold and name == INTERVAL and not is_number(manifold):
+        raise ValueError(f"the interval score is for one plain number; on {manifold!r}, use {VOLUME!r}")
+
+
+def unit_of(name: str, units: Units) -> str:
+    """The unit in which a score is given."""
+    return {LOG: Unit(), VOLUME: units.volume}.get(name, units.length).name

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from coverfold.compute.arrays import Array
 from coverfold.evaluation.scoring import Scored
-from coverfold.inputs.covariates import as_frame
+from coverfold.inputs.covariates import as_frame, unmasked
 from coverfold.inputs.samples import Samples, joined
 
 SAMPLE_ROWS = 20_000
@@ -71,7 +71,7 @@ def _hash(positions: Array) -> Array:
 
 def _as_array(values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(float), np.nan)
+        return unmasked(values)
     return values.as_matrix() if hasattr(values, "as_matrix") else np.asarray(values)  # A SciPy rotation
 
 

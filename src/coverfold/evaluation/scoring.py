@@ -7,7 +7,7 @@ import numpy as np
 
 from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import Column, column_of, group_keys, read_by
+from coverfold.evaluation.columns import Column, group_keys, read_by, values_or_column
 from coverfold.evaluation.models import Subject
 from coverfold.inputs.covariates import as_frame
 from coverfold.inputs.labels import learn_labels
@@ -94,18 +94,11 @@ def score_rows(
     """
     subject = Subject.of(model, confidence_level)
     X = as_samples(X, subject.manifold.shape)
-    named = {"y": y, "by": by, "groups": groups, "strata": strata, "likelihood_ratio": likelihood_ratio}
-    y, by, groups, strata, likelihood_ratio = (aligned(X, value, name) for name, value in named.items())
-    covariates, time = aligned(X, covariates, "X"), aligned(X, time, "time")
-    groups = column_of(X, groups, "groups") if isinstance(groups, str) else groups
-    strata = column_of(X, strata, "strata") if isinstance(strata, str) else strata
-    given = {
-        "X": X,
-        "strata": strata,
-        "likelihood_ratio": likelihood_ratio,
-        "covariates": covariates,
-        "covariance": covariance,
-    }
+    named = {"y": y, "by": by, "groups": groups, "time": time, "strata": strata, "X": covariates}
+    y, by, groups, time, strata, covariates = (aligned(X, value, name) for name, value in named.items())
+    groups, strata = values_or_column(groups, X, "groups"), values_or_column(strata, X, "strata")
+    given = {"X": X, "strata": strata, "covariates": covariates, "covariance": covariance}
+    given["likelihood_ratio"] = aligned(X, likelihood_ratio, "likelihood_ratio")
     arguments = {name: value for name, value in given.items() if value is not None}
     p, covered = subject.judge(arguments, y)
     table = X if as_frame(covariates) is None else covariates
@@ -116,7 +109,7 @@ def score_rows(
     if row_numbers is not None:
         row_numbers = np.asarray(row_numbers, dtype=np.int64)
         check_lengths(X=len(p), row_numbers=len(row_numbers))
-    time = column_of(table, time, "time") if isinstance(time, str) else time
+    time = values_or_column(time, table, "time")
     time = next((own for own in (time, dates_in(table), dates_in(y)) if own is not None), None)
     clock, times = (None, None) if time is None else read_times(time, len(p), allows_missing=True)
     keys, points = group_keys(groups, len(p)), subject.points(y)

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from coverfold.compute.arrays import Array
-from coverfold.evaluation.columns import Column, cut_points, read_by, show, show_range
+from coverfold.evaluation.columns import Column, bins, read_by, show, show_range
 from coverfold.evaluation.sample import Sample
 from coverfold.evaluation.tally import Tally, sampled_units
 from coverfold.inputs.cells import CATEGORY, NUMBER
 from coverfold.inputs.covariates import as_frame
-from coverfold.manifolds import Manifold
 
 _PARTS = 10
 _LEAST_SHARE, _LEAST_ROWS = 0.08, 20
@@ -87,21 +87,20 @@ def find_worst(
         rows, sums = (np.bincount(codes[searching], w, codes.max() + 1) for w in (None, excess))
         for words, chosen in runs:
             size = rows[chosen].sum()
-            if (
-                least <= size <= total - least
-                and (z := sums[chosen].sum() / np.sqrt(size * (total - size))) < lowest
-            ):
+            if not least <= size <= total - least:
+                continue
+            if (z := sums[chosen].sum() / np.sqrt(size * (total - size))) < lowest:
                 worst, lowest = (name, words, codes, chosen), z
     return None if worst is None else Candidate(worst[0], worst[1], np.isin(worst[2], worst[3]))
 
 
-def searchable(model: Any, manifold: Manifold, sample: Sample) -> tuple[dict[str, Column], set[str]]:
+def searchable(model: Any, sample: Sample) -> tuple[dict[str, Column], set[str]]:
     """What was known of the rows beforehand, and the names of the columns that are angles."""
     columns, periodic = {}, set()
     X = sample.arguments["X"]
     if model.takes_predictions:
         points, X = model.predict(X), sample.arguments.get("covariates")
-        for coordinate in (c for c in manifold.coordinates if c.has_range):
+        for coordinate in (c for c in model.manifold_.coordinates if c.has_range):
             name = f"predicted {coordinate.name}".strip()
             columns[name] = Column(NUMBER, coordinate.read(points))
             periodic |= {name} if coordinate.period else set()
@@ -132,19 +131,16 @@ def _runs(column: Column, searching: Array, periodic: bool) -> tuple[Array, Iter
     if column.kind in (CATEGORY, None):
         codes, labels = pd.factorize(column.values, use_na_sentinel=False)
         return codes, ((show(CATEGORY, None if pd.isna(v) else v), [code]) for code, v in enumerate(labels))
-    cuts = cut_points(column.kind, column.values[searching], _PARTS)
-    edges, bins = np.r_[-np.inf, cuts, np.inf], len(cuts) + 1
-    codes = np.where(np.isnan(column.values), bins, np.searchsorted(cuts, column.values, side="right"))
+    edges, codes = bins(column.kind, column.values, _PARTS, among=searching)
+    count = len(edges) - 1
 
     def runs() -> Iterator[tuple[str, list[int]]]:
-        present = int(codes.max()) + 1
-        if present > bins:
-            yield show(column.kind, None), [bins]
-        for low in range(bins):
-            for high in range(low + 1, bins + 1):
-                yield show_range(column.kind, edges[low], edges[high]), list(range(low, high))
-                if periodic and low and high < bins:
-                    words = f"{show(NUMBER, edges[high])} round to under {show(NUMBER, edges[low])}"
-                    yield words, [*range(low), *range(high, bins)]
+        if codes.max() == count:
+            yield show(column.kind, None), [count]
+        for low, high in combinations(range(count + 1), 2):
+            yield show_range(column.kind, edges[low], edges[high]), list(range(low, high))
+            if periodic and low and high < count:
+                words = f"{show(NUMBER, edges[high])} round to under {show(NUMBER, edges[low])}"
+                yield words, [*range(low), *range(high, count)]
 
     return codes, runs()

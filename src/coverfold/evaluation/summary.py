@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,15 +13,16 @@ from coverfold.compute.arguments import check_count
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import attempt
 from coverfold.evaluation import slices
-from coverfold.evaluation.columns import MISSING, Column, cut_points, show, show_range
+from coverfold.evaluation.columns import MISSING, Column, bins, show, show_range
 from coverfold.evaluation.dependence import measure_dependence, pool
 from coverfold.evaluation.drift import ALPHA, UNTESTED, Drift, find_drift
 from coverfold.evaluation.ensembles import histogram_shares
-from coverfold.evaluation.forecasts import distance_score
+from coverfold.evaluation.entries import ModelEntry
 from coverfold.evaluation.intervals import Estimate, SamplingDesign
-from coverfold.evaluation.means import Layout, Mean
+from coverfold.evaluation.means import Mean, Panel
 from coverfold.evaluation.models import OnlineSubject, Subject
 from coverfold.evaluation.result import Evaluation, Examples
+from coverfold.evaluation.rules import distance_score
 from coverfold.evaluation.selection import Outcomes, Readable
 from coverfold.evaluation.tally import LEVELS, P_UNIT, Tally, check_complete, count, sampled_units
 from coverfold.manifolds import Manifold
@@ -105,7 +107,7 @@ def summarise(
         scored_rows = 5000 if is_number(subject.manifold) else min(1000, 50 + 10_000 // subject.manifold.dim)
     scored_rows = check_count("scored_rows", scored_rows, least=0)
     outcome = attempt(lambda: _Summary(subject, tally, volume_rows, readable).result(scored_rows))
-    # Rows are counted within the sample here. Scoring has already warned of the true ones.
+    # A warning about one row would give its place in the sample. Scoring has already warned of the row.
     general = [warning for warning in outcome.warnings if warning.row is None]
     return replace(outcome, warnings=general).unpack(lambda _: "a row")
 
@@ -217,13 +219,13 @@ class _Summary:
         is_timed = times is not None and not np.isnan(times).any()
         # Rows that are sorted by their response show no dependence, so each is a group of its own.
         groups = sample.fields.get("group_key", np.arange(count) if self.is_sorted else None)
-        layout = Layout(groups, times if is_timed else None)
-        forecasts = self.subject.forecasts(sample.arguments, sample.fields["y"])
-        found = {name: attempt(forecasts.scores, name).result for name in self.subject.score_names}
-        scores = {name: layout.mean(own) for name, own in found.items() if own is not None}
+        panel = Panel(groups, times if is_timed else None)
+        entry = ModelEntry(self.subject, sample.arguments, sample.fields["y"])
+        found = {name: attempt(entry.scores, name).result for name in self.subject.score_names}
+        scores = {name: panel.mean(own) for name, own in found.items() if own is not None}
         if distance_score(self.subject.manifold) not in scores:
             return scores, None
-        means = [layout.mean(own) for own in histogram_shares(forecasts.places(), _RANK_BINS).T]
+        means = [panel.mean(own) for own in histogram_shares(entry.ranks(), _RANK_BINS).T]
         ranks = pd.DataFrame([(m.value, m.low, m.high) for m in means], columns=["share", "low", "high"])
         return scores, ranks.clip(0, 1)
 
@@ -232,7 +234,7 @@ class _Summary:
 
     def _outcomes(self, rows: int) -> Outcomes:
         subject, sample = self.subject, self.tally.sample.take(np.arange(min(rows, len(self.tally.sample))))
-        known = slices.searchable(subject.predictor, subject.manifold, sample)[0]
+        known = slices.searchable(subject.predictor, sample)[0]
         predict = partial(subject.predictor.predict, sample.arguments["X"])
         return Outcomes(subject.manifold, sample.fields["y"], predict, list(known.values()), self.readable)
 
@@ -277,10 +279,8 @@ class _Summary:
                 members = np.flatnonzero(codes == (-1 if key is None else code))
                 yield Group(name, show(kind, key), counts[key], members, False)
             return
-        cuts = cut_points(kind, values, _BINS)
-        edges = np.r_[-np.inf, cuts, np.inf]
-        labels = [*(show_range(kind, *edges[j : j + 2]) for j in range(len(cuts) + 1)), MISSING]
-        codes = np.where(np.isnan(values), len(cuts) + 1, np.searchsorted(cuts, values, side="right"))
+        edges, codes = bins(kind, values, _BINS)
+        labels = [*(show_range(kind, low, high) for low, high in pairwise(edges)), MISSING]
         for code in np.unique(codes):
             members = np.flatnonzero(codes == code)
             yield Group(name, labels[code], self._count(members), members, True)
@@ -300,21 +300,15 @@ class _Summary:
 
     def _worst_slice(self) -> slices.Slice | None:
         searching, measuring = slices.halves(self.tally, is_sorted=self.is_sorted)
-        columns, periodic = slices.searchable(
-            self.subject.predictor, self.subject.manifold, self.tally.sample
-        )
+        columns, periodic = slices.searchable(self.subject.predictor, self.tally.sample)
         columns |= {name: column for name, column in self.columns.items() if name not in self.outcomes}
         worst = slices.find_worst(columns, periodic, self.fields["covered"], searching)
         if worst is None or not len(rows := np.flatnonzero(worst.members & measuring)):
             return None
         estimate = self._estimate(self._count(rows), rows)
-        share, coverage, interval = (
-            float(worst.members.mean()),
-            float(estimate.coverage),
-            estimate.interval(),
-        )
+        share, coverage, interval = float(worst.members.mean()), estimate.coverage, estimate.interval()
         too_low = interval[1] < self.tally.level
-        return slices.Slice(worst.column, worst.values, share, len(rows), coverage, interval, too_low)
+        return slices.Slice(worst.column, worst.values, share, len(rows), float(coverage), interval, too_low)
 
     def _calibration(self, overall: Estimate) -> pd.DataFrame:
         coverages = self.tally.curve / self.tally.rows

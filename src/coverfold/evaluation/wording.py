@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from coverfold.evaluation.forecasts import INTERVAL, LOG, TITLES, VOLUME
+from coverfold.compute.words import as_percent, counted
+from coverfold.evaluation.rules import INTERVAL, LOG, TITLES, VOLUME
 
 if TYPE_CHECKING:
     from coverfold.evaluation.backtests import BacktestEvaluation
@@ -44,6 +45,17 @@ def amount(value: float, unit: str) -> str:
     if not (unit and math.isfinite(value)):
         return number(value)
     return f"{number(value)}{' ' * (unit[0] not in '°%')}{unit}"
+
+
+def with_unit(name: str, unit: str) -> str:
+    """The heading of a column of figures."""
+    return f"{name} ({unit})" if unit else name
+
+
+def score_words(score: str) -> str:
+    """What a score is called inside a sentence."""
+    title = TITLES.get(score, score)
+    return title if title.isupper() else title.lower().removeprefix("mean ")
 
 
 def size(result: "Evaluation", volume: float) -> str:
@@ -87,11 +99,6 @@ def period(result: "Evaluation") -> str:
     return f"The rows run {stretch(*result.period)}." if result.period else ""
 
 
-def level(result: "Evaluation | BacktestEvaluation") -> str:
-    """The level, as it was typed."""
-    return f"{100 * result.confidence_level:.10g}%"
-
-
 def status(result: "Evaluation") -> str:
     """One word for the outcome."""
     if result.interval[1] < result.confidence_level:
@@ -102,10 +109,8 @@ def status(result: "Evaluation") -> str:
 def headline(result: "Evaluation") -> str:
     """The overall coverage against the level."""
     low, high = result.interval
-    rows = f"{result.rows:,} row{'s' * (result.rows != 1)}"
-    found = (
-        f"{level(result)} {'bounds' if result.is_bound else 'sets'} held {percent(result.coverage)} of {rows}"
-    )
+    what, rows = "bounds" if result.is_bound else "sets", counted(result.rows, "row")
+    found = f"{as_percent(result.confidence_level)} {what} held {percent(result.coverage)} of {rows}"
     found += ", with no online updates" * result.is_online
     if high < result.confidence_level:
         return f"Coverage is too low: {found}, fewer than chance explains."
@@ -192,7 +197,7 @@ def scores(result: "Evaluation") -> dict[str, tuple[str, str]]:
     for name, mean in result.scores.items():
         remark = f"95% interval {number(mean.low)} to {number(mean.high)}" if mean.error >= 0 else ""
         if name == INTERVAL:
-            remark = f"of the {level(result)} intervals; {remark}".removesuffix("; ")
+            remark = f"of the {as_percent(result.confidence_level)} intervals; {remark}".removesuffix("; ")
         lines[TITLES[name]] = amount(mean.value, "" if name == LOG else result.score_unit), remark
     return lines
 
@@ -232,10 +237,8 @@ def describe(result: "Evaluation") -> str:
 
 def ranking(result: "Comparison") -> str:
     """Which model is best, and which cannot be told from it."""
-    table, title = result.table, TITLES.get(result.score, result.score)
-    title = title if title.isupper() else title.lower().removeprefix("mean ")
-    rows = f"{len(result.scores):,} row{'s' * (len(result.scores) != 1)}"
-    found = f"{shorten(result.best)} has the lowest mean {title} on {rows}"
+    table, rows = result.table, counted(len(result.scores), "row")
+    found = f"{shorten(result.best)} has the lowest mean {score_words(result.score)} on {rows}"
     if close := [shorten(name) for name in table.index[1:][~table["is_worse"].iloc[1:]]]:
         found += f", but chance could explain its lead over {', '.join(close)}."
     else:
@@ -245,7 +248,7 @@ def ranking(result: "Comparison") -> str:
 
 def describe_comparison(result: "Comparison") -> str:
     """The verdict and the table."""
-    title = TITLES.get(result.score, result.score) + f" ({result.unit})" * bool(result.unit)
+    title = with_unit(TITLES.get(result.score, result.score), result.unit)
     cells = [["model", title, "above the best", "95% interval", "coverage", ""]]
     for place, row in enumerate(result.table.itertuples()):
         interval = f"{number(row.low)} to {number(row.high)}" if row.error >= 0 else "–"

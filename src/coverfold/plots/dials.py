@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.projections.polar import PolarAxes
 from matplotlib.ticker import MaxNLocator
 
+from coverfold.compute.words import as_percent
 from coverfold.manifolds import Coordinate
 from coverfold.plots import style, tracing
 from coverfold.plots.docstrings import documented
@@ -68,7 +69,7 @@ def plot_polar(sets: Sets, ax: Axes | None = None, observed: Any = None, **optio
     tracing.draw(scene, dial, chart)
     for atom in scene.manifold.atoms:
         held = next((layer for layer in scene.layers[::-1] if layer.region.holds_atom(atom)), None)
-        status = f"in the {style.percent(held.region.confidence_level)} set" if held else "not in the set"
+        status = f"in the {as_percent(held.region.confidence_level)} set" if held else "not in the set"
         shade, edge = (held.tint, scene.color) if held else ("white", "0.5")
         dial.plot(0, 0, "o", ms=11, mfc=shade, mec=edge, label=f"{atom}: {status}")
     dial.set_ylim(0, 1.1 * max(dial.dataLim.y1, fastest))

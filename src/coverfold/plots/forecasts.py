@@ -13,6 +13,7 @@ from matplotlib.typing import ColorType
 
 from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import wording
 from coverfold.inputs.responses import read_with_gaps
@@ -68,7 +69,7 @@ def plot_forecast(
         )
     ax, tints = style.own_axes(ax, size=_size(forecast)), style.tints(color, 2)
     look: dict[str, Any] = {"names": names, "color": color, "legend": False}
-    past, level = _recent(forecast, history), style.percent(forecast.confidence_level)
+    past, level = _recent(forecast, history), as_percent(forecast.confidence_level)
     if is_fan := len(forecast.manifold.coordinates) == 1:
         _fan(forecast, ax, past, look)
     elif is_cone := is_swept(forecast.manifold):

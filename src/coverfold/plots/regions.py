@@ -11,6 +11,7 @@ from scipy import sparse
 
 from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.manifolds import Euclidean
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
@@ -66,7 +67,7 @@ def plot_band(
         limits = np.maximum(
             estimate[:, None] + np.clip(limits * (chosen.period / tau or 1), -reach, reach), least
         )
-    ax, level = style.own_axes(ax, size=(6.4, 4.2)), style.percent(region.confidence_level)
+    ax, level = style.own_axes(ax, size=(6.4, 4.2)), as_percent(region.confidence_level)
     shifts = np.zeros(1)
     if chosen.period and np.ptp(limits) > chosen.period:
         first, last = (np.array([limits.min(), limits.max()]) - chosen.limits[0]) // chosen.period
@@ -130,7 +131,7 @@ def plot_joint(
     ax = style.own_axes(ax)
     for region, tint in zip(nested, style.tints(color, len(nested)), strict=True):
         middle = region.estimate.ravel()[chosen] if flat else np.zeros(2)
-        outline, label = _outline(region, chosen), f"{style.percent(region.confidence_level)} region"
+        outline, label = _outline(region, chosen), f"{as_percent(region.confidence_level)} region"
         if outline is None:
             style.flood(ax, facecolor=tint, label=f"{label}: unbounded")
         else:

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coverfold import __version__
+from coverfold.compute.words import as_percent
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import BacktestEvaluation, Evaluation, Examples, lead_wording, wording
 from coverfold.plots.choice import subplot_kw
@@ -71,7 +72,7 @@ def report_page(
             "title": title,
             "names": names or (),
             "version": __version__,
-            "level": wording.level(result),
+            "level": as_percent(result.confidence_level),
         }
         return environment.get_template(f"{name}.html").render(
             result=result, **shared, **parts(result, names)

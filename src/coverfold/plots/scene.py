@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.typing import ColorType
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.plots import style
 from coverfold.sets.particles import Particles, particles_of
 from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
@@ -70,7 +71,7 @@ class Layer:
 
     @property
     def label(self) -> str:
-        name = f"{style.percent(self.region.confidence_level)} set"
+        name = f"{as_percent(self.region.confidence_level)} set"
         if self.region.is_whole:
             return f"{name}: everything"
         if self.is_unbounded:

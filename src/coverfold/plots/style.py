@@ -41,11 +41,6 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$") if mpl.rcParams["text.parse_math"] else str(text)
 
 
-def percent(level: float) -> str:
-    """A confidence level as people write it."""
-    return f"{100 * level:.6g}%"
-
-
 def tints(color: ColorType, count: int) -> list[ColorType]:
     """Opaque shades for nested levels, the palest first."""
     strengths = np.linspace(0.22, 0.62, count) if count > 1 else [0.35]

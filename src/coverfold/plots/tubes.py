@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.manifolds import Manifold
 from coverfold.plots import style
 from coverfold.plots.docstrings import documented
@@ -130,7 +131,7 @@ def _fan(scene: Scene, ax: Axes) -> Axes:
     assert manifold
     fan = Fan(ax, manifold, steps, scene.centre)
     for layer in scene.layers:
-        label = f"{style.percent(layer.region.confidence_level)} tube"
+        label = f"{as_percent(layer.region.confidence_level)} tube"
         if layer.region.is_whole:
             style.flood(ax, facecolor=layer.tint, label=f"{label}: everything")
         else:
