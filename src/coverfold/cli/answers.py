@@ -1,4 +1,4 @@
-"""Writing every row of an input beside its answer, to a file or to standard output."""
+"""What commands write: every row of an input beside its answer, and reports."""
 
 import io
 import sys
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from coverfold.cli.rows import Rows
 from coverfold.cli.terminal import show
+from coverfold.io.atomic import atomic_write
 from coverfold.io.response import ResponseFormat
 from coverfold.io.writers import CsvWriter, Writer, write_table
 
@@ -61,3 +62,17 @@ class _Shown(io.BytesIO):
 
     def writelines(self, lines: Any) -> None:
         show(b"".join(lines).decode().removesuffix("\n"))
+
+
+def outlines_of(sets: Any) -> list[Any]:
+    """Each set's GeoJSON geometry."""
+    return [feature["geometry"] for feature in sets.to_geojson()["features"]]
+
+
+def write_report(path: Path, result: Any, title: str, response: ResponseFormat) -> None:
+    """An evaluation's page, with pictures that are labelled by the response's columns."""
+    from coverfold.plots.report import report_page
+
+    page = report_page(result, title=title, names=response.layout.coordinate_names())
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="backslashreplace"))

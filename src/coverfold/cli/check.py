@@ -10,12 +10,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Names, Reading, Scheduler, Zero
-from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.cli.options import (
+    AS_FOUND,
+    Jobs,
+    LaterGroups,
+    LaterZero,
+    Level,
+    Name,
+    Names,
+    Reading,
+    Report,
+    Scheduler,
+)
+from coverfold.cli.terminal import conclude, progress
 
 if TYPE_CHECKING:
-    from coverfold.cli.table_model import TableModel
-    from coverfold.evaluation import Evaluation, Tally
+    from coverfold.evaluation import Tally
 
 EXAMPLES = """
     coverfold check wind.model next_year.csv --level 0.9 --report page.html
@@ -30,11 +40,11 @@ def check(
     *,
     level: Level = 0.9,
     json: bool = False,
-    report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
+    report: Report = None,
     by: Names = (),
-    groups: Name = None,
+    groups: LaterGroups = None,
     time: Name = None,
-    zero: Zero = None,
+    zero: LaterZero = None,
     volume_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=1))] = None,
     scored_rows: Annotated[int | None, Parameter(metavar="N", validator=Number(gte=0))] = None,
     jobs: Jobs = -1,
@@ -53,49 +63,32 @@ def check(
         The share of responses that the sets should hold.
     json
         Print the counts of rows, the coverage, the mean volume and the scores as JSON.
-    report
-        Also write one self-contained HTML page, with pictures.
     by
         Also give the coverage for each label, or each range, of these columns.
-    groups
-        Rows that belong together, which widens the error bars. By default, the column given to fit.
     time
         Dates or numbers by which to name the rows and any drift. By default, the dates that fit read.
-    zero
-        What a direction of 0 is, in a response that also has 360. By default, as given to fit.
     volume_rows
         How many rows' sets to measure: 500, or 20 past three dimensions. Coverage counts every row.
     scored_rows
         How many rows give the scores: 5,000 for one number, or else up to 1,000.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Work on the Dask cluster at this address.
     """
+    from coverfold.cli.answers import write_report
     from coverfold.cli.labelled import Labelled
     from coverfold.cli.rows import Rows, map_rows, require_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
-    from coverfold.io.atomic import atomic_write, check_output
+    from coverfold.evaluation.summary import summarise, volume_rows_for
+    from coverfold.io.atomic import check_output
 
-    inputs = [model, file, *filter(None, [reading.estimate])]
     if report:
-        check_output(report, inputs)
-    labelled = Labelled.open(
-        file,
-        TableModel.load(model, jobs),
-        reading,
-        zero=zero,
-        groups=groups,
-        time=time,
-        by=by,
-    )
-    fitted, table = labelled.model, labelled.table
+        check_output(report, [model, file, *filter(None, [reading.estimate])])
+    labelled = Labelled.open(file, TableModel.load(model, jobs), reading, zero, groups, time, by)
+    fitted, response = labelled.model, labelled.model.response
 
     def tasks() -> Iterator[tuple[Rows, tuple[int, dict[str, Any]]]]:
         start = 0
         for rows in labelled.chunks():
-            named = labelled.arguments(rows) | {"y": rows.points(fitted.response)}
+            named = labelled.arguments(rows) | {"y": rows.points(response)}
             named |= {"by": rows.values(list(labelled.by)), "groups": rows.values(labelled.groups)}
             named |= {"time": rows.values(labelled.time), "row_numbers": rows.chunk.lines[rows.kept]}
             yield rows, (start, named)
@@ -109,39 +102,21 @@ def check(
             advance(len(rows.chunk))
         require_rows(used, skipped, file)
         assert tally is not None
-        evaluation = _summarise(fitted, tally, volume_rows, scored_rows)
+        evaluation = summarise(
+            fitted.estimator,
+            tally,
+            volume_rows=volume_rows or volume_rows_for(response.manifold),
+            scored_rows=scored_rows,
+            readable=response.readable,
+            is_place=response.layout.is_place,
+        )
         if time and not evaluation.period and used > 1:
             message = f"the rows are not in the order of {time!r}; sort the file to see drift over time"
             warnings.warn(message, stacklevel=1)
         if report:
-            from coverfold.plots.report import report_page
+            write_report(report, evaluation, f"{model.name} on {file.name}", response)
 
-            names = fitted.response.layout.coordinate_names()
-            page = report_page(evaluation, title=f"{model.name} on {file.name}", names=names)
-            with atomic_write(report, inputs) as written:
-                written.write(page.encode(errors="backslashreplace"))
-
-    say_left_out(skipped, table.passed_over)
-    if json:
-        show_json(used, skipped + table.passed_over, evaluation.to_dict())
-    else:
-        show(repr(evaluation))
-
-
-def _summarise(
-    model: "TableModel", tally: "Tally", volume_rows: int | None, scored_rows: int | None
-) -> "Evaluation":
-    from coverfold.evaluation.summary import summarise, volume_rows_for
-
-    volume_rows = volume_rows or volume_rows_for(model.response.manifold)
-    return summarise(
-        model.estimator,
-        tally,
-        volume_rows=volume_rows,
-        scored_rows=scored_rows,
-        readable=model.response.readable,
-        is_place=model.response.layout.is_place,
-    )
+    conclude(used, skipped, labelled.table.passed_over, evaluation.to_dict() if json else repr(evaluation))
 
 
 def _tally(estimator: Any, level: float, task: tuple[Any, ...]) -> "Tally":

@@ -5,8 +5,17 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, Jobs, Level, Name, Reading, Scheduler, Zero
-from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.cli.options import (
+    AS_FOUND,
+    Jobs,
+    LaterGroups,
+    LaterZero,
+    Level,
+    Name,
+    Reading,
+    Scheduler,
+)
+from coverfold.cli.terminal import conclude, progress
 
 EXAMPLES = """
     coverfold compare small.model large.model next_year.csv --time valid
@@ -23,9 +32,9 @@ def compare(
     score: Score | None = None,
     level: Level = 0.9,
     json: bool = False,
-    groups: Name = None,
+    groups: LaterGroups = None,
     time: Name = None,
-    zero: Zero = None,
+    zero: LaterZero = None,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
     reading: Reading = AS_FOUND,
@@ -42,31 +51,19 @@ def compare(
         The share of responses that the sets and intervals should hold.
     json
         Print the counts of rows and the ranking as JSON.
-    groups
-        Rows that belong together, which widens the error bars. By default, the column given to fit.
     time
         Dates or numbers; rows near in time may depend on each other. By default, the dates that fit read.
-    zero
-        What a direction of 0 is, in a response that also has 360. By default, as given to fit.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Work on the Dask cluster at this address.
     """
     from coverfold.cli.contest import compare_on_table, load_models
     from coverfold.cli.labelled import Labelled
     from coverfold.compute.cluster import connect
 
     tables = {
-        name: Labelled.open(files[-1], model, reading, zero=zero, groups=groups, time=time)
+        name: Labelled.open(files[-1], model, reading, zero, groups, time)
         for name, model in load_models(files[:-1], jobs).items()
     }
     with connect(scheduler) as client, progress("Scoring") as advance:
         result, skipped = compare_on_table(tables, score, level, client, advance)
 
     passed_over = next(iter(tables.values())).table.passed_over
-    say_left_out(skipped, passed_over)
-    if json:
-        show_json(len(result.scores), skipped + passed_over, result.to_dict())
-    else:
-        show(repr(result))
+    conclude(len(result.scores), skipped, passed_over, result.to_dict() if json else repr(result))

@@ -55,9 +55,8 @@ def compare_on_table(
     if score == LOG:
         require_one_measure(each("measure").values())
     panel = Panel(*(next(iter(each(key).values()), None) for key in ("groups", "times")))
-    return rank(
-        each("score"), panel, score, unit_of(score, trials[name].subject.ruler.units), each("covered")
-    ), skipped
+    unit = unit_of(score, trials[name].subject.ruler.units)
+    return rank(each("score"), panel, score, unit, each("covered")), skipped
 
 
 def _first_entry(labelled: Labelled, level: float) -> ModelEntry:

@@ -16,7 +16,7 @@ from coverfold.cli.options import (
     Seed,
     Variables,
 )
-from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.cli.terminal import conclude, progress
 from coverfold.compute.words import counted
 
 EXAMPLES = """
@@ -54,12 +54,6 @@ def fit(
         The model file to write.
     json
         Print the counts of rows used and skipped as JSON.
-    seed
-        The same file and seed give the same model.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Fit on the Dask cluster at this address.
     """
     from coverfold.cli.training import fit_table, of_trajectories
     from coverfold.compute.cluster import connect
@@ -75,8 +69,5 @@ def fit(
         model, table, rows = fit_table(file, variables, method, reading, seed, jobs)
         model.save(out, inputs)
 
-    say_left_out(rows.skipped, table.passed_over)
-    if json:
-        show_json(len(rows), rows.skipped + table.passed_over)
-    else:
-        show(f"Fitted on {counted(len(rows), 'row')}, and saved to {out}.")
+    done = f"Fitted on {counted(len(rows), 'row')}, and saved to {out}."
+    conclude(len(rows), rows.skipped, table.passed_over, {} if json else done)

@@ -1,25 +1,25 @@
 """`coverfold forecast` and `coverfold backtest`: sets for a series' future, and how they did in its past."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
 from coverfold.cli.options import (
     AS_FOUND,
     NOTHING_NAMED,
+    UNTIMED,
     Jobs,
     Level,
-    Name,
-    Names,
+    Out,
     Reading,
+    Report,
     Scheduler,
     Seed,
+    Timing,
     Variables,
-    several,
 )
-from coverfold.cli.terminal import progress, say_left_out, show, show_json
+from coverfold.cli.terminal import conclude, progress
 from coverfold.compute.words import counted
 
 FORECAST_EXAMPLES = """
@@ -38,35 +38,7 @@ BACKTEST_EXAMPLES = """
 """
 
 
-@Parameter(name="*", group=Group("Time", sort_key=0.2))
-@dataclass(frozen=True, kw_only=True)
-class Timing:
-    """When the rows are from, and how far ahead to look.
-
-    Parameters
-    ----------
-    time
-        A column of dates or numbers; or a date and then an hour, minute and second; or a year, month and day and then those.
-    leads
-        How far ahead to forecast: such as 10min 6h 2D, or numbers if the times are numbers.
-    series
-        The column that names the stations or storms. One model serves them all.
-    known_ahead
-        Columns that are known in advance, such as a weather model's forecast. Give future rows an empty response.
-    effort
-        Full, by default, gives the smallest sets. Quick is several times faster.
-    """  # noqa: E501  (Help keeps line breaks.)
-
-    time: Names = ()
-    leads: Annotated[tuple[str, ...], several("LEAD")] = ()
-    series: Name = None
-    known_ahead: Names = ()
-    effort: Literal["full", "quick"] | None = None
-
-
-UNTIMED = Timing()
 Saved = Annotated[Path | None, Parameter(metavar="MODEL")]
-Out = Annotated[Path | None, Parameter(metavar="TABLE")]
 
 
 def forecast(
@@ -104,12 +76,6 @@ def forecast(
         Save the forecaster with all that it has seen. It may replace --model.
     json
         Print the counts of rows used and skipped, and of forecasts, as JSON. It needs --out.
-    seed
-        The same file and seed give the same forecasts.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Work on the Dask cluster at this address.
     """  # noqa: E501
     from coverfold.cli.answers import table_output
     from coverfold.cli.forecast_output import check_picture, draw_latest, write_forecasts
@@ -137,11 +103,8 @@ def forecast(
         if save:
             series.model.save(save, [file])
 
-    say_left_out(series.skipped, series.passed_over)
-    if json:
-        show_json(series.used, series.skipped + series.passed_over, {"forecasts": len(forecasts)})
-    elif out:
-        show(f"Wrote {counted(len(forecasts), 'forecast')} to {out}.")
+    done = f"Wrote {counted(len(forecasts), 'forecast')} to {out}." if out else ""
+    conclude(series.used, series.skipped, series.passed_over, {"forecasts": len(forecasts)} if json else done)
 
 
 def backtest(
@@ -153,7 +116,7 @@ def backtest(
     start: Annotated[str | None, Parameter(metavar="TIME", allow_leading_hyphen=True)] = None,
     refit: Annotated[str | None, Parameter(metavar="INTERVAL")] = None,
     level: Level = 0.9,
-    report: Annotated[Path | None, Parameter(metavar="PAGE")] = None,
+    report: Report = None,
     out: Out = None,
     model: Saved = None,
     json: bool = False,
@@ -174,29 +137,22 @@ def backtest(
         Fit again after each such interval, such as 30D.
     level
         The share of responses that the sets should hold, and of whole paths that the tubes should.
-    report
-        Also write one self-contained HTML page, with pictures.
     out
         Also write every forecast, and what then happened, to a .csv, .tsv, .parquet or .geojson file.
     model
         Judge a forecaster that coverfold forecast --save wrote, on the rows that came after it.
     json
         Print the counts of rows, and the figures of each lead, as JSON.
-    seed
-        The same file and seed give the same forecasts.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Work on the Dask cluster at this address.
     """  # noqa: E501
     from contextlib import nullcontext
 
+    from coverfold.cli.answers import write_report
     from coverfold.cli.forecast_output import write_forecasts
     from coverfold.cli.series import Series
     from coverfold.compute.cluster import connect
     from coverfold.evaluation.backtests import evaluate_backtest
     from coverfold.evaluation.summary import volume_rows_for
-    from coverfold.io.atomic import atomic_write, check_output
+    from coverfold.io.atomic import check_output
     from coverfold.io.writers import write_table
 
     inputs = [file, *filter(None, [model])]
@@ -216,14 +172,6 @@ def backtest(
         with progress("Judging"):
             result = evaluate_backtest(forecasts, volume_rows_for(layout.manifold), None, layout.is_place)
         if report:
-            from coverfold.plots.report import report_page
+            write_report(report, result, f"A backtest of {file.name}", series.model.response)
 
-            page = report_page(result, title=f"A backtest of {file.name}", names=layout.coordinate_names())
-            with atomic_write(report, inputs) as written:
-                written.write(page.encode(errors="backslashreplace"))
-
-    say_left_out(series.skipped, series.passed_over)
-    if json:
-        show_json(series.used, series.skipped + series.passed_over, result.to_dict())
-    else:
-        show(repr(result))
+    conclude(series.used, series.skipped, series.passed_over, result.to_dict() if json else repr(result))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coverfold.cli.answers import set_columns
+from coverfold.cli.answers import outlines_of, set_columns
 from coverfold.cli.series import Series, SeriesModel
 from coverfold.cli.terminal import progress
 from coverfold.compute.cluster import map_stream
@@ -27,10 +27,8 @@ def write_forecasts(
     writer: Writer, model: SeriesModel, forecasts: Forecasts, client: Any, *, is_judged: bool = False
 ) -> None:
     """A row for each origin and lead. GeoJSON has one more for each origin: its cone."""
-    labels = forecasts.series
-    forecasts = forecasts[
-        np.lexsort([forecasts.times.argsort().argsort(), *([] if labels is None else [labels])])
-    ]
+    order, labels = forecasts.times.argsort().argsort(), forecasts.series
+    forecasts = forecasts[np.lexsort([order] if labels is None else [order, labels])]
     work = partial(attempt, _table, model.response, writer.needs_geometry, is_judged, forecasts)
     with progress("Writing", wanted=is_judged or writer.typed) as advance:
         for outcome in map_stream(work, blocks(len(forecasts), _ORIGINS_AT_ONCE), client):
@@ -51,7 +49,7 @@ def _table(
             named | {"origin": _tidy(forecasts.times), "lead": lead, "valid_time": _tidy(valid)}
         )
         if outlined:
-            table["geometry"] = [feature["geometry"] for feature in sets.to_geojson()["features"]]
+            table["geometry"] = outlines_of(sets)
         return table.join(columns)
 
     tables = []
@@ -69,9 +67,8 @@ def _table(
         tables.append(rows(str(lead), forecasts.valid_times(lead), sets, columns))
     if outlined:
         last = forecasts.valid_times(forecasts.leads[-1])
-        tables.insert(
-            0, rows(_CONE, last, forecasts.cone(), pd.DataFrame())
-        )  # A GIS draws it under the sets.
+        # The cone comes first, so that a GIS draws it under the sets.
+        tables.insert(0, rows(_CONE, last, forecasts.cone(), pd.DataFrame()))
     table = pd.concat(tables).sort_index(kind="stable")
     return table.astype(dict.fromkeys(table.filter(regex="^(tube_)?holds_"), "boolean"))
 

@@ -31,7 +31,6 @@ class Labelled:
         file: Path,
         model: TableModel,
         reading: Reading,
-        *,
         zero: Any,
         groups: str | None,
         time: str | None,

@@ -76,11 +76,8 @@ class Ensemble:
                         f"{chunk.where(wrong[0])}: the weight in {name!r} is missing or negative"
                     )
             weights[~found.used, k] = 0
-        own, cases, places = (
-            self,
-            np.arange(len(chunk))[:, None],
-            np.flatnonzero(~np.isin(self.labels, self.absent)),
-        )
+        own, cases = self, np.arange(len(chunk))[:, None]
+        places = np.flatnonzero(~np.isin(self.labels, self.absent))
         if self.member:
             own, chunk, cases, places = self._gathered(chunk)
         shape = len(chunk), max(len(own.labels), places.max(initial=0) + 1)
@@ -134,11 +131,8 @@ class Ensemble:
         ]:
             if wrong.any():
                 raise ValueError(f"{chunk.where(int(wrong.argmax()))}: {cause}")
-        cases = (
-            values.groupby(list(self.case) or np.zeros(len(values)), sort=False, observed=True)
-            .ngroup()
-            .to_numpy()
-        )
+        by_case = values.groupby(list(self.case) or np.zeros(len(values)), sort=False, observed=True)
+        cases = by_case.ngroup().to_numpy()
         groups = values.drop(columns=self._own).groupby(cases)
         for name, differs in (groups.nunique() > 1).items():
             if differs.any():
@@ -151,12 +145,8 @@ class Ensemble:
         else:  # Each case has names of its own.
             known = replace(self, labels=())
         firsts = chunk.take(np.unique(cases, return_index=True)[1])
-        return (
-            known,
-            replace(firsts, values=firsts.values.assign(**groups.first())),
-            cases[:, None],
-            places[:, None],
-        )
+        firsts = replace(firsts, values=firsts.values.assign(**groups.first()))
+        return known, firsts, cases[:, None], places[:, None]
 
 
 def member_dimension(table: Table) -> str | None:

@@ -36,11 +36,32 @@ def several(metavar: str) -> Parameter:
 Names = Annotated[tuple[str, ...], several("COLUMN")]
 Name = Annotated[str | None, Parameter(metavar="COLUMN")]
 Level = Annotated[float, Parameter(validator=_check_level, metavar="SHARE")]
-Jobs = Annotated[int, Parameter(validator=_check_jobs, metavar="N")]
-Seed = Annotated[int, Parameter(validator=_check_seed, metavar="N")]
 End = Annotated[float | None, Parameter(metavar="NUMBER", allow_leading_hyphen=True)]
+Out = Annotated[Path | None, Parameter(metavar="TABLE")]
 Zero = Literal["calm", "north"] | None
-Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS")]
+
+
+# These mean the same in every command, so their help is here.
+
+
+Jobs = Annotated[int, Parameter(help="Threads; -1 is every core.", metavar="N", validator=_check_jobs)]
+Seed = Annotated[
+    int, Parameter(help="The same file and seed give the same result.", metavar="N", validator=_check_seed)
+]
+Scheduler = Annotated[
+    str | None, Parameter(help="Work on the Dask cluster at this address.", metavar="ADDRESS")
+]
+Report = Annotated[
+    Path | None, Parameter(help="Also write one self-contained HTML page, with pictures.", metavar="PAGE")
+]
+LaterZero = Annotated[
+    Zero,
+    Parameter(help="What a direction of 0 is, in a response that also has 360. By default, as given to fit."),
+]
+LaterGroups = Annotated[
+    Name,
+    Parameter(help="Rows that belong together, which widens the error bars. By default, as given to fit."),
+]
 
 
 @Parameter(name="*", group=Group("What to model", sort_key=0))
@@ -104,24 +125,12 @@ class Variables:
     def response_format(self) -> "ResponseFormat":
         """How the response's columns make points."""
         from coverfold.io.stated_format import StatedFormat
+        from coverfold.manifolds.layout import OPTIONS
 
         if not self.response:
             raise ValueError("give --response, the columns to predict; for trajectory files, give --estimate")
-        return StatedFormat(
-            self.manifold.lower(),
-            self.response,
-            self.period,
-            self.quaternion_order,
-            self.symmetry,
-            self.vectors,
-            self.euler,
-            self.symmetry_side,
-            self.zero,
-            low=self.low,
-            high=self.high,
-            convention=self.convention,
-            steps=self.steps,
-        )
+        own = {name: value for name, value in vars(self).items() if name in OPTIONS}
+        return StatedFormat(self.manifold.lower(), self.response, steps=self.steps, **own)
 
     def covariate_columns(self) -> "tuple[Column, ...]":
         """The covariates, each once, with their kinds and periods where these are given."""
@@ -261,4 +270,30 @@ class Reading:
         return ReadOptions(**asdict(self), is_trajectory=earlier.is_trajectory, earlier=earlier)
 
 
-NOTHING_NAMED, FOREST, AS_FOUND = Variables(), Method(), Reading()
+@Parameter(name="*", group=Group("Time", sort_key=0.2))
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """When the rows are from, and how far ahead to look.
+
+    Parameters
+    ----------
+    time
+        A column of dates or numbers; or a date and then an hour, minute and second; or a year, month and day and then those.
+    leads
+        How far ahead to forecast: such as 10min 6h 2D, or numbers if the times are numbers.
+    series
+        The column that names the stations or storms. One model serves them all.
+    known_ahead
+        Columns that are known in advance, such as a weather model's forecast. Give future rows an empty response.
+    effort
+        Full, by default, gives the smallest sets. Quick is several times faster.
+    """  # noqa: E501  (Help keeps line breaks.)
+
+    time: Names = ()
+    leads: Annotated[tuple[str, ...], several("LEAD")] = ()
+    series: Name = None
+    known_ahead: Names = ()
+    effort: Literal["full", "quick"] | None = None
+
+
+NOTHING_NAMED, FOREST, AS_FOUND, UNTIMED = Variables(), Method(), Reading(), Timing()

@@ -5,12 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING, Any
 
 from coverfold.cli.numbers import NO_NUMBERS, NumberColumns
-from coverfold.cli.options import AS_FOUND, Jobs, Level, Reading, Scheduler
+from coverfold.cli.options import AS_FOUND, Jobs, Level, Out, Reading, Scheduler
 from coverfold.cli.terminal import by_cause, progress, say, say_left_out, show, show_json
 from coverfold.compute.words import counted
 
@@ -34,7 +32,7 @@ def predict(
     /,
     *,
     level: Level = 0.9,
-    out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
+    out: Out = None,
     json: bool = False,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
@@ -55,16 +53,12 @@ def predict(
         A .csv, .tsv, .parquet or .geojson file. Without it, CSV goes to standard output.
     json
         Print the counts of rows answered and skipped as JSON. It needs --out.
-    jobs
-        Threads; -1 is every core.
-    scheduler
-        Work on the Dask cluster at this address.
     """
     from coverfold.cli.answers import table_output, write_answers
     from coverfold.cli.rows import Rows, map_rows
     from coverfold.cli.table_model import TableModel
     from coverfold.compute.cluster import connect
-    from coverfold.io.table import CHUNK_ROWS, Table
+    from coverfold.io.table import Table
 
     fitted = TableModel.load(model, jobs).reading(file, reading)
     numbers.chosen(fitted)  # It refuses a wrong name before any row is read.
@@ -83,9 +77,7 @@ def predict(
     ):
         manifold = fitted.response.manifold
         writer.check_picture((manifold.step_manifold or manifold).picture)
-        size = _COSTLY_ROWS_AT_ONCE if writer.needs_geometry or fitted.has_costly_sets else _ROWS_AT_ONCE
-        if hasattr(fitted.estimator, "cells_") and not writer.needs_geometry:
-            size = CHUNK_ROWS  # A cell's set is measured once a chunk.
+        size = _rows_at_once(fitted, writer.needs_geometry)
         work = partial(_read_sets, fitted, level, numbers, writer.needs_geometry)
         for rows, (frame, outlines, is_outside) in map_rows(work, tasks(size), client):
             rows.remark(
@@ -104,13 +96,22 @@ def predict(
         show(f"Wrote {counted(answered + skipped.total(), 'row')} to {out}.")
 
 
+def _rows_at_once(model: "TableModel", outlined: bool) -> int:
+    """Few where each set is costly, as an outline is or a volume past three dimensions."""
+    from coverfold.io.table import CHUNK_ROWS
+
+    if model.estimator.shares_sets and not outlined:
+        return CHUNK_ROWS  # A set that rows share is measured once a chunk.
+    return _COSTLY_ROWS_AT_ONCE if outlined or model.response.manifold.dim > 3 else _ROWS_AT_ONCE
+
+
 def _read_sets(
     model: "TableModel", level: float, numbers: NumberColumns, outlined: bool, question: "Question"
 ) -> tuple[Any, ...]:
     """A frame with a row for each set, their GeoJSON geometries if `outlined`, and `outside_data`."""
-    from coverfold.cli.answers import set_columns
+    from coverfold.cli.answers import outlines_of, set_columns
 
     sets = model.estimator.predict_set(question[0], level, **question[1])
     frame = set_columns(model.response, sets)
-    outlines = [feature["geometry"] for feature in sets.to_geojson()["features"]] if outlined else None
+    outlines = outlines_of(sets) if outlined else None
     return frame.assign(**numbers.read(model, level, question)), outlines, sets.outside_data

@@ -87,11 +87,9 @@ class Rows:
     def has_new_label(self, column: Column) -> Any:
         """Which rows of the chunk have a label that the column does not know."""
         values = self.chunk.values[column.name]
-        return (
-            values.notna() & ~values.isin(column.labels)
-            if column.kind == CATEGORY
-            else np.zeros(len(values), bool)
-        )
+        if column.kind != CATEGORY:
+            return np.zeros(len(values), bool)
+        return values.notna() & ~values.isin(column.labels)
 
     def sort_by(self, name: str) -> None:
         """Put the kept rows in the order of a column. Ties keep the file's order."""

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from coverfold.cli.forecast import UNTIMED, Timing
-from coverfold.cli.options import NOTHING_NAMED, Reading, Variables
+from coverfold.cli.options import NOTHING_NAMED, UNTIMED, Reading, Timing, Variables
 from coverfold.cli.rows import Rows, require_rows
+from coverfold.cli.saved_model import SavedModel, read_saved
 from coverfold.cli.training import periods_of, read_training
 from coverfold.compute.arrays import Array, require
 from coverfold.compute.errors import InputError, relabel
@@ -23,9 +23,7 @@ from coverfold.compute.outcomes import attempt
 from coverfold.estimators.conformal_forecaster import ConformalForecaster
 from coverfold.inputs.cells import CATEGORY
 from coverfold.inputs.times import read_times
-from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
-from coverfold.io.model_file import read_model, write_model
-from coverfold.io.response import ResponseFormat
+from coverfold.io.columns import Column, ReadOptions, spelt_as
 from coverfold.io.table import Table
 from coverfold.io.times import are_digits_of_dates, join_times, time_columns
 
@@ -34,28 +32,21 @@ _MOST_CORRECTED = 0.1  # If more rows than this contradict another of their time
 _REPLACED = "a later row has the same time"
 
 
-@dataclass(frozen=True)
-class SeriesModel:
-    """`columns` holds every column that the fit read, with its kind, codes, range and labels."""
+@dataclass(frozen=True, kw_only=True)
+class SeriesModel(SavedModel):
+    """A forecaster, which also reads the columns of the times and of the series."""
 
     estimator: ConformalForecaster
-    response: ResponseFormat
-    columns: tuple[Column, ...]
     time: tuple[str, ...]
     series: str | None
-    covariates: tuple[str, ...]
-    options: Earlier  # How its file was read
 
     def __post_init__(self) -> None:
-        needed = {*self.response.names, *self.time, *self.covariates, *filter(None, [self.series])}
-        known = {column.name for column in self.columns}
-        require(len(self.time) and known >= needed, "a description of each column that it reads")
-        ReadOptions(**asdict(self.options))  # It refuses options that the command line would.
+        super().__post_init__()
+        require(self.time, "a column of times")
 
-    def save(self, path: Path, inputs: Sequence[Path]) -> None:
-        """Write one file, which `coverfold.load` opens too."""
-        self.estimator.n_jobs = -1  # The saved file must not depend on --jobs.
-        write_model(replace(self, response=ResponseFormat(**asdict(self.response))), path, None, inputs)
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.time, *self.covariates, *filter(None, [self.series])]
 
 
 class Series:
@@ -69,7 +60,7 @@ class Series:
         self.labels = values[model.series] if model.series else None
         self.points = np.full((len(values), *response.manifold.shape), np.nan)
         self.points[rows.kept] = rows.points(response)
-        parts = [column for name in model.time for column in model.columns if column.name == name]
+        parts = model.columns_named(model.time)
         self.times = self._located(np.arange(len(values)), partial(join_times, values, parts))
         keys = pd.DataFrame({"time": self.times, "series": self.labels})
         self._drop_replaced(rows, keys)
@@ -102,7 +93,8 @@ class Series:
                 raise ValueError(
                     f"--{name.replace('_', '-')} does not apply to --model, which remembers its own"
                 )
-        model = _load(saved)
+        if not isinstance(model := read_saved(saved, command := "coverfold forecast --save"), SeriesModel):
+            raise ValueError(f"{saved} is no forecaster that knows its columns; make one with {command}")
         model.estimator.n_jobs, options = jobs, reading.options(model.options)
         with _naming_series(file, model.series, options):
             table = Table(file, model.columns, options)
@@ -135,12 +127,8 @@ class Series:
         """What a method of the forecaster makes of the rows."""
         rows, covariates = self._given if rows is None else rows, list(self.model.covariates)
         X = self._chunk.values[covariates].take(rows) if covariates else None
-        given = (
-            self.points[rows],
-            self.times.take(rows),
-            X,
-            None if self.labels is None else self.labels.take(rows),
-        )
+        labels = None if self.labels is None else self.labels.take(rows)
+        given = self.points[rows], self.times.take(rows), X, labels
         return self._located(rows, partial(getattr(self.model.estimator, method), *given, **options))
 
     def history(self, label: str | None) -> tuple[Array, pd.Series]:
@@ -179,11 +167,8 @@ def _read_first(
         raise ValueError("--steps does not apply to forecasts, whose steps are the --leads")
     ahead = tuple(spelt_as(name, variables.covariates) for name in timing.known_ahead)
     variables = replace(variables, covariates=variables.covariates + ahead)
-    response, covariates, leads = (
-        variables.response_format(),
-        variables.covariate_columns(),
-        _leads(timing.leads),
-    )
+    response, covariates = variables.response_format(), variables.covariate_columns()
+    leads = _leads(timing.leads)
     has_dates = isinstance(leads[0], str)
     if len(timing.time) > 1 and not has_dates:
         raise ValueError(f"the times are dates, so --leads need units, such as {timing.leads[0]}h")
@@ -204,7 +189,7 @@ def _read_first(
     if not has_dates and (first.dtype.kind == "M" or (first.dtype == float and are_digits_of_dates(first))):
         raise ValueError(f"{first.name!r} holds dates, so --leads need units, such as {timing.leads[0]}h")
     estimator = ConformalForecaster(
-        response.manifold if response.layout.is_stated else None,
+        response.stated_manifold,
         leads,
         known_ahead=ahead,
         effort=timing.effort or "full",
@@ -212,9 +197,16 @@ def _read_first(
         random_state=seed,
         n_jobs=jobs,
     )
-    columns, options = rows.learnt(table.columns, names), reading.options().to_remember()
-    used = tuple(column.name for column in covariates)
-    return SeriesModel(estimator, response, columns, timing.time, timing.series, used, options), table, rows
+    model = SeriesModel(
+        estimator=estimator,
+        response=response,
+        columns=rows.learnt(table.columns, names),
+        covariates=tuple(column.name for column in covariates),
+        options=reading.options().to_remember(),
+        time=timing.time,
+        series=timing.series,
+    )
+    return model, table, rows
 
 
 def _leads(texts: Sequence[str]) -> tuple[Any, ...]:
@@ -223,17 +215,6 @@ def _leads(texts: Sequence[str]) -> tuple[Any, ...]:
         return tuple(int(text) if text.isdecimal() else float(text) for text in texts)
     except ValueError:
         return tuple(texts)
-
-
-def _load(path: Path) -> SeriesModel:
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no model file {path}; coverfold forecast --save writes one")
-    model, _ = read_model(path, {}, with_columns=True)
-    if not isinstance(model, SeriesModel):
-        raise ValueError(
-            f"{path} is no forecaster that knows its columns; make one with coverfold forecast --save"
-        )
-    return model
 
 
 def _in_series(place: str, label: Any) -> str:

@@ -1,7 +1,7 @@
-"""A fitted model together with the columns that it reads: what `fit` saves, and `predict` and `check` use."""
+"""What `fit` saves, and how `predict`, `check` and `compare` put a later table's rows to it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,47 +10,29 @@ from sklearn.utils import get_tags
 from coverfold.cli.members import Ensemble
 from coverfold.cli.options import Reading
 from coverfold.cli.rows import Rows
-from coverfold.compute.arrays import require
-from coverfold.io.columns import Column, Earlier, ReadOptions, spelt_as
-from coverfold.io.model_file import read_model, write_model
-from coverfold.io.response import ResponseFormat, predictions_of
+from coverfold.cli.saved_model import SavedModel, read_saved
+from coverfold.io.columns import ReadOptions, spelt_as
+from coverfold.io.response import predictions_of
 from coverfold.io.table import CHUNK_ROWS, Table
 
 Question = tuple[Any, dict[str, Any]]  # The first argument of `predict_set`, and those that go by name.
 
 
-@dataclass(frozen=True)
-class TableModel:
-    """`columns` holds every column that `fit` read, with its kind, codes, range and labels."""
+@dataclass(frozen=True, kw_only=True)
+class TableModel(SavedModel):
+    """A model of independent rows, or the calibration of someone else's predictions."""
 
-    estimator: Any
-    response: ResponseFormat
-    columns: tuple[Column, ...]
-    covariates: tuple[str, ...]
     gapped: tuple[str, ...]  # The covariates that were sometimes missing in the fit.
     predicted: tuple[str, ...]  # Someone else's predictions, if the model calibrates those.
     strata: str | None
     groups: str | None
     fingerprint: str  # Of the rows that it was fitted on
-    options: Earlier  # How its file was read
     ensemble: Ensemble | None = None  # Its columns then stand in `predicted`.
-
-    def __post_init__(self) -> None:
-        known = {column.name for column in self.columns}
-        require(known >= {*self.response.names, *self.inputs}, "a description of each column that it reads")
-        ReadOptions(**asdict(self.options))  # It refuses options that the command line would.
-
-    def save(self, path: Path, inputs: Iterable[Path]) -> None:
-        """Write one file, which `coverfold.load` opens too."""
-        response = ResponseFormat(**asdict(self.response))  # Not a subclass that questions later tables
-        write_model(replace(self, response=response), path, None, inputs)
 
     @classmethod
     def load(cls, path: Path, jobs: int) -> Self:
         """Read what `save` wrote, to answer with `jobs` threads."""
-        if not path.is_file():
-            raise FileNotFoundError(f"there is no model file {path}; coverfold fit writes one")
-        model, _ = read_model(path, {}, with_columns=True)
+        model = read_saved(path, "coverfold fit")
         if hasattr(getattr(model, "estimator", model), "backtest"):
             raise ValueError(f"{path} is a forecaster; give it to coverfold forecast or backtest, as --model")
         if not isinstance(model, cls):
@@ -62,18 +44,7 @@ class TableModel:
 
     @property
     def inputs(self) -> list[str]:
-        """The columns that a set depends on."""
         return [*self.predicted, *self.covariates, *([self.strata] if self.strata else [])]
-
-    @property
-    def has_costly_sets(self) -> bool:
-        """Past three dimensions, measuring one set can take seconds."""
-        return self.response.manifold.dim > 3
-
-    def columns_named(self, names: Sequence[str]) -> list[Column]:
-        """What to ask a later table for."""
-        known = {column.name: column for column in self.columns}
-        return [known[name] for name in names]
 
     def reading(self, file: Path, reading: Reading) -> Self:
         """The model as it reads this file, which may have other members than the fit's had."""
@@ -89,11 +60,9 @@ class TableModel:
 
     def stream(self, table: Table, size: int = CHUNK_ROWS) -> Iterator[Rows]:
         """A later table's rows, about so many at a time."""
-        return (
-            self.ensemble.stream(table, self.response, size)
-            if self.ensemble
-            else map(Rows, table.chunks(size))
-        )
+        if self.ensemble:
+            return self.ensemble.stream(table, self.response, size)
+        return map(Rows, table.chunks(size))
 
     def read_options(self, reading: Reading, names: Sequence[str]) -> ReadOptions:
         """For a table of these columns. A `--missing` repeated from `fit` may name one that it lacks."""

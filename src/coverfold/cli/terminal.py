@@ -56,6 +56,17 @@ def say_left_out(skipped: Counter[str], passed_over: Counter[str]) -> None:
         say(f"Passed over {by_cause(passed_over, 'line')} that held no data.")
 
 
+def conclude(
+    rows: int, skipped: Counter[str], passed_over: Counter[str], result: str | Mapping[str, Any]
+) -> None:
+    """End a command: say which lines gave no result, and show the result, as JSON if it is a mapping."""
+    say_left_out(skipped, passed_over)
+    if not isinstance(result, str):
+        show_json(rows, skipped + passed_over, result)
+    elif result:
+        show(result)
+
+
 @contextmanager
 def warning_lines() -> Iterator[None]:
     """Print each warning as a plain line, once: every chunk of a file would repeat it with other numbers."""

@@ -60,25 +60,24 @@ def fit_table(
 
     gapped = tuple(name for name in names if rows.values(name).isna().any())
     model = TableModel(
-        None,
-        response,
-        rows.learnt(table.columns, [*names, strata]),
-        names,
-        gapped,
-        predicted,
-        strata,
-        groups,
-        fingerprint,
-        reading.options().to_remember(),
-        ensemble,
+        estimator=None,
+        response=response,
+        columns=rows.learnt(table.columns, [*names, strata]),
+        covariates=names,
+        options=reading.options().to_remember(),
+        gapped=gapped,
+        predicted=predicted,
+        strata=strata,
+        groups=groups,
+        fingerprint=fingerprint,
+        ensemble=ensemble,
     )
     first, named = model.question(rows)
     if groups:
         named["groups"] = rows.values(groups)
-    manifold = response.manifold if response.layout.is_stated else None
-    learner = _learner(manifold, method, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs)
+    common = {"periodic": periods_of(covariates), "random_state": seed, "n_jobs": jobs}
+    learner = _learner(response.stated_manifold, method, **common)
     estimator = rows.result_of(attempt(partial(learner, first, rows.points(response), **named)))
-    estimator.n_jobs = -1  # The saved file must not depend on --jobs.
     return replace(model, estimator=estimator), table, rows
 
 
@@ -91,8 +90,9 @@ def of_trajectories(variables: Variables, method: Method) -> tuple[Variables, Me
         "--predicted": method.predicted,
         "--method": method.method,
         "--members": method.members or method.member_id,
+        "--quaternion-order": variables.quaternion_order,
+        "--euler": variables.euler,
     }
-    given |= {"--quaternion-order": variables.quaternion_order, "--euler": variables.euler}
     if named := [option for option, value in given.items() if value]:
         raise ValueError(f"{named[0]} does not apply to --estimate, whose files have a fixed format")
     manifold = "pose" if variables.manifold == NOTHING_NAMED.manifold else variables.manifold
@@ -128,9 +128,8 @@ def _ensemble(
     """How the table holds members, if it does. `wanted` are the columns that options have named."""
     if method.members and len(method.members) != len(response.names):
         raise ValueError(f"--members needs a pattern for each of --response: {' '.join(response.names)}")
-    if not (
-        method.members or method.member_id or (method.predicted and file.suffix.lower() in NETCDF_SUFFIXES)
-    ):
+    may_have_members = method.predicted and file.suffix.lower() in NETCDF_SUFFIXES
+    if not (method.members or method.member_id or may_have_members):
         return None
     table = Table(file, wanted, replace(reading, missing=()).options())
     member = None if method.members else method.member_id or member_dimension(table)

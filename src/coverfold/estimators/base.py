@@ -36,7 +36,8 @@ class ManifoldEstimator(RegressorMixin, BaseEstimator):
     """Base of the estimators. Subclasses take the parameters `manifold` and `periodic`."""
 
     _allows_missing: ClassVar[bool] = False
-    takes_predictions: ClassVar[bool] = False
+    takes_predictions: ClassVar[bool] = False  # Whether its first argument is predictions, and not covariates
+    shares_sets: ClassVar[bool] = False  # Whether many rows get the very same set
     manifold: Manifold | None
     periodic: Any
     n_jobs: int | None

@@ -54,6 +54,8 @@ class ConformalPartition(SetEstimator):
     array([ True])
     """
 
+    shares_sets = True
+
     strata_: tuple[str, ...] | None
     partition_: Grid | Boxes
     cells_: Occupied
@@ -261,14 +263,12 @@ class ConformalPartition(SetEstimator):
         return means[pooled.find(self._factors(values, np.zeros(len(values), np.int64)))]
 
     def _factors(self, values: Array, codes: Array) -> Any:
-        return self.partition_.factors(
-            self.widening_.support.folded(values) if self.widening_ else values, codes
-        )
+        values = self.widening_.support.folded(values) if self.widening_ else values
+        return self.partition_.factors(values, codes)
 
     def _cells(self, values: Array, strata: Any = None) -> Array:
-        return self.cells_.find(
-            self._factors(values, _codes(RowInfo.read(len(values), self.strata_, strata)))
-        )
+        codes = _codes(RowInfo.read(len(values), self.strata_, strata))
+        return self.cells_.find(self._factors(values, codes))
 
 
 def _codes(info: RowInfo) -> Array:

@@ -73,7 +73,8 @@ class ConformalPredictions(BaseEstimator):
     array([3.])
     """
 
-    takes_predictions: ClassVar[bool] = True  # Its first argument is predictions, and not covariates.
+    takes_predictions: ClassVar[bool] = True
+    shares_sets: ClassVar[bool] = False
     manifold_: Manifold
     feature_map_: FeatureMap | None
     plain_: Calibrated  # Every row, in a score that learnt nothing

@@ -42,9 +42,9 @@ def find_code(values: Array, column: Column, counts: Array | None = None) -> Cod
             gap, length = max(span[0] - value, value - span[1]), span[1] - span[0]
             if is_far(value, column) and (0 < _VERY_FAR * length < gap or _is_sentinel(value)):
                 return value, span
-    distinct, counts = (
-        _levels(*np.unique(values, return_counts=True)) if counts is None else _levels(values, counts)
-    )
+    if counts is None:
+        values, counts = np.unique(values, return_counts=True)
+    distinct, counts = _levels(values, counts)
     if not span and len(distinct) == 1 and _is_sentinel(distinct[0]) and is_far(distinct[0], column):
         return float(distinct[0]), None
     for sign in (-1, 1):

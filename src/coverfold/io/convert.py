@@ -139,9 +139,8 @@ def to_labels(cells: pa.ChunkedArray, column: Column, spellings: LabelIndex | No
 
 def _moments(cells: pa.ChunkedArray, column: Column, orders: Callable[[], set[str]]) -> Any:
     if _holds_dates(cells):
-        if (row := _first_present(cells)) is not None and (
-            cause := _zone_fault(infer_zone(cells, column), column)
-        ):
+        row, cause = _first_present(cells), _zone_fault(infer_zone(cells, column), column)
+        if row is not None and cause:
             raise InputError(f"{as_text(cells[row : row + 1])[0].as_py()!r} {cause}", row)
         return cells
     text = _without_missing(cells, column)

@@ -45,11 +45,8 @@ class NetcdfSource(Source):
     def blocks(self, rows: int, passed_over: Counter[str]) -> Iterator[Block]:
         for block in blocks(int(np.prod(self._shape)), rows):
             lines = np.arange(block.start, block.stop)
-            at = (
-                np.unravel_index(lines, self._shape)
-                if self._shape and len(lines)
-                else (lines,) * len(self._shape)
-            )
+            is_flat = not (self._shape and len(lines))  # NumPy cannot unravel no rows, or no dimensions.
+            at = (lines,) * len(self._shape) if is_flat else np.unravel_index(lines, self._shape)
             columns = [pa.array(np.atleast_1d(values[at]), from_pandas=True) for values in self._values]
             yield Block(pa.table(columns, self.names), lines + 1, np.full(len(lines), len(self.names)))
 

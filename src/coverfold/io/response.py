@@ -50,6 +50,11 @@ class ResponseFormat(Description):
         return self.layout.manifold
 
     @property
+    def stated_manifold(self) -> Manifold | None:
+        """The same, or `None` if the estimator is to learn the response's edges."""
+        return self.manifold if self.layout.is_stated else None
+
+    @property
     def columns(self) -> tuple[Column, ...]:
         """What to ask a `Table` for."""
         periods = zip(self.names, self.layout.periods, strict=True)

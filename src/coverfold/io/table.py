@@ -66,10 +66,8 @@ class Chunk:
         def typed(*_: Any) -> pa.Table:
             return taken.typed_cells().select(kept)
 
-        values, cells = (
-            self.values.take(rows).reset_index(drop=True),
-            self.cells.take(rows) if names else self.cells,
-        )
+        values = self.values.take(rows).reset_index(drop=True)
+        cells = self.cells.take(rows) if names else self.cells
         taken = replace(self, values=values, cells=cells, lines=self.lines[rows])
         return replace(taken, cells=cells.select(kept), _typed=typed) if without else taken
 
@@ -289,9 +287,9 @@ class Table:
 
 def with_labels(column: Column, values: pd.Series) -> Column:
     """The column, knowing the labels among these of its values and no others."""
-    return (
-        replace(column, labels=tuple(sorted(values.dropna().unique()))) if column.kind == CATEGORY else column
-    )
+    if column.kind != CATEGORY:
+        return column
+    return replace(column, labels=tuple(sorted(values.dropna().unique())))
 
 
 def _open(path: Path, wanted: list[Column], options: ReadOptions, likely: Sequence[str]) -> Source:
@@ -309,9 +307,8 @@ def _open(path: Path, wanted: list[Column], options: ReadOptions, likely: Sequen
         return NetcdfSource(path, wanted)
     if path.suffix.lower() in (".zip", ".xz", ".7z", ".tar", ".tgz"):
         raise ValueError(f"{path} is an archive; unpack it first")
-    return (WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource)(
-        path, wanted, options, likely
-    )
+    source = WorkbookSource if path.suffix.lower() in WORKBOOK_SUFFIXES else TextSource
+    return source(path, wanted, options, likely)
 
 
 def _with_codes(column: Column, codes: Iterable[str]) -> Column:

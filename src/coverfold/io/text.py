@@ -152,11 +152,8 @@ def _encoding(path: Path, earlier: str | None) -> str | None:
             return "utf-16"
         # A code page that was named for the fit's file does not overrule a file that is all UTF-8.
         is_code_page = earlier and "utf" not in earlier.lower()
-        return (
-            earlier
-            if is_code_page and any(row.decode(errors="ignore").encode() != row for row in file)
-            else None
-        )
+        is_needed = is_code_page and any(row.decode(errors="ignore").encode() != row for row in file)
+        return earlier if is_needed else None
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:

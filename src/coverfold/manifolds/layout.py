@@ -14,7 +14,8 @@ from coverfold.manifolds.base import Manifold
 from coverfold.manifolds.coordinates import Coordinate
 
 LAYOUTS: dict[str, type["Layout"]] = {}  # By the name that follows --manifold
-_OPTIONS = "period zero quaternion_order euler symmetry symmetry_side vectors low high convention"
+# The fields of a `Description` that only some layouts take
+OPTIONS = "period zero quaternion_order euler symmetry symmetry_side vectors low high convention".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Layout(ABC):
         self.rule = f"--manifold {given.name} takes {self.takes}"
         self.order_rule = f"--manifold {given.name} takes {' and then '.join(self.roles)}"
         self.manifold = self.build()
-        for option in _OPTIONS.split():
+        for option in OPTIONS:
             if getattr(given, option) not in (None, ()) and option not in self.options:
                 flag = "--" + option.replace("_", "-")
                 raise ValueError(f"{flag} does not apply to --manifold {given.name} with these columns")

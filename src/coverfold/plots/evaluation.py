@@ -166,9 +166,8 @@ def plot_leads(result: BacktestEvaluation, ax: Axes | None = None, *, of: str = 
     --------
     >>> ax = cf.plots.plot_leads(cf.evaluate(forecasts), of="coverage")
     """
-    labels = dict(
-        zip(("coverage", "volume", "score"), ("coverage", *lead_wording.measures(result)), strict=True)
-    )
+    volume, score = lead_wording.measures(result)
+    labels = {"coverage": "coverage", "volume": volume, "score": score}
     if of not in labels:
         raise ValueError(f"of must be one of {list(labels)}; got {of!r}")
     ax, ours = style.own_axes(ax, size=(6.4, 4.6)), result.by_lead

@@ -16,7 +16,7 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.words import as_percent
 from coverfold.estimators.forecasts import Forecasts
 from coverfold.evaluation import wording
-from coverfold.inputs.responses import read_with_gaps
+from coverfold.inputs.responses import are_gaps, read_with_gaps
 from coverfold.inputs.times import read_times
 from coverfold.manifolds import Manifold
 from coverfold.plots import style
@@ -106,6 +106,7 @@ def forecast_figure(
 
 
 def is_one_picture(manifold: Manifold) -> bool:
+    """Whether all of a forecast's leads go in one picture, a fan or a cone."""
     return len(manifold.coordinates) == 1 or is_swept(manifold)
 
 
@@ -132,7 +133,7 @@ def _recent(forecast: Forecasts, history: tuple[Any, Any] | None) -> tuple[Array
         clock.moment(own[0], "the origin")
         for own in (forecast.times, forecast.valid_times(forecast.leads[-1]))
     )
-    is_seen = ~np.isnan(points.reshape(len(points), -1)).any(axis=1)
+    is_seen = ~are_gaps(points)
     rows = np.flatnonzero(is_seen & (numbers < origin) & (numbers >= origin - _PAST_SHOWN * (end - origin)))
     rows = rows[numbers[rows].argsort()]
     return np.concatenate([points[rows], forecast.last]), clock.restore(np.r_[numbers[rows], origin])
@@ -158,10 +159,8 @@ def _fan(forecast: Forecasts, ax: Axes, past: tuple[Array, pd.Index], look: dict
 def _cone(forecast: Forecasts, ax: Axes, past: Array, look: dict[str, Any]) -> None:
     draw = plot_map if forecast.manifold.picture == "globe" else plot_set
     leads, path = forecast.leads, np.concatenate([forecast.last, forecast.centres()[0]])
-    seen, shown = (
-        forecast.observed()[0][[forecast.is_observed(lead)[0] for lead in leads]],
-        _spread(leads, _MOST_OUTLINES),
-    )
+    seen = forecast.observed()[0][[forecast.is_observed(lead)[0] for lead in leads]]
+    shown = _spread(leads, _MOST_OUTLINES)
     layers, drawn = [forecast.cone(), *map(forecast.sets, shown[::-1])], len(ax.lines)
     draw(layers, ax, seen, path=path, background=past, extent=past, **look)
     faint, track = ax.lines[drawn : drawn + 2]
@@ -183,8 +182,8 @@ def _panels(forecast: Forecasts, ax: Axes, look: dict[str, Any]) -> None:
         panels.append(plot_set([forecast.tube(lead), forecast.sets(lead)], panel, seen, **look))
         title = style.literal(f"{lead} ahead")
         ax.text((place + 0.5) / len(leads), 0.98, title, transform=ax.transAxes, ha="center", va="top")
-    for limits in ("xlim", "ylim"):  # One scale shows how the sets grow.
-        ends = np.array([getattr(panel, f"get_{limits}")() for panel in panels])
-        if forecast.manifold.picture in ("polar", "plane"):
+    if forecast.manifold.picture in ("polar", "plane"):  # One scale shows how the sets grow.
+        for limits in ("xlim", "ylim"):
+            ends = np.array([getattr(panel, f"get_{limits}")() for panel in panels])
             for panel in panels:
                 panel.set(**{limits: (ends.min(), ends.max())})

@@ -65,17 +65,12 @@ def report_page(
     names = [names] if isinstance(names, str) else names
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        name, parts = (
-            ("backtest", _of_backtest) if isinstance(result, BacktestEvaluation) else ("report", _of_rows)
-        )
-        shared = {
-            "title": title,
-            "names": names or (),
-            "version": __version__,
-            "level": as_percent(result.confidence_level),
-        }
-        return environment.get_template(f"{name}.html").render(
-            result=result, **shared, **parts(result, names)
+        is_backtest = isinstance(result, BacktestEvaluation)
+        template = environment.get_template("backtest.html" if is_backtest else "report.html")
+        parts = (_of_backtest if is_backtest else _of_rows)(result, names)
+        level = as_percent(result.confidence_level)
+        return template.render(
+            result=result, title=title, names=names or (), version=__version__, level=level, **parts
         )
 
 
@@ -133,12 +128,8 @@ def _galleries(result: Evaluation, names: Sequence[str] | None) -> dict[str, lis
     sets = [one for examples in both for one in examples.sets]
     is_bar = manifold.picture == "ranges" and manifold.dim == 1
     axes = [_axes((3.3, 2.0 if is_bar else 3.8), **subplot_kw(manifold)) for _ in sets]
-    draw_alike(
-        sets,
-        np.concatenate([examples.observed for examples in both]),
-        axes,
-        names=axis_names(manifold, names),
-    )
+    observed = np.concatenate([examples.observed for examples in both])
+    draw_alike(sets, observed, axes, names=axis_names(manifold, names))
     pictures = map(_picture, axes)
 
     def gallery(examples: Examples) -> list[tuple[Any, ...]]:

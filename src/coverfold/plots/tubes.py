@@ -36,9 +36,8 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     manifold, tubes = scene.manifold.step_manifold, [layer.region for layer in scene.layers]
     assert manifold
     names = options.get("names")
-    if isinstance(names, list | tuple) and len(names) == len(scene.manifold.coordinates) > len(
-        manifold.coordinates
-    ):
+    count = len(names) if isinstance(names, list | tuple) else 0
+    if count == len(scene.manifold.coordinates) > len(manifold.coordinates):
         options["names"] = None  # Those of a whole path's columns suit no axis.
         scene = Scene(sets, observed, **options)
     if len(manifold.coordinates) == 1:
@@ -86,13 +85,11 @@ class Fan:
 
     def band(self, slices: Sequence[PredictionSet | None], about: Array | None = None, **look: Any) -> Array:
         """Draw one set a step, or none, and return their middles. A whole turn lies `about` given heights."""
-        low, high = np.array(
-            [
-                (centre, centre) if one is None else one.to_frame().iloc[0, 1:3]
-                for one, centre in zip(slices, self.centre, strict=True)
-            ],
-            float,
-        ).T
+        ends = [
+            (centre, centre) if one is None else one.to_frame().iloc[0, 1:3]
+            for one, centre in zip(slices, self.centre, strict=True)
+        ]
+        low, high = np.array(ends, float).T
         if period := self.period:
             widths = np.where(high - low >= period, period, (high - low) % period)
             about = self.centre if about is None else about
@@ -135,12 +132,8 @@ def _fan(scene: Scene, ax: Axes) -> Axes:
         if layer.region.is_whole:
             style.flood(ax, facecolor=layer.tint, label=f"{label}: everything")
         else:
-            fan.band(
-                [*map(layer.region.at, steps.tolist())],
-                facecolor=layer.tint,
-                edgecolor=scene.color,
-                label=label,
-            )
+            slices = [*map(layer.region.at, steps.tolist())]
+            fan.band(slices, facecolor=layer.tint, edgecolor=scene.color, label=label)
     fan.lines(scene.background, style.background(len(scene.background)) | {"marker": "", "lw": 0.6})
     fan.lines(scene.centre[None], style.PREDICTED, "predicted")
     fan.lines(scene.observed, style.observed(scene.observed.size), "observed")
