@@ -232,6 +232,8 @@ def test_a_models_own_draws_or_density_shape_its_sets(shape, tmp_path):
     sets = model.predict_set(X[300:])
     assert 0.8 < sets.contains(y[300:]).mean() < 0.97
     assert 0.75 < sets[:5].volume().mean() / (4 * 1.645 * 0.3) < 1.3
+    few = model.predict_interval(X[300:305])
+    np.testing.assert_array_equal(model.predict_interval(X[303:304]), few[3:4])
     if shape == "log_density":
         order = np.argsort(own.log_density(X[300:], y[300:]))
         assert (np.diff(model.p_value(X[300:], y[300:])[order]) >= 0).all()

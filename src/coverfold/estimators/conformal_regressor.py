@@ -1,6 +1,6 @@
 """Prediction sets around any fitted model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from inspect import signature
 from typing import Any, Self
@@ -11,7 +11,6 @@ from sklearn.utils import _safe_indexing
 
 from coverfold.calibration.query import SplitQuery
 from coverfold.calibration.ranking import Ranking
-from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array, require
 from coverfold.estimators.base import ManifoldEstimator
 from coverfold.estimators.calibration_rows import periods_of
@@ -20,7 +19,7 @@ from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.leaks import fit_marks, refuse_refitted, refuse_training_rows
 from coverfold.estimators.set_estimator import SetEstimator
 from coverfold.inputs.responses import by_name
-from coverfold.inputs.samples import Samples
+from coverfold.inputs.samples import Samples, joined
 from coverfold.inputs.side_inputs import if_readable
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Score
@@ -186,30 +185,37 @@ class ConformalRegressor(SetEstimator):
         return {"own_density": partial(_log_density, self.estimator, X)}
 
     def _predictions(self, X: Any) -> Any:
-        draws = self._own_method and getattr(self.estimator, "sample", None)
-        ask = draws or getattr(self.estimator, "predict", self.estimator)
-        if not callable(ask):
+        sample = self._own_method and getattr(self.estimator, "sample", None)
+        predict = sample or getattr(self.estimator, "predict", self.estimator)
+        if not callable(predict):
             raise TypeError(f"estimator must have a predict method or be a function; got {self.estimator!r}")
         if hasattr(self, "manifold_") and getattr(X, "shape", ())[:1] == (0,):  # Most models refuse no rows.
             none = np.empty((0, 1, *self.manifold_.shape))
             return Samples(none) if self.calibration_.most_members_ else none[:, 0]
-        if draws:
-            seed = int(generator(self.random_state or 0).integers(2**31))
-            found = draws(X, _DRAWS, **{"random_state": seed} if _takes_seed(draws) else {})
-        else:
-            found = ask(X)
-        if not self._own_method or isinstance(found, Samples):
+        if sample:
+            return _draws(sample, X)
+        found = predict(X)
+        if self._own_method and not isinstance(found, Samples):
+            return Samples(np.asarray(found)[:, None])
+        return found
+
+
+def _draws(sample: Callable[..., Any], X: Any) -> Samples:
+    """A model that takes a seed is asked one row at a time, so that no row's draws depend on its batch."""
+
+    def draw(rows: Any, **seed: int) -> Samples:
+        if isinstance(found := sample(rows, _DRAWS, **seed), Samples):
             return found
-        samples = Samples(found if draws else np.asarray(found)[:, None])
-        if draws and samples.points.shape[1] != _DRAWS:
+        if (found := Samples(found)).points.shape[1] != _DRAWS:
             raise ValueError(
-                f"sample(X, {_DRAWS}) must return (rows, {_DRAWS}, *shape) points; got {samples.points.shape}"
+                f"sample(X, {_DRAWS}) must return (rows, {_DRAWS}, *shape) points; got {found.points.shape}"
             )
-        return samples
+        return found
 
-
-def _takes_seed(method: Any) -> bool:
-    return "random_state" in signature(method).parameters
+    count = X.shape[0] if hasattr(X, "shape") else len(X)
+    if count and "random_state" in signature(sample).parameters:
+        return joined(*(draw(_safe_indexing(X, [row]), random_state=0) for row in range(count)))
+    return draw(X)
 
 
 def _log_density(estimator: Any, X: Any, rows: Array, points: Array) -> Any:

@@ -93,10 +93,11 @@ def aligned(predicted: Any, values: Any, name: str) -> Any:
     return labels.align(values, name) if labels and is_labelled(values) else values
 
 
-def joined(first: Samples, second: Samples) -> Samples:
-    """The rows of both, which have as many members."""
-    weights = None if first.weights is None else np.r_[first.weights, second.weights]
-    return Samples(np.r_[first.points, second.points], weights)
+def joined(*parts: Samples) -> Samples:
+    """The rows of them all, which have as many members."""
+    weights = [part.weights for part in parts if part.weights is not None]
+    points = np.concatenate([part.points for part in parts])
+    return Samples(points, np.concatenate(weights) if weights else None)
 
 
 def read_samples(manifold: Manifold, samples: Samples) -> tuple[Array, Array]:
