@@ -1,7 +1,7 @@
 """One-sided conformal bounds on a function of the response."""
 
 from collections.abc import Callable, Mapping
-from inspect import signature
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from coverfold.calibration.bounded_function import BoundedFunction
 from coverfold.calibration.bounds import BoundQuery
 from coverfold.calibration.ranking import Calibrated, Ranking
 from coverfold.calibration.row_info import RowInfo
 from coverfold.calibration.widening import Widening
 from coverfold.compute.arguments import check_lengths, check_level, generator
 from coverfold.compute.arrays import Array, require, require_constants
-from coverfold.compute.errors import InputError
 from coverfold.compute.threads import map_blocks, thread_count
 from coverfold.estimators.base import all_or_nothing
 from coverfold.estimators.calibration_rows import Table, periods_of, split_calibration_rows
@@ -24,14 +24,10 @@ from coverfold.estimators.leaks import refuse_training_rows
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.inputs.side_inputs import if_readable, read_table
 from coverfold.learners.feature_map import FeatureMap
-from coverfold.learners.trees.quantiles import ResidualQuantiles, quantile_and_spread
-from coverfold.manifolds import Manifold, edges
-from coverfold.manifolds.batches import irregular
+from coverfold.learners.trees.quantiles import ResidualQuantiles
+from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer
-from coverfold.scores.density import LocalDensity
-from coverfold.scores.factors import choose_factor, distances
 from coverfold.scores.one_sided import OneSided
-from coverfold.sets.ranges import values_of
 
 
 class ConformalBound(BaseEstimator):
@@ -113,11 +109,8 @@ class ConformalBound(BaseEstimator):
         points, centres = self._points(y), model.predict(X)
         check_lengths(X=len(centres), y=len(points))
         refuse_training_rows(model, X, y, centres)
-        values, embedded, rng = (
-            self._values(points, centres),
-            model.manifold_.embed(points),
-            generator(self.random_state),
-        )
+        values = self._function.at_responses(points, centres)
+        embedded, rng = model.manifold_.embed(points), generator(self.random_state)
         info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
         readable, periodic = if_readable(X), self.periodic or periods_of(model, X)
         table = None if readable is None else Table.read(readable, periodic, embedded)
@@ -195,7 +188,9 @@ class ConformalBound(BaseEstimator):
         >>> bound.conformalize(X[100:], y[100:]).predict_bound([[0.5, 0.5]], 0.9) > 5
         array([ True])
         """
-        return self._within_edges(self._sign * self.ask(X, **per_row).bounds(check_level(confidence_level)))
+        bounds = self.ask(X, **per_row).bounds(check_level(confidence_level))
+        support = self.model.density_._domain.strict if self._has_density else self.model.manifold_
+        return self._function.unsigned(bounds, support)
 
     @by_partition
     def p_value(self, X: Any, y: Any, **per_row: Any) -> Array:
@@ -218,7 +213,9 @@ class ConformalBound(BaseEstimator):
         >>> bound.conformalize(X[100:], y[100:]).p_value([[0.5, 0.5]], [99]) < 0.05
         array([ True])
         """
-        return self.ask(X, **per_row).p_values(self._observed(X, y))
+        query, points = self.ask(X, **per_row), self._points(y)
+        centres = self.model.predict(X) if self._function.sees_predictions else points
+        return query.p_values(self._function.at_responses(points, centres))
 
     def __sklearn_clone__(self) -> Self:
         """An uncalibrated copy around the same fitted model."""
@@ -233,8 +230,8 @@ class ConformalBound(BaseEstimator):
         thread_count(self.n_jobs)
 
     @property
-    def _sign(self) -> int:
-        return 1 if self.side == "upper" else -1
+    def _function(self) -> BoundedFunction:
+        return BoundedFunction(self.f, self.model.manifold_, 1 if self.side == "upper" else -1)
 
     @property
     def _has_density(self) -> bool:
@@ -243,72 +240,10 @@ class ConformalBound(BaseEstimator):
     def _points(self, y: Any) -> Array:
         return read_points(self.model.manifold_, by_name(y, self.model.response_names_))
 
-    @property
-    def _sees_predictions(self) -> bool:
-        if isinstance(self.f, str):
-            return True
-        try:
-            signature(self.f).bind(None)
-        except TypeError:
-            return True
-        except ValueError:  # Some built-in functions tell nothing of their arguments.
-            return getattr(self.f, "nin", 1) == 2
-        return False
-
-    def _signed(self, points: Array, centres: Array) -> Array:
-        """The function whose upper bound is wanted. The `centres` are one a point, or one for all."""
-        f, manifold = self.f, self.model.manifold_
-        if isinstance(f, str):
-            return self._sign * distances(manifold, centres, points)[..., choose_factor(manifold, f)]
-        if not len(points):
-            return np.empty(0)
-        seen = [np.broadcast_to(centres, points.shape).copy()] if self._sees_predictions else []
-        return self._sign * values_of(lambda own: f(own, *seen), points)
-
-    def _values(self, points: Array, centres: Array) -> Array:
-        """The same at responses, where it must be finite."""
-        if len(bad := np.flatnonzero(~np.isfinite(values := self._signed(points, centres)))):
-            raise InputError("f is not a finite number there", bad[0], "y")
-        return values
-
-    def _observed(self, X: Any, y: Any) -> Array:
-        """The same for new rows."""
-        points = self._points(y)
-        centres = self.model.predict(X) if self._sees_predictions else points
-        check_lengths(X=len(centres), y=len(points))
-        return self._values(points, centres)
-
-    def _within_edges(self, bounds: Array) -> Array:
-        """If `f` just reads a number that has edges, its bounds keep them.
-
-        A response may break a rule that was only learnt, so such a rule tightens a bound by a tie at most.
-        """
-        stated = self.model.manifold_
-        manifold = self.model.density_._domain.strict if self._has_density else stated
-        if not (lines := edges.lines_of(manifold)) or isinstance(self.f, str) or self._sees_predictions:
-            return bounds
-        sizes = np.geomspace(1e-3, 1e9, 200)[:, None]
-        probes = edges.nearest(
-            manifold, manifold.project(sizes * irregular(len(sizes), manifold._embedding_size))
-        )
-        with np.errstate(all="ignore"):
-            values = np.asarray(self.f(probes.copy()))
-        for column, line in lines.items():
-            if np.array_equal(values, probes.reshape(len(probes), -1)[:, column]):
-                kept = edges.nearest(
-                    line, self._sign * np.floor(self._sign * bounds) if line.is_whole else bounds
-                )
-                return (
-                    kept
-                    if edges.lines_of(stated)
-                    else np.where(self._sign * kept > self._sign * bounds - 1e-6, kept, bounds)
-                )
-        return bounds
-
     def _features(self, X: Any, feature_map: FeatureMap | None) -> Array:
         """`f` of the prediction, and then whatever else is known of each row."""
         centres = self.model.predict(X)
-        known = [self._signed(centres, centres), self.model.manifold_.embed(centres)]
+        known = [self._function.at(centres, centres), self.model.manifold_.embed(centres)]
         if feature_map:
             known.append(feature_map.features.expand(read_table(feature_map.covariates, X)))
         return np.nan_to_num(np.column_stack(known), posinf=0, neginf=0)
@@ -316,7 +251,8 @@ class ConformalBound(BaseEstimator):
     def _rows(self, X: Any) -> Rows:
         """A high quantile of each row's function as its prediction, and the function's spread as its root."""
         if self._has_density:
-            fitted = self.model.ask(X).scorer.map(lambda local, _: self._under_density(local), 2, most=64)
+            read = partial(self._function.under_density, quantiles=self.quantiles_, draws=self.draws_)
+            fitted = self.model.ask(X).scorer.map(lambda local, _: read(local), 2, most=64)
         elif forest := self.residual_quantiles_:
             features = self._features(X, forest.feature_map)
             fitted = map_blocks(
@@ -325,24 +261,3 @@ class ConformalBound(BaseEstimator):
         else:
             fitted = np.pad(self._features(X, None)[:, :1], ((0, 0), (0, 1)), constant_values=1)
         return Rows(fitted[:, 0], fitted[:, 1, None, None])
-
-    def _under_density(self, local: Any) -> Array:
-        if not isinstance(local, LocalDensity):
-            drawn = zip(local.weighted_points(1024), local.centre, strict=True)
-            each = ((self._signed(at, centre)[None], weights[None]) for (at, weights), centre in drawn)
-            return np.concatenate([quantile_and_spread(*own, self.quantiles_) for own in each])
-        manifold, rows = self.model.manifold_, local.centre
-        points, weights, rng = [], [], np.random.default_rng(0)
-        draws = self.draws_
-        for chart in local.cover():
-            with np.errstate(all="ignore"):  # A Student's tail may leave the range of floats.
-                points.append(manifold.exp(chart.base[:, None], chart.sample(draws, rng)))
-            weights.append(np.tile((chart.shares.sum(axis=1) * (1 - local.atom) / draws)[:, None], draws))
-        for atom in manifold.atoms.values():
-            points.append(np.full((len(rows), 1, *manifold.shape), atom))
-            weights.append(local.atom[:, None])
-        every = np.concatenate(points, axis=1)
-        values = self._signed(every.reshape(-1, *manifold.shape), rows.repeat(every.shape[1], axis=0))
-        return quantile_and_spread(
-            values.reshape(len(rows), -1), np.concatenate(weights, axis=1), self.quantiles_
-        )

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from coverfold.calibration.lead_checks import check_reach, refuse_seen
 from coverfold.calibration.leads import LeadModels, expand
-from coverfold.compute.arguments import check_lengths, check_level, generator
+from coverfold.compute.arguments import check_lengths, check_level, column_position, generator
 from coverfold.compute.arrays import Array, require, require_array
 from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
@@ -28,8 +29,6 @@ from coverfold.learners.lags import Lags, Schedule
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
-_LONG_SERIES = 20  # One of so many rows must reach every lead that it outlasts.
-_OFF = 0.05  # Of a lead: its reports may not nearly all be so late, or so early.
 _MOST_FITS = 1000
 
 
@@ -188,14 +187,14 @@ class ConformalForecaster(BaseEstimator):
         50
         """
         history, ahead = self._read_later(y, time, X, series)
-        first = (
-            np.nextafter(self.models_.until, np.inf) if start is None else self.clock_.moment(start, "start")
-        )
+        first = np.nextafter(self.models_.until, np.inf)
+        if start is not None:
+            first = self.clock_.moment(start, "start")
         origins = np.flatnonzero((history.times >= first) & (history.positions >= 0))
         if not len(origins):
             since = "after the fit's last" if start is None else f"from {start} on"
             raise ValueError(f"there is no response {since} in {history.name()}, so nothing can be forecast")
-        self._refuse_learnt(history, origins)
+        refuse_seen(self.models_, self.learnt_rows_, history, origins)
         first, fits = history.times[origins].min() if start is None else first, np.zeros(len(origins))
         if refit is not None:
             fits = (history.times[origins] - first) // (interval := self.clock_.duration(refit, "refit"))
@@ -270,11 +269,9 @@ class ConformalForecaster(BaseEstimator):
         values = np.empty((count, 0))
         if self.covariates_:
             values = self.covariates_.read(as_table(X), allow_missing=True)
-        check_lengths(
-            y=count,
-            **({"time": len(time)} if np.ndim(time) else {}),
-            **({} if X is None else {"X": len(values)}),
-        )
+        if np.ndim(time):  # Otherwise `read_times` refuses it.
+            check_lengths(y=count, time=len(time))
+        check_lengths(y=count, X=len(values))
         if series is not None:
             labels, codes = learn_labels(series, count, "series")  # type: ignore[assignment]
         is_seen = ~are_gaps(points)
@@ -304,13 +301,15 @@ class ConformalForecaster(BaseEstimator):
                 f"there is too little history in {history.name()}: no series has rows at two different times"
             )
         schedule = Schedule.learn(history, self.clock_.leads(self.leads_)[1])
-        self._check_reach(history, schedule)
+        check_reach(history, schedule, self.leads_, self.clock_)
         sample = np.sort(rng.permutation(len(history))[:_SAMPLE_ROWS])
         described = history, sample, self.covariates_, self._is_ahead()
         is_stated, has_dates = self.manifold is not None, self.clock_.has_dates
         lags = Lags.learn(self.manifold_, schedule, *described, has_dates=has_dates, is_stated=is_stated)
-        settings: Any = {"kind": kind, "is_stated": is_stated}
-        self._keep(LeadModels.learn(lags, history, ahead, names, rng, self.n_jobs, **settings), history)
+        models = LeadModels.learn(
+            lags, history, ahead, names, rng, self.n_jobs, kind=kind, is_stated=is_stated
+        )
+        self._keep(models, history)
         self.learnt_rows_ = np.sort(row_hashes(history.times, history.points))
         return self.models_
 
@@ -321,64 +320,23 @@ class ConformalForecaster(BaseEstimator):
 
     def _is_ahead(self) -> Array:
         covariates, width = self.covariates_, len(self.covariates_ or ())
-        names = list(covariates.names or ()) if covariates else []
+        names = covariates.names if covariates else None
         is_ahead = np.zeros(width, bool)
         for key in [self.known_ahead] if isinstance(self.known_ahead, str) else self.known_ahead:
-            if key not in names and key not in range(width):
-                raise ValueError(
-                    f"known_ahead names the column {key!r}, but X has {names or f'{width} columns'}"
-                )
-            is_ahead[names.index(key) if key in names else key] = True
+            is_ahead[column_position(key, names, width, "known_ahead")] = True
         return is_ahead
-
-    def _check_reach(self, history: History, schedule: Schedule) -> None:
-        """Refuse a lead at which no series has reports, or a long one has none."""
-        futures, lasts = schedule.futures(history, np.arange(len(history)))[0], history.lasts
-        firsts = np.r_[0, lasts[:-1] + 1]
-        durations, say = history.times[lasts] - history.times[firsts], self.clock_.say
-        reached = np.logical_or.reduceat(futures >= 0, firsts)
-        for index, (lead, rows) in enumerate(zip(schedule.leads, futures.T, strict=True)):
-            # The tolerance is for unsteady clocks, and must not pass one lead off as another.
-            excess = (history.times[rows] - history.times)[rows >= 0] / lead - 1
-            reached[:, index] &= max(np.sum(excess > _OFF), np.sum(excess < -_OFF)) <= 0.9 * len(excess)
-        for name, lead, own in zip(self.leads_, schedule.leads, reached.T, strict=True):
-            is_long = (lasts - firsts >= _LONG_SERIES) & (durations > 2 * lead)
-            if own.any() and own[is_long].all():
-                continue
-            worst = np.where(own, -1, durations + is_long * durations.max()).argmax()
-            alone = history[np.arange(firsts[worst], lasts[worst] + 1)]
-            where = history.name(alone.series[0])
-            if durations[worst] < lead:
-                cause = f"it lasts {say(durations[worst])}, and the lead is {name}"
-                raise ValueError(f"there is too little history in {where}: {cause}")
-            step = say(Schedule.learn(alone, schedule.leads).step)
-            raise ValueError(
-                f"{where} reports every {step}, so it cannot reach the lead {name}; choose a multiple of that"
-            )
-
-    def _refuse_learnt(self, history: History, origins: Array) -> None:
-        """Refuse a backtest whose responses the fit has seen. Another series may share a few by chance."""
-        futures = self.models_.lags.schedule.futures(history, origins)[0]
-        rows = np.unique(futures[futures >= 0])
-        rows = rows[history.times[rows] <= self.models_.until]
-        is_learnt = np.isin(row_hashes(history.times[rows], history.points[rows]), self.learnt_rows_)
-        counts = np.bincount(history.series[rows], is_learnt - 0.9)
-        if len(rows := rows[is_learnt & (counts[history.series[rows]] > 0)]):
-            cause = (
-                f"fit saw this response of {history.name(history.series[rows[0]])}, so a backtest would "
-                "flatter the model; start after the rows that it was fitted on"
-            )
-            raise InputError(cause, history.positions[rows[0]], "y")
 
     def _warn_of_unknown(self, history: History, origins: Array, ahead: History) -> None:
         lags, is_ahead = self.models_.lags, self._is_ahead()
-        for name, lead in zip(self.leads_, lags.schedule.leads, strict=True) if is_ahead.any() else ():
+        if not (self.covariates_ and is_ahead.any()):
+            return
+        for name, lead in zip(self.leads_, lags.schedule.leads, strict=True):
             is_unknown = np.isnan(lags.values_ahead(history, origins, ahead, lead)) & is_ahead
-            if self.covariates_ and len(found := np.argwhere(is_unknown)):
+            if is_unknown.any():
+                origin, j = np.argwhere(is_unknown)[0]
                 cause = f"it is known ahead, but no row gives it {name} later; add one whose response is NaN"
-                row = history.positions[origins[found[0, 0]]]
-                return warn(InputWarning(cause, row, "X", self.covariates_.column(found[0, 1])))
-        return None
+                warn(InputWarning(cause, history.positions[origins[origin]], "X", self.covariates_.column(j)))
+                return
 
     def _issue(
         self,

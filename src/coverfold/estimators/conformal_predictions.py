@@ -149,19 +149,9 @@ class ConformalPredictions(BaseEstimator):
         predicted = as_samples(predicted, getattr(self.manifold, "shape", None))
         given = {"X": X, "strata": strata, "groups": groups, "likelihood_ratio": likelihood_ratio}
         X, strata, groups, likelihood_ratio = (aligned(predicted, v, name) for name, v in given.items())
-        manifold, points = read_responses(self.manifold, aligned(predicted, observed, "observed"))
-        self.manifold_, self.response_names_ = manifold, names_of(observed)
-        self.most_members_, self.prediction_names_ = _MOST_MEMBERS * isinstance(predicted, Samples), None
-        if not self.most_members_:
-            predicted = by_name(predicted, self.response_names_, "predicted")
-            self.prediction_names_ = names_of(predicted)
-        elif covariance is not None:
-            raise ValueError("Samples show their own spread, so give no covariance with them")
         self.has_own_density_ = own_density is not None
-        centres = (guesses := self._read(predicted)).predicted
-        check_lengths(predicted=len(centres), observed=len(points))
-        if not len(points):
-            raise ValueError("there are no rows to calibrate on (0 samples)")
+        guesses, points = self._read_calibration(predicted, observed, covariance)
+        manifold, centres = self.manifold_, guesses.predicted
         embedded, rng = manifold.embed(points), generator(self.random_state)
         info = RowInfo.learn(embedded, strata, groups, likelihood_ratio)
 
@@ -171,7 +161,8 @@ class ConformalPredictions(BaseEstimator):
                 raise ValueError('a tube needs a score for each step, so use shape="samples"')
             make_score, learns = tube_maker(self.shape, make_score), True
         table = Table.read(X, self.periodic, embedded) if uses_X else None
-        dresses = self.most_members_ and self.shape == "density"  # It follows members wherever they go.
+        # A density of members needs fewer rows, and follows them even outside the data.
+        dresses = self.most_members_ and self.shape == "density"
         fewest = FEWEST_FOR_MEMBERS if dresses and not manifold.step_manifold else FEWEST_TO_LEARN
         split, table = split_calibration_rows(
             self, table, manifold.embed(centres), embedded, info, rng, learns=learns, fewest=fewest
@@ -199,11 +190,7 @@ class ConformalPredictions(BaseEstimator):
         if len(learning) and not (predicts_from_X and table) and not (is_simple or dresses):
             self.prediction_widening_ = Widening.of_predictions(manifold, centres, points, split)
         kept = np.sort(np.r_[learning, ranked])
-        plain: Score = GivenEllipsoid(manifold)
-        if manifold.step_manifold:
-            plain = plain_tube(manifold, has_roots=rows.roots is not None)
-        elif rows.roots is None:
-            plain = Ball.of(manifold, centres[kept], points[kept])
+        plain = _plain_score(manifold, rows[kept], points[kept])
         self.plain_ = self._rank(plain, rows[kept], points[kept], info[kept])
         return self
 
@@ -349,6 +336,22 @@ class ConformalPredictions(BaseEstimator):
         if not hasattr(self, "plain_"):
             raise NotFittedError("nothing is calibrated yet: call coverfold.conformalize, or fit")
 
+    def _read_calibration(self, predicted: Any, observed: Any, covariance: Any) -> tuple[Rows, Array]:
+        """Learn the manifold, the columns' names and whether there are members; and read both arguments."""
+        self.manifold_, points = read_responses(self.manifold, aligned(predicted, observed, "observed"))
+        self.response_names_, self.prediction_names_ = names_of(observed), None
+        self.most_members_ = _MOST_MEMBERS if isinstance(predicted, Samples) else 0
+        if not self.most_members_:
+            predicted = by_name(predicted, self.response_names_, "predicted")
+            self.prediction_names_ = names_of(predicted)
+        elif covariance is not None:
+            raise ValueError("Samples show their own spread, so give no covariance with them")
+        guesses = self._read(predicted)
+        check_lengths(predicted=len(guesses), observed=len(points))
+        if not len(points):
+            raise ValueError("there are no rows to calibrate on (0 samples)")
+        return guesses, points
+
     def _read(self, predicted: Any) -> Rows:
         """Checked predictions, or members with their mean."""
         if isinstance(predicted, Samples) != bool(self.most_members_):
@@ -399,6 +402,13 @@ class ConformalPredictions(BaseEstimator):
             self.ranked_.check(self.manifold_, self.ranking_)
         for widening in filter(None, (self.widening_, self.prediction_widening_)):
             require(widening.manifold == self.manifold_, "a widening on the model's manifold")
+
+
+def _plain_score(manifold: Manifold, rows: Rows, points: Array) -> Score:
+    """The score that learns nothing: a distance, which is by the rows' own covariances if they have any."""
+    if manifold.step_manifold:
+        return plain_tube(manifold, has_roots=rows.roots is not None)
+    return Ball.of(manifold, rows.predicted, points) if rows.roots is None else GivenEllipsoid(manifold)
 
 
 def _may_equal(one: Manifold, other: Manifold) -> bool:

@@ -68,10 +68,8 @@ def refuse_refitted(estimator: Any, marks: list[Any] | None) -> None:
 
 
 def _sign_in_errors(y: Array, errors: Array) -> str | None:
-    if (
-        len(np.unique(row_hashes(y))) > len(y) / 2
-        and (abs(errors) <= 1e-14 * abs(y)).all(axis=1).mean() > 0.9
-    ):
+    is_exact = (abs(errors) <= 1e-14 * abs(y)).all(axis=1)
+    if is_exact.mean() > 0.9 and len(np.unique(row_hashes(y))) > len(y) / 2:
         return "it predicts them without any error"
     # Least squares leaves errors that add up to nothing. Rounded or mirrored ones may do so by chance.
     is_fine = len(np.unique(abs(errors[:, 0]).astype(np.float32))) > 0.6 * len(y)
@@ -123,6 +121,5 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
     """The model inside a search or a pipeline, and a function that gives the table as that model sees it."""
     estimator = getattr(estimator, "best_estimator_", estimator)
     steps = getattr(estimator, "steps", [])
-    return steps[-1][1] if steps else estimator, cache(
-        lambda: estimator[:-1].transform(X) if len(steps) > 1 else X
-    )
+    inputs = cache(lambda: estimator[:-1].transform(X) if len(steps) > 1 else X)
+    return steps[-1][1] if steps else estimator, inputs

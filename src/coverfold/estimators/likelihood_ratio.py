@@ -162,9 +162,8 @@ class LikelihoodRatio(BaseEstimator):
 def _random_waves(width: int, rng: np.random.Generator) -> Array:
     """A phase, and frequencies in about two columns each: a shift seldom ties more of them together."""
     frequencies = np.zeros((_WAVES, width))
-    frequencies[np.arange(_WAVES)[:, None], rng.integers(width, size=(_WAVES, 2))] = rng.normal(
-        size=(_WAVES, 2)
-    )
+    sizes = rng.normal(size=(_WAVES, 2))
+    np.put_along_axis(frequencies, rng.integers(width, size=(_WAVES, 2)), sizes, axis=1)
     return np.c_[rng.uniform(0, 2 * np.pi, _WAVES), frequencies]
 
 

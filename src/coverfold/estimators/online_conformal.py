@@ -157,9 +157,8 @@ class OnlineConformal(BaseEstimator):
         else:  # Any score will do for sets that are empty or whole.
             centres = query.centres(np.arange(len(keys)))
             anywhere = Scorer(Ball.of(query.manifold, centres, centres), Rows(centres), None)
-            sets = query.sets_above(
-                anywhere, np.full(len(keys), np.inf if threshold > 0.5 else -np.inf), level
-            )
+            thresholds = np.full(len(keys), np.inf if threshold > 0.5 else -np.inf)
+            sets = query.sets_above(anywhere, thresholds, level)
         with _lock:
             self.pending_ = self.pending_.added(keys, threshold, self.max_pending)
         return sets

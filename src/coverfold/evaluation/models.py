@@ -132,7 +132,7 @@ class BoundSubject(Subject):
         return []
 
     def readable(self, points: Array) -> dict[str, Array]:
-        return {} if self.model._sees_predictions else {"f(y)": values_of(self.model.f, points)}
+        return {} if self.model._function.sees_predictions else {"f(y)": values_of(self.model.f, points)}
 
     def sets(self, arguments: dict[str, Any]) -> None:
         return None
