@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import coverfold as cf
-from coverfold.learners.mixture import Sites
+from coverfold.learners.mixture import Sites, TangentMixture
 from coverfold.scores.ellipsoid import LocalEllipsoids
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.shapes import LevelSets
@@ -223,3 +223,40 @@ def test_printing_rounds_outwards():
     assert repr(Arc(359.99999, 10.000001, 10.000011)) == "Arc(359.999, 10.0001, width=10.0001, error=0)"
     assert repr(Arc(180.00008, 180.00001, 359.99993)).startswith("Arc(180.00008, 180.00001,")
     assert "radius 10.01°" in repr(ball(cf.Sphere(2), [0, 0, 1], np.radians(10.001)))
+
+
+def test_the_ranges_of_needles_in_six_dimensions_reach_their_points():
+    manifold, rng = cf.Euclidean(6), np.random.default_rng(0)
+    means, ways = rng.normal(0, 0.1, (2, 24, 6)) * [[[1]], [[6]]]
+    covariances = ways[:, :, None] * ways[:, None] + 1e-4 * np.eye(6)
+    means[0], covariances[0] = 0, np.eye(6)  # A ball holds nearly all of the volume.
+    roots = np.linalg.cholesky(covariances)
+
+    class Needles(Blobs):
+        def margin(self, points):
+            whitened = np.einsum("kij,mnkj->mnki", np.linalg.inv(roots), points[:, :, None] - means)
+            return 1 - np.linalg.norm(whitened, axis=3).min(axis=2)
+
+        def cover(self):
+            return [TangentMixture(np.zeros((1, 6)), np.full((1, 24), 1 / 24), means[None], roots[None] / 9)]
+
+    one = blobs(manifold, np.zeros((1, 1, 6)), [[1]], kind=Needles)[0]
+    for slope in rng.normal(size=(12, 6)):
+        reach = np.linalg.norm(slope @ roots, axis=1)
+        truth = np.array([min(means @ slope - reach), max(means @ slope + reach)])
+        over = (one.bounds(lambda y, slope=slope: y @ slope) - truth) * [-1, 1]
+        assert 0 <= over.min() <= over.max() < 1e-3 * np.ptp(truth)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tables_span_the_specks_that_copied_responses_leave(seed):
+    manifold, rng = MANIFOLDS["torus"], np.random.default_rng(seed)
+    X, y = regression(manifold, 300, rng, noise=0.1)
+    y[:45] = manifold.exp(base_point(manifold), rng.uniform(-1.5, 1.5, (5, 2))).repeat(9, axis=0)
+    sets = cf.ConformalForest(manifold, random_state=0, n_jobs=1).fit(X, y).predict_set(X[:30])
+    points = around(manifold, y[:45], rng)
+    for one, (_, row) in zip(sets, sets.to_frame().iterrows(), strict=True):
+        members = points[one.contains(points)]
+        assert manifold.distance(one.centre, members).max(initial=0) <= row["radius"]
+        for j, period in enumerate(manifold.period):
+            assert within(members[:, j], row[[f"y{j}_from", f"y{j}_to"]].to_numpy(float), period).all()

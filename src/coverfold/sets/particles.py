@@ -1,13 +1,14 @@
 """Particles: weighted points spread through each set, from which every search starts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.manifolds.base import Manifold
 from coverfold.scores.drawing import atom_points
-from coverfold.sets.seeds import seed_points
+from coverfold.sets.seeds import Peaks, seed_points
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.volumes.integrals import final_log_volumes, measure, pilot_size, round_size
 from coverfold.sets.whole_numbers import solid
@@ -23,39 +24,51 @@ class Particles:
     inside: Array  # (m, n): false for padding
     weights: Array  # (m, n): the share of the set's volume that each point stands for; 0 for a seed point
     log_volume: Array  # (m,)
-    peak_widths: Array  # (m, dim): the width of the score's narrowest peaks
+    seeds: Array  # (m, k): the positions of the seed points, or −1
+    peaks: Peaks
     mean: Array  # (m, 1, D): each set's mean in the embedding
     spread: Array  # (m, 1, D): its standard deviations there
+
+    @cached_property
+    def peak_widths(self) -> Array:
+        """`(m, dim)`: the width of the score's narrowest peaks."""
+        widths = self.peaks.widths
+        narrowest = widths.min(axis=1, where=widths > 0, initial=np.inf)
+        return np.where(narrowest < np.inf, narrowest, self.shapes.whole[:, None])
 
     def standardise(self, rows: Array, points: Array) -> Array:
         """`(r, k, D)`: points in the embedding, in units of their set's spread, to tell near from far."""
         return (self.shapes.manifold.embed(points) - self.mean[rows]) / self.spread[rows]
 
 
-def particles_of(shapes: Shapes) -> Particles:
-    """Measure the sets, and keep the points that hit them, their centres and a seed point in each piece."""
+def particles_of(shapes: Shapes, *, measured: bool = False) -> Particles:
+    """Points that hit the sets, their centres and a seed point in each piece.
+
+    The volumes are rough unless they are `measured`, which may take far longer.
+    """
     support, shapes = shapes.manifold, solid(shapes)
     manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
-    rows, extra = np.flatnonzero(~shapes.whole & ~shapes.empty), 0
+    rows, found = np.flatnonzero(~shapes.whole & ~shapes.empty), np.zeros((0, 0), bool)
+    peaks = Peaks(np.zeros((0, 0, manifold.dim)), np.zeros((0, 0, manifold.dim, manifold.dim)))
     if len(rows):
         proper = shapes.take(rows)
-        integral = measure(proper, mixtures := proper.cover())
-        seeds, found = seed_points(proper, mixtures)
-        extra = found.shape[1]
-    points = np.repeat(shapes.centre[:, None], n + 1 + extra, axis=1)
-    weights, logs, widths = np.zeros(points.shape[:2]), np.zeros(m), np.ones((m, manifold.dim))
-    inside = np.zeros(weights.shape, bool)
+        integral = measure(proper, mixtures := proper.cover(), measured=measured)
+        seeds, found, peaks = seed_points(proper, mixtures)
+    points = np.repeat(shapes.centre[:, None], n + 1 + found.shape[1], axis=1)
+    weights, logs, inside = np.zeros(points.shape[:2]), np.zeros(m), np.zeros(points.shape[:2], bool)
     if manifold.volume < np.inf and shapes.whole.any():
         points[shapes.whole, :n], weights[shapes.whole, :n] = manifold.sample_uniform(n, 0), 1 / n
     if len(rows):
         points[rows, :n], weights[rows, :n] = integral.points, integral.weights
-        points[rows, n + 1 :], inside[rows, n + 1 :], logs[rows] = seeds.points, found, integral.log_value
+        points[rows, n + 1 :], inside[rows, n + 1 :], logs[rows] = seeds, found, integral.log_value
         inside[rows, n] = proper.contains(proper.centre[:, None])[:, 0] & ~manifold.is_atom(proper.centre)
-        narrowest = seeds.widths.min(axis=1, where=seeds.widths > 0, initial=np.inf)
-        widths[rows] = np.nan_to_num(narrowest, posinf=0)
+    every = Peaks(*(np.zeros((m, *part.shape[1:])) for part in peaks))
+    every.widths[rows], every.axes[rows] = peaks
+    inside |= weights > 0
+    positions = np.where(inside, inside.cumsum(axis=1) - 1, -1)[:, n + 1 :]
     moments = _moments(manifold, points[:, :n:5], weights[:, :n:5])
-    kept = _inside_first(shapes.centre, points, inside | (weights > 0), weights, pilot_size(manifold))
-    return Particles(support, shapes, *kept, final_log_volumes(shapes, logs), widths, *moments)
+    kept = _inside_first(shapes.centre, points, inside, weights, pilot_size(manifold))
+    return Particles(support, shapes, *kept, final_log_volumes(shapes, logs), positions, every, *moments)
 
 
 def _inside_first(

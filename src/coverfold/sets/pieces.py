@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.sets.particles import Particles
+from coverfold.sets.particles import Particles, particles_of
 from coverfold.sets.results import Piece
 from coverfold.sets.search import EXACT, maximise, range_of
 from coverfold.sets.shapes import Shapes
@@ -18,9 +18,10 @@ _MOST_POINTS = 2048
 _PAIRS = 24  # So many of the shortest paths out of each part are tried.
 
 
-def pieces(particles: Particles) -> list[list[Piece]]:
+def pieces(shapes: Shapes) -> list[list[Piece]]:
     """Each set's pieces, largest first. An atom has no volume, and is no piece."""
-    return [_pieces_of(particles, row) for row in range(len(particles.shapes))]
+    particles = particles_of(shapes, measured=True)
+    return [_pieces_of(particles, row) for row in range(len(shapes))]
 
 
 def _pieces_of(particles: Particles, row: int) -> list[Piece]:

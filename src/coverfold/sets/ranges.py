@@ -17,6 +17,7 @@ from coverfold.sets.particles import Particles, holds_atoms, particles_of
 from coverfold.sets.results import Arc, Bounds
 from coverfold.sets.search import EXACT, highest, maximise, range_of
 from coverfold.sets.shapes import Shapes
+from coverfold.sets.steps import holds, step
 from coverfold.sets.volumes.proposal import total
 
 Function = Callable[[Array], Any]
@@ -267,7 +268,9 @@ def _gaps(
         coordinate.read(particles.points),
         particles.inside & ~coordinate.is_void(particles.points),
     )
-    ordered = np.sort(np.where(inside, values % period if period else values, np.nan), axis=1)
+    turned = np.where(inside, values % period if period else values, np.inf)
+    order = turned.argsort(axis=1)
+    ordered = np.take_along_axis(np.where(inside, turned, np.nan), order, axis=1)
     spaces = np.diff(ordered, axis=1, append=np.nan)
     if period:
         last = (np.arange(m), np.maximum(inside.sum(axis=1) - 1, 0))
@@ -280,6 +283,15 @@ def _gaps(
     extent = np.maximum(whole - widths.sum(axis=1), 0)
     rows, which = np.nonzero(widths > 2 * (extent / np.maximum(inside.sum(axis=1), 1))[:, None])
     middles = ordered[rows, widest[rows, which]] + widths[rows, which] / 2
+    if most > 1 and len(rows):  # Most spaces hold the point halfway between their two ends.
+        manifold, lower = particles.shapes.manifold, widest[rows, which]
+        a, b = (
+            particles.points[rows, order[rows, at % inside.sum(axis=1)[rows]]] for at in (lower, lower + 1)
+        )
+        halfway, valid = step(manifold, a, manifold.log(a, b)[:, None] / 2)
+        valid &= abs(coordinate.read(halfway) - middles[:, None]) < widths[rows, which, None] / 20
+        is_open = ~holds(particles.shapes.take(rows), halfway, valid)[:, 0]
+        rows, which, middles = rows[is_open], which[is_open], middles[is_open]
     both, middle = np.tile(rows, 2), np.tile(middles, 2)[:, None]
     side = np.repeat([1, -1], len(rows))[:, None]
 

@@ -275,7 +275,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         >>> [piece.share for piece in sets[0].pieces()]
         [1.0]
         """
-        return self._entries(self._batch.objects(lambda shapes: pieces(particles_of(shapes))))
+        return self._entries(self._batch.objects(pieces))
 
     def sample(self, n: int, random_state: Any = None) -> Array:
         """Independent points that are uniform in each set. They do not follow the fitted density.

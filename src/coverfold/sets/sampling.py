@@ -22,7 +22,7 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
     if manifold.volume < np.inf:
         proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_from_manifold, manifold))
     if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
-        integral = measure(shapes.take(rows))
+        integral = measure(proper := shapes.take(rows), proper.cover())
         for one in np.argwhere(integral.log_value > -np.inf):
             proposers[rows[one[0]]] = partial(_from_set, shapes.take(rows[one]), integral.proposal.take(one))
     return [

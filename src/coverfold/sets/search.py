@@ -7,11 +7,15 @@ or corners. It comes from inside, so a bound is the best value met plus an allow
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from coverfold.compute.arrays import Array, safe_root
+from coverfold.compute.threads import blocks
+from coverfold.manifolds.batches import norm
 from coverfold.sets.particles import Particles
+from coverfold.sets.shapes import Shapes
 from coverfold.sets.steps import holds, step
 from coverfold.sets.volumes import qmc
 from coverfold.sets.volumes.integrals import RowFunction, pilot_size
@@ -24,6 +28,8 @@ QUICK = 3e-3
 _GAUSSIAN = 1000.0  # A Student t with so many degrees of freedom is as good as a Gaussian.
 _NEAR = 0.25  # Nearer populations count as one. The unit is the set's spread.
 _FAR = 1.7  # Further points do not join a population.
+_MOST_STARTS = 6
+_NUMBERS_AT_ONCE = 2**16
 _SLACK = 0.1  # Another population may start within this share of the function's range from the best point.
 
 
@@ -54,7 +60,7 @@ def maximise(
     `values` holds each function at its set's particles, −inf outside. `function` is given their positions.
     """
     dim = particles.shapes.manifold.dim
-    populations = _Populations(particles, rows, function, *_starts(particles, rows, values))
+    populations = _Populations(particles, rows, function, *_starts(particles, rows, function, values))
     owners, fitness = populations.owners, populations.fitness
     # What is left to gain is seldom half the range of the elites, but in many dimensions it is more.
     safety, tolerance = math.sqrt(dim), tolerance[owners]
@@ -82,25 +88,32 @@ def range_of(values: Array) -> Array:
     return np.nan_to_num(np.fmax.reduce(finite, axis=1) - np.fmin.reduce(finite, axis=1))
 
 
-def _starts(particles: Particles, rows: Array, values: Array) -> tuple[Array, Array, Array]:
+def _starts(
+    particles: Particles, rows: Array, function: RowFunction, values: Array
+) -> tuple[Array, Array, Array]:
     """Each population's function, its first points, and the function's values at them, which descend.
 
-    A population starts at each local maximum among the particles that comes near the greatest.
+    A population starts at each local maximum among the particles and tips that comes near the greatest.
     """
     dim, most = particles.shapes.manifold.dim, pilot_size(particles.shapes.manifold)
     size = min(2 ** math.ceil(math.log2(max(16 * dim, 2 * dim * (dim + 1)))), most)
     best = highest(values, size)
     fitness, points = np.take_along_axis(values, best, axis=1), particles.points[rows[:, None], best]
+    # A lobe may be too thin for particles. In more dimensions, even one whose seed lies far back may lead.
+    reached, tips = _tips(particles, rows, function, values, fitness[:, -1:] if dim <= 2 else -np.inf)
+    fitness, points = np.hstack([fitness, reached]), np.hstack([points, tips])
+    kept = np.arange(len(rows))[:, None], np.argsort(-fitness, axis=1, kind="stable")[:, :size]
+    fitness, points = fitness[kept], points[kept]
     scaled = np.where((fitness > -np.inf)[..., None], particles.standardise(rows, points), 0)
     scaled = (scaled - scaled[:, :1]) / math.sqrt(scaled.shape[2])
     starts = np.tile(np.arange(size) == 0, (len(rows), 1))
     if dim <= 8:
         # Particles lie further apart in more dimensions, so more counts as close.
-        halves = ((scaled**2).sum(axis=2) - _NEAR**2 * (dim / 2) ** 3 / 2) / 2
+        halves = ((scaled**2).sum(axis=2) - _NEAR**2 * (dim / 2) ** 2 / 2) / 2
         close = scaled @ scaled.swapaxes(1, 2) > halves[:, None] + halves[..., None]
         is_peak = ~(close & np.tri(size, k=-1, dtype=bool)).any(axis=2)
-        starts |= is_peak & (fitness > fitness[:, :1] - _SLACK * range_of(values)[:, None])
-    owners, firsts = np.nonzero(starts & (starts.cumsum(axis=1) <= (6 if dim <= 3 else 3)))
+        starts |= is_peak & (fitness > (values.max(axis=1) - _SLACK * range_of(values))[:, None])
+    owners, firsts = np.nonzero(starts & (starts.cumsum(axis=1) <= _MOST_STARTS))
     # Points that are better than its start, or far from it, would lead a population away.
     squares = ((scaled[owners] - scaled[owners, firsts, None]) ** 2).sum(axis=2)
     squares[(np.arange(size) < firsts[:, None]) | (fitness[owners] == -np.inf)] = np.inf
@@ -108,6 +121,53 @@ def _starts(particles: Particles, rows: Array, values: Array) -> tuple[Array, Ar
     near = np.argsort(squares, axis=1, kind="stable")[:, : size // 4]
     near = np.take_along_axis(near, np.argsort(-np.take_along_axis(own, near, 1), kind="stable"), axis=1)
     return owners, points[owners[:, None], near], np.take_along_axis(own, near, axis=1)
+
+
+def _tips(
+    particles: Particles, rows: Array, function: RowFunction, values: Array, least: Array | float
+) -> tuple[Array, Array]:
+    """For each function, its values at the far ends of lobes, padded with −inf, and those points.
+
+    An ellipsoid's lies along the gradient, in the coordinates of its axes. A ray goes that way from each seed
+    whose value is at `least` so much, for as long as the function rises.
+    """
+    manifold, seeds = particles.shapes.manifold, particles.seeds[rows]
+    values = np.take_along_axis(values, seeds, axis=1)
+    is_used = (seeds >= 0) & (values >= least) & (values > -np.inf)
+    filled = np.arange(is_used.sum(axis=1).max(initial=0)) < is_used.sum(axis=1, keepdims=True)
+    reached, tips = np.full(filled.shape, -np.inf), particles.points[rows, :1].repeat(filled.shape[1], axis=1)
+    searches, peaks = np.nonzero(is_used)
+    for block in blocks(len(searches), 1 + _NUMBERS_AT_ONCE // manifold.dim**2) if len(searches) else []:
+        own, sets, value = searches[block], rows[searches[block]], values[searches[block], peaks[block]]
+        bases, axes = (
+            particles.points[sets, seeds[own, peaks[block]]],
+            particles.peaks.axes_of(sets, peaks[block]),
+        )
+        evaluate = partial(_values_at, particles.shapes.take(sets), function, own, bases)
+        with np.errstate(all="ignore"):
+            slopes = np.nan_to_num(evaluate(axes / 100)[0] - value[:, None], neginf=0)
+            ways = np.nan_to_num(slopes / norm(slopes)[:, None])[:, None] @ axes
+        lengths, each = np.zeros(len(own)), np.arange(len(own))
+        for octaves in 2.5 / 6.0 ** np.arange(4):
+            tried = np.where(lengths > 0, lengths, 1 / 16)[:, None] * 2 ** (octaves * np.arange(1, 6))
+            found = np.c_[value, evaluate(tried[..., None] * ways)[0]]
+            rises = np.cumprod(found[:, 1:] > found[:, :-1], axis=1).sum(axis=1)
+            lengths, value = np.c_[lengths, tried][each, rises], found[each, rises]
+        at = tuple(index[block] for index in np.nonzero(filled))
+        reached[at] = np.where(lengths > 0, value, -np.inf)
+        tips[at] = step(manifold, bases, lengths[:, None, None] * ways)[0][:, 0]
+    return reached, tips
+
+
+def _values_at(
+    shapes: Shapes, function: RowFunction, searches: Array, base: Array, v: Array
+) -> tuple[Array, Array, Array]:
+    """The values at coordinates `v`, or −inf outside; the points; and which did not leave the chart."""
+    points, charted = step(shapes.manifold, base, v)
+    inside = holds(shapes, points, ~shapes.manifold.is_atom(points))
+    # The function may be undefined outside the set.
+    points[~inside] = np.broadcast_to(base[:, None], points.shape)[~inside]
+    return np.where(inside, function(searches, points), -np.inf), points, charted
 
 
 def highest(values: Array, count: int) -> Array:
@@ -224,11 +284,9 @@ class _Populations:
     def _evaluate(self, chosen: Array, v: Array) -> Array:
         """The values at `v`, or −inf outside. Coordinates past a boundary are moved onto it, in place."""
         manifold, base = self.manifold, self.base[chosen]
-        points, charted = step(manifold, base, v)
-        inside = holds(self.particles.shapes.take(self.rows[chosen]), points, ~manifold.is_atom(points))
-        # The function may be undefined outside the set.
-        points[~inside] = np.broadcast_to(base[:, None], points.shape)[~inside]
-        fitness = np.where(inside, self.function(self.owners[chosen], points), -np.inf)
+        shapes = self.particles.shapes.take(self.rows[chosen])
+        fitness, points, charted = _values_at(shapes, self.function, self.owners[chosen], base, v)
+        inside = fitness > -np.inf
         if (landed := inside & ~charted).any():
             v[landed] = manifold.log(base[np.nonzero(landed)[0]], points[landed])
             # Many steps end on a boundary. Unless there is nothing else, they would crowd out the rest.

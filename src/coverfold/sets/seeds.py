@@ -5,11 +5,13 @@ that falls just short of the set, a few steps of gradient ascent show whether th
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
+from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import norm
 from coverfold.sets.shapes import Shapes
 from coverfold.sets.steps import holds, step
@@ -19,8 +21,22 @@ _STEPS = 12
 _DIFFERENCE = 1e-3  # The step of finite differences, as a share of a peak's width
 
 
-def seed_points(shapes: Shapes, mixtures: Sequence[TangentMixture]) -> tuple[Sites, Array]:
-    """Places in or near the sets, and which of them are inside."""
+class Peaks(NamedTuple):
+    """The shapes of k peaks in each of m sets, in the tangent coordinates at their seed points."""
+
+    widths: Array  # (m, k, dim); 0 for padding
+    axes: Array  # (m, components, dim, dim): the first peaks have a tilt too, and each row is one axis
+
+    def axes_of(self, rows: Array, peaks: Array) -> Array:
+        """`(n, dim, dim)` for n of the peaks."""
+        axes = self.widths[rows, peaks, None] * np.eye(self.widths.shape[2])
+        tilted = peaks < self.axes.shape[1]
+        axes[tilted] = self.axes[rows[tilted], peaks[tilted]]
+        return axes
+
+
+def seed_points(shapes: Shapes, mixtures: Sequence[TangentMixture]) -> tuple[Array, Array, Peaks]:
+    """Places in or near the sets, which of them are inside, and the shapes of their peaks."""
     manifold = shapes.manifold
     widths = [np.where(chart.shares[..., None] > 0, norm(chart.roots), 0) for chart in mixtures]
     own = Sites(component_means(manifold, mixtures), np.concatenate(widths, axis=1))
@@ -42,7 +58,18 @@ def seed_points(shapes: Shapes, mixtures: Sequence[TangentMixture]) -> tuple[Sit
             at = rows[arrived], columns[arrived]
             sites.points[at] = step(manifold, bases[arrived], (moves * scales)[arrived, None])[0][:, 0]
             inside[at] = True
-    return sites, inside
+    axes = np.concatenate([_axes(manifold, chart) for chart in mixtures], axis=1)
+    return sites.points, inside, Peaks(sites.widths, axes)
+
+
+def _axes(manifold: Manifold, chart: TangentMixture) -> Array:
+    """The columns of the components' roots, carried from the chart's base to their means."""
+    if manifold.is_flat:
+        return chart.roots.mT
+    base, means = chart.base[:, None, None], chart.means[:, :, None]
+    with np.errstate(all="ignore"):  # Padding may hold anything.
+        nearby = manifold.exp(base, np.nan_to_num(means + _DIFFERENCE * chart.roots.mT))
+        return manifold.log(component_means(manifold, [chart])[:, :, None], nearby) / _DIFFERENCE
 
 
 def _ascend(margins: Callable[[Array, Array], Array], count: int, dim: int) -> tuple[Array, Array]:

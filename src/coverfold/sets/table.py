@@ -55,7 +55,7 @@ def rows(manifold: Manifold, shapes: Shapes, precision: float = QUICK) -> Array:
         columns.append(line.span)
         logs, radius = final_log_volumes(shapes, line.log_volume), line.radius(shapes.centre)[:, 0]
     else:
-        particles = particles_of(shapes)
+        particles = particles_of(shapes, measured=shapes.exact_log_volume() is None)
         columns += ranges.spans(particles, [each for each in every if _is_ranged(manifold, each)], precision)
         logs = particles.log_volume
         radius = ranges.whole_radius(shapes, lambda rows: ranges.radius(particles, precision)[rows])[:, 0]

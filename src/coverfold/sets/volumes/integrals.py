@@ -65,9 +65,13 @@ def integrate(
     return integral
 
 
-def measure(shapes: Shapes, mixtures: Sequence[TangentMixture] | None = None) -> Integral:
-    """The volumes of sets, none of which is flagged as whole or empty, with points spread through them."""
-    mixtures = mixtures or shapes.cover()
+def measure(shapes: Shapes, mixtures: Sequence[TangentMixture], *, measured: bool = True) -> Integral:
+    """The volumes of sets, none of which is flagged as whole or empty, with points spread through them.
+
+    Unless they are to be `measured`, the volumes come from those points alone.
+    """
+    if not measured:
+        return _by_points(shapes, mixtures, np.ones(len(shapes), bool))
     logs, errors = _by_rays(shapes, mixtures).T
     known = ~np.isnan(logs)
     integral = _by_points(shapes, mixtures, known)
