@@ -5,17 +5,17 @@ Run `python benchmarks/command_line.py`. The winds are simulated. Each figure co
 
 import argparse
 import contextlib
+import io
 import json
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from timing import print_table
+from timing import clock, print_table
 
 FIT = "--manifold cylinder --period 360 --response dir speed --covariates hour temp --periodic hour=24"
 
@@ -65,15 +65,24 @@ def write_winds(rows, seed=0):
 
 def python(*arguments):
     """The seconds that a new interpreter takes, and what it prints."""
-    start = time.perf_counter()
+    start = clock()
     ran = subprocess.run(
         [sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
     )
-    return time.perf_counter() - start, ran.stdout
+    return clock() - start, ran.stdout
 
 
 def command(line):
     return python("-m", "coverfold", *line.split())
+
+
+def in_this_process(line):
+    """Run a command from file to file, without the cost of a new interpreter."""
+    from coverfold.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as errors:
+        if main(line.split()):
+            raise RuntimeError(errors.getvalue())
 
 
 def memory(sizes, threads):

@@ -1,33 +1,39 @@
-"""Time every public operation on every manifold, beside its fastest peer, in under ten minutes.
+"""Time every public operation, through the library and the command line, and flag what grows too fast.
 
-Each operation climbs from 1 to 100,000 rows by factors of ten, and stops before a run would pass its cap.
-A time marked ~ is extended in a line from the most rows that ran, which flatters a quadratic peer. Growth is
-from a tenth of those rows, and memory is the peak that Python and NumPy allocate. `--patience 10` makes every
-cap ten times as long.
+    python benchmarks/everything.py [--only SECTION...] [--quick] [--processor-time]
+
+In `geometry`, `peers` and `models`, each operation climbs from 1 to 100,000 rows by factors of ten, and stops
+before a run would pass its cap. A time marked ~ is extended in a line from the most rows that ran, which
+flatters a quadratic peer. Growth is from a tenth of those rows, and memory is the peak that Python and NumPy
+allocate. `--patience 10` makes every cap ten times as long.
+
+`jobs` stands for all the sections that follow `high`. Each is timed at a usual size, with one new row, and
+with ten times its rows, new rows, columns, members, steps, leads or series.
 """
 
 import argparse
 import contextlib
+import inspect
 import os
 import sys
 import tempfile
-import time
-import tracemalloc
 import warnings
 from pathlib import Path
 from statistics import geometric_mean
 
 import command_line
+import jobs
 import numpy as np
 import operations
+import timing
 from threadpoolctl import threadpool_limits
-from timing import best_time, print_table
+from timing import best_time, clock, print_table, traced_megabytes
 
 import coverfold as cf
 
 LADDER = [10**power for power in range(6)]
 SHOWN = [1, 1000, 100_000]
-LEAST_MEGABYTES = 0.1  # Less counts as this much: its growth is that of a few objects.
+LIMITS = {"time": 15, "memory": 12}  # On the growth with ten times the work
 
 
 def climb(prepare, cap, least, most, *, trace=False):
@@ -38,7 +44,7 @@ def climb(prepare, cap, least, most, *, trace=False):
         if n == 1:
             work()  # Loads the kernels.
         if trace:
-            peaks[n] = max(megabytes(work), LEAST_MEGABYTES)
+            peaks[n] = traced_megabytes(work)
         times[n] = best_time(work, budget=0.02, most=30)
         # One row's time is mostly the call's own, and says little of ten.
         following = times[n] + 10 * (times[n] - times.get(n // 10, 0.9 * times[n] if n == 1 else 0))
@@ -53,14 +59,6 @@ def seconds_at(times, n):
     if n > most and times[most] > 3 * (before := times.get(most // 10, np.inf)):
         return times[most] + (times[most] - before) * (n - most) / (0.9 * most)
     return times.get(n)
-
-
-def megabytes(work):
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
 
 
 def measure(operation, patience):
@@ -88,6 +86,40 @@ def measure(operation, patience):
         row[f"gain at {n:,}"] = theirs / ours if theirs and ours else ""
         fastest += [name + "~" * (max(rivals[name]) < most)] if name and n > 1 else []
     return row | {"peer": ", ".join(dict.fromkeys(fastest + missing))}
+
+
+def tenfold(job, threads, faults, *, quick):
+    """A row for each of a job's operations. What grows too fast is added to `faults`."""
+    sizes = {
+        name: size.default for name, size in inspect.signature(job).parameters.items() if name != "threads"
+    }
+    sizes |= {axis: sizes[axis] // (3 if quick else 1) for axis in ("rows", "new")}
+
+    def costs(**changed):
+        found = {}
+        for name, work in job(threads, **sizes | changed):
+            found[name] = {} if quick and changed else {"memory": traced_megabytes(work)}
+            found[name]["time"] = best_time(work, budget=0.05)
+        return found
+
+    usual, single = costs(), costs(new=1)
+    larger = {axis: costs(**{axis: 10 * size}) for axis, size in sizes.items()}
+    for name, own in usual.items():
+        row = {
+            "operation": name,
+            f"ms at {sizes['rows']:,} rows": 1e3 * own["time"],
+            "peak MB": own["memory"],
+        }
+        row["ms with one new row"] = 1e3 * single[name]["time"]
+        for axis, found in larger.items():
+            growth = {what: cost / own[what] for what, cost in found[name].items()}
+            row[f"time × at {10 * sizes[axis]:,} {axis}"] = growth["time"]
+            faults += [
+                f"{job.__name__}, {name}: {growth[what]:.1f} times the {what} for ten times the {axis}"
+                for what in growth
+                if growth[what] > LIMITS[what]
+            ]
+        yield row
 
 
 def start(threads):
@@ -131,8 +163,8 @@ def high_dimensions(threads, learning=1500, ranked=500, new=2000, measured=4):
         # Rows evenly spread from easy to hard, since a few at random would mostly measure their luck.
         count = measured * (50 if manifold.dim == 2 else 4)
         rows = np.argsort(test[0][:, 0])[new // count // 2 :: new // count]
-        began, logs = time.perf_counter(), ours[rows].log_volume()
-        seconds, ball_logs = time.perf_counter() - began, balls[rows[:measured]].log_volume()
+        began, logs = clock(), ours[rows].log_volume()
+        seconds, ball_logs = clock() - began, balls[rows[:measured]].log_volume()
         yield {
             "manifold": operations.label(manifold),
             "covariates": columns,
@@ -154,7 +186,7 @@ def summarise(rows):
         if found := [gain for *_, gain in gains(part)]:
             print(f"Gain on {peers}, geometric mean of {len(found)}: {geometric_mean(found):.2f}×")
     faults = {"Slower than its peer": [(row, f"{g:.2f}× at {n:,}") for row, n, g in gains(rows) if g < 1]}
-    for what, limit in ("time", 15), ("memory", 12):
+    for what, limit in LIMITS.items():
         faults[f"Over {limit} times the {what} for ten times the rows"] = [
             (row, f"{row[f'{what} ×']:.1f}×{_beside(row, what)} up to {row['most rows']:,}")
             for row in rows
@@ -177,37 +209,43 @@ def main():
         "peers": operations.with_peers,
         "models": operations.of_models,
     }
-    sections = ["start", *timed, "high"]
+    named = {job.__name__: job for job in jobs.JOBS}
+    sections = ["start", *timed, "high", *named]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--only", nargs="+", choices=[*sections, "jobs"], default=sections)
     parser.add_argument("--manifold", default="", help="in geometry and models, those that start with this")
     parser.add_argument("--patience", type=float, default=1, help="multiplies every cap")
-    parser.add_argument("--quick", action="store_const", dest="patience", const=0.1, help="--patience 0.1")
-    options, rows = parser.parse_args(), []
+    parser.add_argument("--quick", action="store_true", help="a tenth of the patience, and smaller jobs")
+    parser.add_argument("--processor-time", action="store_true", help="in place of the time on the wall")
+    options, rows, faults = parser.parse_args(), [], []
+    timing.PROCESSOR_TIME, patience = options.processor_time, options.patience / (10 if options.quick else 1)
     warnings.simplefilter("ignore")  # Of too few rows, which is what the first rungs have.
 
     def table(section):
-        if section not in timed:
+        if section in named:
+            yield from tenfold(named[section], options.threads, faults, quick=options.quick)
+        elif section in timed:
+            for operation in timed[section](options.threads, options.manifold):
+                rows.append(measure(operation, patience))
+                yield rows[-1]
+        else:
             yield from (start if section == "start" else high_dimensions)(options.threads)
-            return
-        for operation in timed[section](options.threads, options.manifold):
-            rows.append(measure(operation, options.patience))
-            yield rows[-1]
 
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
         threadpool_limits(options.threads),
     ):
-        for section in options.only:
-            began = time.perf_counter()
+        for section in (each for name in options.only for each in (named if name == "jobs" else [name])):
+            began = clock()
             print(f"## {section}\n")
             print_table(table(section))
-            print(f"\nThis took {time.perf_counter() - began:.0f} s.\n")
+            print(f"\nThis took {clock() - began:.0f} s.\n")
+    print("## summary\n")
     if rows:
-        print("## summary\n")
         summarise(rows)
+    print(f"\nJobs that grow too fast: {len(faults)}", *faults, sep="\n- ")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ import warnings
 from functools import partial
 
 import numpy as np
-from lightgbm import LGBMRegressor
-from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
 from sklearn.ensemble import RandomForestRegressor
 from timing import best_time, print_table
 
@@ -34,9 +32,9 @@ PROBLEMS = {
 }
 
 
-def table(problem, rows, seed):
+def table(problem, rows, seed, columns=10):
     rng = np.random.default_rng(seed)
-    return (X := rng.random((rows, 10))), PROBLEMS[problem](X, rng)
+    return (X := rng.random((rows, columns))), PROBLEMS[problem](X, rng)
 
 
 def ours(X, y, new, threads):
@@ -45,6 +43,9 @@ def ours(X, y, new, threads):
 
 
 def mapie(X, y, new, threads, ranked):
+    from lightgbm import LGBMRegressor
+    from mapie.regression import ConformalizedQuantileRegressor
+
     boosting = LGBMRegressor(objective="quantile", alpha=0.5, n_jobs=threads, random_state=0, verbose=-1)
     model = ConformalizedQuantileRegressor(boosting, confidence_level=LEVEL).fit(X[ranked:], y[ranked:])
     return model.conformalize(X[:ranked], y[:ranked]).predict_interval(new)[1][..., 0]
@@ -65,6 +66,8 @@ def side_by_side(problem, rows, threads):
 
 
 def default_fit(rows, threads):
+    from mapie.regression import SplitConformalRegressor
+
     X, y = table("uneven, skewed noise", rows, 0)
     model, cut = cf.ConformalForest(random_state=0, n_jobs=threads), rows * 3 // 4
 

@@ -1,7 +1,6 @@
 """The operations that everything.py times, with their inputs and peers."""
 
 import contextlib
-import io
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,15 +8,16 @@ from functools import cache, partial
 from operator import attrgetter, methodcaller
 
 import confidence_regions
+import intervals
 import numpy as np
 import pandas as pd
 import prediction_sets
+from command_line import in_this_process
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.neighbors import KernelDensity
 
 import coverfold as cf
-from coverfold.cli import main as command
 
 TRAINING = 1000
 FLAGS = {  # One manifold of each kind, as the command line names it.
@@ -31,6 +31,7 @@ FLAGS = {  # One manifold of each kind, as the command line names it.
     cf.Grassmann(3, 1): "axis",
     cf.SPD(3): "spd",
     cf.Simplex(3): "simplex",
+    cf.Poses(): "pose",
     cf.Product(cf.Sphere(2), cf.Euclidean(1)): None,
 }
 
@@ -124,6 +125,12 @@ def with_peers(threads, _prefix):
                     voters.append(row)
             y[voters].mean()
 
+    def interval_job(n):
+        return *intervals.table("steps, heavy tails", n, 2), intervals.table("even noise", n, 3)[0], threads
+
+    def quantile_regression(X, y, new, threads):
+        return intervals.mapie(X, y, new, threads, ranked=min(len(X) // 5, int(9 * len(X) ** 0.5)))
+
     forests = {"MAPIE": prediction_sets.mapie, "quantile-forest": prediction_sets.quantile_forest}
     for job in (prediction_sets.ours, *forests.values()):  # Imports, before a run that is timed only once.
         with contextlib.suppress(ImportError):
@@ -131,6 +138,8 @@ def with_peers(threads, _prefix):
     confidence_regions.coverfold(*mean_job(400))
     name = "ConformalForest: fit, and test a tenth as many"
     yield compared(winds, name, wind_job, prediction_sets.ours, forests, cap=40, least=1000)
+    name, peers = "A quick ConformalForest: fit, and as many intervals", {"MAPIE": quantile_regression}
+    yield compared(numbers, name, interval_job, intervals.ours, peers, cap=5, least=1000)
     name, peers = "ForestRegressor: fit, and 20 intervals", {"econml": confidence_regions.econml}
     yield compared(numbers, name, mean_job, confidence_regions.coverfold, peers, cap=15, least=1000)
     name, peers = "ConformalPartition: fit, and test as many", {"KernelDensity": kernel_density}
@@ -225,9 +234,7 @@ def _of_commands(manifold, threads):
         return f"{n}.csv"
 
     def run(line, path):
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as errors:
-            if command(f"{line.format(path)} --jobs {threads}".split()):
-                raise RuntimeError(errors.getvalue())
+        in_this_process(f"{line.format(path)} --jobs {threads}")
 
     names = " ".join(pd.read_csv(file(1))).replace(" y0", " --response y0")
     variables = f"--manifold {FLAGS[manifold]} --covariates {names}"

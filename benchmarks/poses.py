@@ -38,8 +38,8 @@ def furthest(one, factor, rng):
     return errors(one.centre, points)[-1, factor]
 
 
-def measure(problem, shape):
-    rng, count = np.random.default_rng(0), ROWS + FRAMES
+def simulate(problem, count, rng):
+    """Predicted poses, the true ones, and any covariates."""
     predicted = POSES.join([rng.normal(0, 3, (count, 3)), cf.Rotations().sample_uniform(count, 0)])
     steps, X = SPREAD * rng.normal(size=(count, 6)), None
     if problem == "uneven noise":
@@ -47,13 +47,18 @@ def measure(problem, shape):
         steps *= np.exp(X[:, :1])
     elif problem == "two modes":
         steps += (rng.random((count, 1)) < 0.3) * np.array([0.3, 0, 0, 0, 0, 1])
+    return predicted, POSES.exp(predicted, steps), X
+
+
+def measure(problem, shape):
+    rng, count = np.random.default_rng(0), ROWS + FRAMES
+    predicted, observed, X = simulate(problem, count, rng)
 
     def rows(at):
         return predicted[at], None if X is None else X[at]
 
     known, side = rows(slice(ROWS))
-    observed = POSES.exp(known, steps[:ROWS])
-    model = cf.conformalize(POSES, known, observed, X=side, shape=shape, random_state=0, n_jobs=1)
+    model = cf.conformalize(POSES, known, observed[:ROWS], X=side, shape=shape, random_state=0, n_jobs=1)
     frames, times = [rows(slice(row, row + 1)) for row in range(ROWS, count)], []
     for frame in frames:
         start = time.process_time()

@@ -3,16 +3,35 @@
 import resource
 import sys
 import time
+import tracemalloc
+
+PROCESSOR_TIME = False  # A busy machine disturbs it far less than the time on the wall.
+
+
+def clock():
+    """Seconds on the wall, or those that all threads and finished child processes have worked."""
+    if not PROCESSOR_TIME:
+        return time.perf_counter()
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def best_time(work, *, budget=2.0, most=7):
     """The shortest of up to `most` runs, stopping once they have taken `budget` seconds."""
     times = []
     while len(times) < most and sum(times) < budget:
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
+
+
+def traced_megabytes(work):
+    """The peak that Python and NumPy allocate. Less than 0.1 counts as that: it is a few objects."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return max(peak / 2**20, 0.1)
 
 
 def peak_megabytes(who=resource.RUSAGE_SELF):
