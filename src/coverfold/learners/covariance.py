@@ -6,7 +6,6 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, root_mean_square
 from coverfold.compute.blas import serial_blas
-from coverfold.compute.threads import map_blocks
 from coverfold.learners.columns import Columns
 from coverfold.learners.scaling import winsorise
 from coverfold.learners.trees.forest import Forest, enough_clusters
@@ -114,7 +113,7 @@ def _learn_local(
     )
     leaves = forest.leaves(features, np.arange(count), n_jobs)
     capped = winsorise(lengths)[:, None]
-    sizes = map_blocks(lambda block: forest.average(leaves[block], capped), count, 4096, n_jobs)
+    sizes = forest.average(leaves, capped, n_jobs)
     sizes = np.where(sizes > 0, sizes, capped.mean())
     relative = directions * np.minimum(lengths[:, None] / sizes, 3)
     moments = np.c_[capped, relative[:, first] * relative[:, second]]

@@ -123,8 +123,8 @@ class ConditionalDensity:
                 logs = held.log_density(points[held.rows, None])[:, 0]
                 if suits_pooling(manifold, raw):
                     pooled, logs = fit_pooled(networks, scale, points, sample.charts, held, logs)
-                trees = pilot.forest.trees
-                kernels = fit_kernels(manifold, scale, points, residuals, prediction, trees, held.rows, logs)
+                from_pilot = residuals, prediction, pilot.forest.trees
+                kernels = fit_kernels(manifold, scale, points, *from_pilot, held.rows, logs, n_jobs)
             fitted = pilot, networks, kernels, float(np.median(sample.height))
             return cls(
                 manifold, scale, middle, spread, *fitted, pooled, mean_axes=axes, outlier_radius=radius

@@ -43,6 +43,7 @@ def fit_kernels(
     forest: Forest,
     held_out: Array,
     logs: Array,
+    n_jobs: int | None,
 ) -> Kernels | None:
     """From the pilot's out-of-bag `prediction` of the rows, and its `errors` in the scaled embedding.
 
@@ -51,7 +52,7 @@ def fit_kernels(
     """
     queries = PilotPrediction(*(part[held_out] for part in prediction))
     responses = manifold.embed(points[held_out]) / scale
-    kernels = _place(manifold, scale, points, errors, prediction, forest)
+    kernels = _place(manifold, scale, points, errors, prediction, forest, n_jobs)
     likelihood = _Likelihood(kernels, forest, queries, responses, logs)
     kernels, gain = likelihood.maximise(_PRIOR, 10)
     if gain <= len(_PRIOR):
@@ -69,6 +70,7 @@ def _place(
     errors: Array,
     prediction: PilotPrediction,
     forest: Forest,
+    n_jobs: int | None,
 ) -> Kernels:
     """A kernel moves a little towards its row's prediction, which offsets the spread that it adds.
 
@@ -76,7 +78,7 @@ def _place(
     """
     squares = (errors**2).sum(axis=1, keepdims=True)
     overall = max(squares.mean(), 1e-18)
-    nearby = forest.average(prediction.leaves, squares / overall)
+    nearby = forest.average(prediction.leaves, squares / overall, n_jobs)
     local, own = (0.1 + 0.9 * nearby) ** _WIDTH_POWERS[0], (0.5 + squares / overall / 2) ** _WIDTH_POWERS[1]
     widths = np.sqrt(overall / manifold.dim) * local * own
     centres = manifold.project(manifold.embed(points) - _SHRINKAGE * errors * scale)

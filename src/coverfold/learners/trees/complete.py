@@ -13,6 +13,7 @@ from coverfold.learners.effort import Effort
 
 LANES = 16
 _F = np.float32
+_BLOCK = 64
 _PENALTY = _F(3)  # Rows with no error that every node is taken to have
 _CLIP = _F(4)  # In mean errors: larger ones pull no harder, as under Huber's loss.
 
@@ -50,6 +51,7 @@ def boost(
         np.empty((2 * leaves, 2), _F),
         np.zeros((leaves, 2), np.uint32),
         np.empty(len(table), np.uint32),
+        np.arange(len(table), dtype=np.uint32),
     )
     rows = np.arange(run[0], sum(run), dtype=np.uint32) % np.uint32(len(table))
     _boost(table, errors, np.tile(rows, 2), window, effort.rate, mixes, seed, trees, *work)
@@ -89,10 +91,12 @@ _tally: Any = intrinsic(_write_tally)
 @vector_kernel
 def _boost(
     table: Array, errors: Array, rows: Array, window: int, rate: float, mixes: Array, seed: int, trees: Trees,
-    tallies: Array, gains: Array, totals: Array, picks: Array, nodes: Array,
+    tallies: Array, gains: Array, totals: Array, picks: Array, nodes: Array, every: Array,
 ) -> None:  # fmt: skip
     """`rows` lists the learning rows twice, so that any run of them is a slice."""
     count, width, leaves = len(rows) // 2, table.shape[1], len(tallies)
+    # A table that outgrows the cache is read once for each tree, and not once for each level.
+    is_large = len(table) > 4 * window
     for tree in range(len(trees.depths)):
         own = slice(tree * leaves, (tree + 1) * leaves)
         feature, threshold, values = trees.feature[own], trees.threshold[own], trees.values[own]
@@ -111,7 +115,10 @@ def _boost(
             first = 1 << level
             seed = seed * 6364136223846793005 + 1442695040888963407
             start = ((seed >> 33) & 0x7FFFFFFF) % count
-            for i in rows[start : start + min(count, 8 * first)]:
+            picked = rows[start : start + min(count, 8 * first)]
+            if is_large:
+                _descend(table, feature, threshold, picked, level, nodes)
+            for i in picked:
                 picks[nodes[i], 1], picks[nodes[i], 0] = picks[nodes[i], 0], i
             for node in range(first, 2 * first):  # A cut lies between two of the node's rows.
                 seed = seed * 6364136223846793005 + 1442695040888963407
@@ -148,7 +155,9 @@ def _boost(
                 for part in range(2):
                     totals[2 * node + 1, part] = tallies[node, 1 + part, best]
                     totals[2 * node, part] = totals[node, part] - tallies[node, 1 + part, best]
-            _step_down(table, feature, threshold, nodes)
+            _step_down(table, feature, threshold, sample if is_large else every, nodes)
+        for start in range(0, len(every) * is_large, _BLOCK):
+            _descend(table, feature, threshold, every[start : start + _BLOCK], trees.depths[tree], nodes)
         if window < count:
             for leaf in range(leaves, 2 * leaves):
                 totals[leaf, 0] = totals[leaf, 1] = 0
@@ -162,8 +171,16 @@ def _boost(
 
 
 @kernel
-def _step_down(table: Array, feature: Array, threshold: Array, nodes: Array) -> None:
-    for i in range(len(nodes)):
+def _descend(table: Array, feature: Array, threshold: Array, rows: Array, depth: int, nodes: Array) -> None:
+    for i in rows:
+        nodes[i] = 1
+    for _ in range(depth):
+        _step_down(table, feature, threshold, rows, nodes)
+
+
+@kernel
+def _step_down(table: Array, feature: Array, threshold: Array, rows: Array, nodes: Array) -> None:
+    for i in rows:
         nodes[i] = 2 * nodes[i] + (table[i, feature[nodes[i]]] > threshold[nodes[i]])
 
 

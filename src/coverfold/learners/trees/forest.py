@@ -117,20 +117,17 @@ class Forest:
         _weigh(leaves, self.start, self.stop, self.members, int(self.leaf_rows), totals, rows, weights)
         return rows, weights
 
-    def average(self, leaves: Array, values: Array) -> Array:
+    def average(self, leaves: Array, values: Array, n_jobs: int | None = None) -> Array:
         """The weighted means of the training rows' `(rows, outputs)` values; 0 where no tree answers."""
         require_array("values", values, np.float64, self.row_count, None)
-        means = np.zeros((len(leaves), values.shape[1]))
-        _average(
-            leaves,
-            self.start,
-            self.stop,
-            self.members,
-            int(self.leaf_rows),
-            np.ascontiguousarray(values),
-            means,
-        )
-        return means
+        values = np.ascontiguousarray(values)
+
+        def average(block: slice) -> Array:
+            means = np.zeros((block.stop - block.start, values.shape[1]))
+            _average(leaves[block], self.start, self.stop, self.members, int(self.leaf_rows), values, means)
+            return means
+
+        return map_blocks(average, len(leaves), _ROWS_PER_TASK, n_jobs)
 
     @cached_property
     def _in_bag(self) -> Array:

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, times_rows
-from coverfold.compute.threads import map_blocks
 from coverfold.learners.reduction import leading_components
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.forest import Forest
@@ -63,15 +62,12 @@ class ObliqueForest:
             n_jobs=n_jobs,
         )
         leaves = trees.leaves(mixed, np.arange(rows), n_jobs)
-
-        def averages(values: Array, leaves: Array) -> Array:
-            return map_blocks(lambda block: trees.average(leaves[block], values), len(leaves), 1024, n_jobs)
-
         both = np.c_[inputs, embedded]
-        slopes = _slopes(*np.hsplit(both[sample] - averages(both, leaves[sample]), [inputs.shape[1]]))
+        errors = both[sample] - trees.average(leaves[sample], both, n_jobs)
+        slopes = _slopes(*np.hsplit(errors, [inputs.shape[1]]))
         trend = times_rows(slopes, inputs)
         forest = cls(directions, trees, slopes, embedded - trend)
-        return forest, leaves, averages(forest.detrended, leaves) + trend
+        return forest, leaves, trees.average(leaves, forest.detrended, n_jobs) + trend
 
     def predict(self, plain: Array, inputs: Array) -> tuple[Array, Array]:
         """The leaves and means of new rows."""
