@@ -120,6 +120,26 @@ def crosswind(points):
     return points[:, 1] * np.sin(np.radians(points[:, 0]))
 
 
+def test_a_function_is_ranked_once_until_it_changes(wind):
+    (model, X, _), runway, calls = wind, [10], []
+
+    def across(points):
+        calls.append(len(points))
+        return crosswind(points - [runway[0], 0])
+
+    def ask():
+        calls.clear()
+        return model.predict_interval(X[:3], of=across).tolist(), len(calls)
+
+    (first, cost), (second, less) = ask(), ask()
+    assert first == second
+    assert less < cost / 3
+    runway[0] = 70
+    turned, again = ask()
+    assert turned != first
+    assert again == cost
+
+
 def test_functions_and_coordinates_on_a_manifold_with_an_atom(wind):
     model, X, y = wind
     ends = model.predict_interval(X, of=crosswind)

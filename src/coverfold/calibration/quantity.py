@@ -21,13 +21,12 @@ class Quantity:
 
     coordinate: Coordinate
     is_response: bool = False
-    is_named: bool = True  # A function may change between calls, so nothing is remembered of it.
 
     @classmethod
     def choose(cls, manifold: Manifold, names: Names, of: Of) -> Self:
         """From the argument `of`. `names` are those of the response's columns."""
         if callable(of):
-            return cls(Coordinate("", of), is_named=False)
+            return cls(Coordinate("", of))
         every = manifold.coordinates
         if of is None and is_number(manifold):
             return cls(every[0], is_response=True)

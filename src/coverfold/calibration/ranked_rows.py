@@ -16,6 +16,7 @@ from coverfold.manifolds import Manifold
 from coverfold.scores.base import LocalScore, Rows, Scorer
 from coverfold.scores.distribution import LocalDistribution, Numbers, Residuals, is_number
 
+_PROBED_ROWS, _MOST_REMEMBERED = 8, 16
 _POINTS_ROWS = 64  # The rows whose weighted points are held at once
 
 
@@ -66,21 +67,25 @@ class RankedRows:
         """`(rows, 2)`: each row's position and its score for intervals, under the `scorer`'s score."""
         if quantity.is_response and self.scores is not None:
             return self.scores
-        if quantity.is_named and quantity.coordinate.name in self._remembered:
-            return self._remembered[quantity.coordinate.name]
         values = quantity.at_responses(self.points)
-        scores = map_numbers(
-            replace(scorer, rows=self.rows),
-            quantity,
-            lambda numbers, block: self.rule.scores(numbers, values[block], self._uniform[block]),
-            2,
-        )
-        if quantity.is_named:
-            self._remembered[quantity.coordinate.name] = scores
-        return scores
+
+        def scores(rows: slice) -> Array:
+            own, uniform = values[rows], self._uniform[rows]
+            ranked = replace(scorer, rows=self.rows[rows])
+            return map_numbers(
+                ranked, quantity, lambda law, at: self.rule.scores(law, own[at], uniform[at]), 2
+            )
+
+        # A function may change between calls, so it is known by its values, at and around responses.
+        key = quantity.coordinate.name or values.tobytes() + scores(slice(_PROBED_ROWS)).tobytes()
+        if (found := self._remembered.get(key)) is None:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered.clear()
+            found = self._remembered[key] = scores(slice(None))
+        return found
 
     @cached_property
-    def _remembered(self) -> dict[str, Array]:
+    def _remembered(self) -> dict[str | bytes, Array]:
         return {}
 
     @cached_property
