@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import logsumexp
 
 from coverfold.compute.arrays import Array
-from coverfold.learners.mixture import TangentMixture, log_standard
+from coverfold.learners.mixture import TangentMixture, log_standard, log_sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +45,11 @@ class AxisMixture:
         points, turns = v @ self.whitener, (periods / diagonal)[wraps]
         with np.errstate(divide="ignore"):
             peaks = np.log(self.shares) - np.log(self.scales).sum(axis=2) - np.log(diagonal).sum()
-        terms = np.empty((*v.shape[:2], self.shares.shape[1]))
+        squares = np.empty((self.shares.shape[1], *v.shape[:2]))
         for k, means in enumerate(self.offsets.swapaxes(0, 1)):
             gaps = points - means[:, None]
-            gaps[..., wraps] -= turns * np.floor(gaps[..., wraps] / turns + 0.5)
+            if len(turns):
+                gaps[..., wraps] -= turns * np.floor(gaps[..., wraps] / turns + 0.5)
             gaps /= self.scales[:, k, None]
-            terms[..., k] = log_standard(np.einsum("mki,mki->mk", gaps, gaps), len(diagonal), self.dof)
-        return np.asarray(logsumexp(terms + peaks[:, None], axis=2))
+            np.einsum("mki,mki->mk", gaps, gaps, out=squares[k])
+        return log_sum(log_standard(squares, len(diagonal), self.dof) + peaks.T[..., None])

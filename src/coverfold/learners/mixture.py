@@ -75,14 +75,7 @@ class TangentMixture:
             return self._log_density_by_powers(v, periods)
         out = np.empty(v.shape[:2])
         for rows, points, terms in self._log_terms(v, periods):
-            if len(terms) == 1:
-                out[rows, points] = terms[0]
-                continue
-            top = terms.max(axis=0)
-            terms -= np.where(top > -np.inf, top, 0)
-            np.exp(np.maximum(terms, _NEGLIGIBLE, out=terms), out=terms)
-            # One by one, because `sum` would change its order, and so its rounding, for a single point.
-            out[rows, points] = top + np.log(reduce(np.add, terms))
+            out[rows, points] = log_sum(terms)
         return out
 
     def moments(self, v: Array, log_factors: Array, periods: Array) -> tuple[Array, Array, Array, Array]:
@@ -164,6 +157,17 @@ class TangentMixture:
         require(v.ndim == 3 and v.shape[::2] == means.shape[::2], "coordinates for each row")
         require(periods.shape == v.shape[2:], "one period a coordinate")
         return shares, means, roots, _plain(periods), _plain(v.swapaxes(1, 2))
+
+
+def log_sum(terms: Array) -> Array:
+    """The logarithm of a sum of exponentials along the first axis. It overwrites the terms."""
+    if len(terms) == 1:
+        return terms[0]
+    top = terms.max(axis=0)
+    terms -= np.where(top > -np.inf, top, 0)
+    np.exp(np.maximum(terms, _NEGLIGIBLE, out=terms), out=terms)
+    # One by one, because `sum` would change its order, and so its rounding, for a single point.
+    return top + np.log(reduce(np.add, terms))
 
 
 def standard_draws(n: int, dim: int, dof: float, rng: np.random.Generator) -> Array:

@@ -17,7 +17,7 @@ Propose = Callable[[int, np.random.Generator], tuple[Array, Array]]
 
 _MOST_TRIES = 300  # The most draws for each point that is kept, on average
 _NUMBERS_AT_ONCE = 2**16
-_MOST_MISSES = 8  # Rounds in a row without a point of any weight
+_MOST_MISSES = 14  # Rounds in a row without a point of any weight
 
 
 def seeds_of(rows: Array, seed: int) -> list[int]:
@@ -41,12 +41,12 @@ def sobol(dim: int, n: int, seed: int) -> Array:
 
 
 def reject(manifold: Manifold, propose: Propose, n: int, size: int, rng: np.random.Generator) -> Array:
-    """n draws by rejection, from rounds of at least `size` proposed points; NaN if none has any weight.
+    """n draws by rejection, from a first round of `size` proposed points; NaN if none has any weight.
 
     A point is kept with a chance of its weight over the greatest weight met so far. The first draws do
     not depend on n.
     """
-    greatest, kept, count, misses = -np.inf, [], 0, 0
+    greatest, kept, count, misses, tried = -np.inf, [], 0, 0, 0
     while count < n and misses < _MOST_MISSES:
         points, log_weights = propose(size, rng)
         if (top := log_weights.max()) > -np.inf:
@@ -55,7 +55,8 @@ def reject(manifold: Manifold, propose: Propose, n: int, size: int, rng: np.rand
             kept.append(points[log_weights + rng.exponential(size=size) >= bound])
             count += len(kept[-1])
         misses = 0 if top > -np.inf else misses + 1
-        size = 2 * size if size * math.prod(manifold.shape) < _NUMBERS_AT_ONCE else size
+        tried += size  # Each round adds half as many again, so that the last one wastes little.
+        size = tried // 2 if size * math.prod(manifold.shape) < _NUMBERS_AT_ONCE else size
     if not count:
         return np.full((n, *manifold.shape), np.nan)
     # In a set so thin that its points ran out, they serve more than once.

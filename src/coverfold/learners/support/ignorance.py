@@ -125,6 +125,16 @@ class Support:
 
     def _excess(self, values: Array) -> Array:
         """How far the response may have moved, on the way from the nearest rows to these."""
+        nearest = distances(self.place(values), self.places, self.novelty)
+        squares = (
+            self.distance_factor * np.clip(self.onset_factor * (nearest - self.novelty), 0, nearest)
+        ) ** 2
+        if len(rows := np.unique(np.nonzero((values < self.ranges[0]) | (values > self.ranges[1]))[0])):
+            squares[rows] += self._beyond_ranges(values[rows])
+        return np.sqrt(squares * (squares > (self.min_error * self.noise) ** 2))
+
+    def _beyond_ranges(self, values: Array) -> Array:
+        """The square of what the covariates add by leaving their ranges."""
         (low, high), (down, up) = self.ranges, self.horizons
         with np.errstate(all="ignore"):
             share = np.fmax(np.fmax((low - values) / down, (values - high) / up), 0).clip(max=1e300)
@@ -139,12 +149,7 @@ class Support:
             moves += np.where(self.drifts > 0, self.drift_factor * self.drifts * np.sqrt(share) / left, 0)
             squares = (moves**2).sum(axis=1)
         onsets = np.where(self.covariates.is_date, share > 0, np.minimum(share / self.ramp_share, 1))
-        nearest = distances(self.place(values), self.places, self.novelty)
-        steps = np.clip(self.onset_factor * (nearest - self.novelty), 0, nearest)
-        squares += ((self.extrapolation_errors * onsets) ** 2).sum(axis=1) + (
-            self.distance_factor * steps
-        ) ** 2
-        return np.sqrt(squares * (squares > (self.min_error * self.noise) ** 2))
+        return squares + ((self.extrapolation_errors * onsets) ** 2).sum(axis=1)
 
     def place(self, values: Array) -> Array:
         """Weighted features, NaN at a gap. They stop at the edge of `places`, where the ranges take over."""
