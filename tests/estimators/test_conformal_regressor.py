@@ -192,7 +192,8 @@ def test_a_calm_has_no_direction(shape):
 def test_formulas_for_balls_agree_with_integration(name, noise):
     _, predicted, observed = forecasts(MANIFOLDS[name], 50, np.random.default_rng(0), noise)
     sets = conformalize(MANIFOLDS[name], predicted, observed, shape="ball").predict_set(predicted[:2])
-    assert sets.log_volume() == pytest.approx(measure(sets._batch.shapes()).log_value, abs=0.025)
+    shapes = sets._batch.shapes()
+    assert sets.log_volume() == pytest.approx(measure(shapes, shapes.cover()).log_value, abs=0.025)
 
 
 @pytest.mark.parametrize("name", MANIFOLDS)
