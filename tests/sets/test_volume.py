@@ -5,6 +5,7 @@ from scipy.special import betainc, gammaln
 import coverfold as cf
 from coverfold.learners.mixture import TangentMixture
 from coverfold.sets.volumes.integrals import integrate, log_volumes
+from coverfold.sets.volumes.rays import _sum_of_means
 from tests.cases import MANIFOLDS, base_point
 from tests.sets.shapes import Blobs, Shell, ball, balls, blobs
 
@@ -172,3 +173,13 @@ def test_rays_respect_seams_and_boundaries(manifold):
     distances = manifold.distance(centre, manifold.sample_uniform(200_000, 0))
     sets = balls(manifold, [centre] * 3, np.quantile(distances, [0.15, 0.5, 0.95]), guess=0.5)
     np.testing.assert_allclose(sets.share(), [0.15, 0.5, 0.95], rtol=0.02)
+
+
+def test_a_far_piece_that_the_first_draws_miss_is_not_taken_to_be_absent():
+    def rays(count):
+        return np.random.default_rng(count).normal(0, 0.4, count) - 0.08
+
+    def remainder(count):
+        return np.where((np.arange(count) % 20 == 0) & (count > 512), 0, -np.inf)
+
+    assert np.exp(_sum_of_means([rays, remainder], 0.006)[0]) == pytest.approx(1.05, abs=0.02)

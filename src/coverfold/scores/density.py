@@ -164,6 +164,10 @@ class LocalDensity(MixtureDistribution):
             rows, widths = model.pooled.modes(self.gates, np.exp(least.clip(max=700)))
             bases, roots = model.pooled_charts
             fixed = replace(fixed, sites=Sites(bases[rows], widths[..., None] * norm(roots[rows])))
+        elif model.networks.anchor is None:  # The charts have the same base, and one is quicker to measure.
+            pairs = (own.shares, fixed.shares), (own.means, fixed.means), (own.roots, fixed.roots)
+            shares, means, roots = map(np.hstack, pairs)
+            return [replace(own, shares=shares, means=means, roots=roots)]
         return own, fixed
 
     def take(self, rows: Array) -> Self:

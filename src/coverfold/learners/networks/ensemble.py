@@ -108,12 +108,12 @@ class NetworkMixture:
         Near a cut locus many coordinates share little volume, and even a far tail would become a spike.
         So the volume per coordinate counts as no less than training rows commonly had.
         """
-        terms = []
+        terms: list[Array] = []
         for chart, floor in zip(charts, self.floors, strict=True):
-            base = chart.base[:, None]
-            v = self.manifold.log(base, points)
-            stretch = np.log(np.fmax(self.manifold.volume_density(base, v), floor))
-            terms.append(chart.log_density(v, self._periods) - stretch)
+            if not terms or self.anchor is not None:  # Without one, the charts have the same base.
+                v = self.manifold.log(chart.base[:, None], points)
+                volumes = self.manifold.volume_density(chart.base[:, None], v)
+            terms.append(chart.log_density(v, self._periods) - np.log(np.fmax(volumes, floor)))
         return np.logaddexp(*terms)
 
     def _chart(self, chart: int, base: Array, shares: Array, parameters: Array, own: Array | None) -> Chart:

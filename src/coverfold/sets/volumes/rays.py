@@ -63,6 +63,7 @@ def _sum_of_means(terms: list[Callable[[int], Array]], tolerance: float) -> tupl
     """The logarithm of a sum of Monte Carlo means, and its error; `None` if that would take too many points.
 
     Each term gives the logarithms of so many draws. The noisiest term is asked again, for twice as many.
+    The last keeps pace with it, since its rare hits show no noise until there are some.
     """
     logs = [term(_FIRST_ROUND).reshape(_BLOCKS, -1) for term in terms]
     while True:
@@ -76,7 +77,8 @@ def _sum_of_means(terms: list[Callable[[int], Array]], tolerance: float) -> tupl
         count = logs[worst].size + _FIRST_ROUND
         if count > _LONGEST_ROUND or not variances[worst] * count < 8 * _LONGEST_ROUND * tolerance**2:
             return None
-        logs[worst] = np.c_[logs[worst], terms[worst](count).reshape(_BLOCKS, -1)]
+        for k in {worst, len(terms) - 1 if logs[-1].size == logs[worst].size else worst}:
+            logs[k] = np.c_[logs[k], terms[k](count).reshape(_BLOCKS, -1)]
 
 
 @dataclass(frozen=True)
