@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
 
 
@@ -52,3 +53,14 @@ def column_position(key: Any, names: Sequence[Any] | None, count: int, argument:
         return int(key) % count
     known = f"the columns {list(names)}" if names else f"{count} columns without names"
     raise ValueError(f"{argument} names the column {key!r}, but X has {known}")
+
+
+def read_weights(given: Any, count: int, name: str) -> Array:
+    """One finite number from 0 for each of `count` rows."""
+    weights = np.array(given, dtype=float)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must hold one number a row; got shape {weights.shape}")
+    check_lengths(**{"X": count, name: len(weights)})
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
+        raise InputError(f"{weights[bad[0]]} is negative or not finite", bad[0], name)
+    return weights

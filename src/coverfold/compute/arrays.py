@@ -1,5 +1,6 @@
 """The array type, the checks that fitted state makes before a kernel trusts it, and careful arithmetic."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -51,3 +52,30 @@ def root_mean_square(values: Array) -> Array:
     """That of each column, even where squares would overflow or vanish. A power of two changes no digit."""
     exponents = np.frexp(abs(values).max(axis=0))[1]
     return np.ldexp(np.sqrt((np.ldexp(values, -exponents) ** 2).mean(axis=0)), exponents)
+
+
+def packed(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """In the one memory layout for which kernels are compiled: contiguous and writeable."""
+    array = np.asarray(array, dtype)
+    return array if array.flags.carray else np.array(array, order="C")
+
+
+def recoded(keys: Array) -> Array:
+    """Codes from 0 that stand for the distinct keys, in their order."""
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def grouped(keys: Array) -> list[Array]:
+    """The positions of the rows that share each key, in the order of the keys."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+def subsample(count: int, most: int, rng: np.random.Generator) -> Array:
+    """The positions, in order, of at most `most` of `count` rows."""
+    return np.sort(rng.permutation(count)[:most])
+
+
+def join_fields(parts: Iterable[Iterable[Array]], axis: int = 0) -> list[Array]:
+    """Several tuples of arrays as one: their first arrays joined, then their second, and so on."""
+    return [np.concatenate(arrays, axis=axis) for arrays in zip(*parts, strict=True)]

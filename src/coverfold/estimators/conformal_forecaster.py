@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from coverfold.calibration.lead_checks import check_reach, refuse_seen
 from coverfold.calibration.leads import LeadModels, expand
 from coverfold.compute.arguments import check_lengths, check_level, column_position, generator
-from coverfold.compute.arrays import Array, require, require_array
+from coverfold.compute.arrays import Array, require, require_array, subsample
 from coverfold.compute.errors import InputError, InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import thread_count
@@ -302,7 +302,7 @@ class ConformalForecaster(BaseEstimator):
             )
         schedule = Schedule.learn(history, self.clock_.leads(self.leads_)[1])
         check_reach(history, schedule, self.leads_, self.clock_)
-        sample = np.sort(rng.permutation(len(history))[:_SAMPLE_ROWS])
+        sample = subsample(len(history), _SAMPLE_ROWS, rng)
         described = history, sample, self.covariates_, self._is_ahead()
         is_stated, has_dates = self.manifold is not None, self.clock_.has_dates
         lags = Lags.learn(self.manifold_, schedule, *described, has_dates=has_dates, is_stated=is_stated)

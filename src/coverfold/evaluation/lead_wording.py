@@ -94,14 +94,16 @@ def measures(result: "BacktestEvaluation") -> tuple[str, str]:
 
 def note(result: "BacktestEvaluation") -> str:
     """How to read the tables."""
-    skill = (
-        " Skill is the share of a baseline's score that the forecaster saves. Persistence is a single point, "
-        "so its score is its mean error."
-    )
-    return (
+    text = (
         f"The forecasts were made {stretch(*result.period)}. Sizes are means over {result.volume_rows:,} of "
         f"them, and scores over {result.scored_rows:,}. Lower scores are better."
-    ) + skill * bool(len(result.baselines))
+    )
+    if len(result.baselines):
+        text += (
+            " Skill is the share of a baseline's score that the forecaster saves. Persistence is a single "
+            "point, so its score is its mean error."
+        )
+    return text
 
 
 def describe(result: "BacktestEvaluation") -> str:

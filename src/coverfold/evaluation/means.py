@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import fft, optimize, special
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, recoded
 from coverfold.evaluation.columns import group_keys, values_or_column
 from coverfold.evaluation.drift import ALPHA
 from coverfold.inputs.times import read_times
@@ -110,7 +110,7 @@ class Panel:
 
 
 def _codes(values: Array) -> Array:
-    return np.unique(values, return_inverse=True)[1]
+    return recoded(values)
 
 
 def _clustered(centred: Array, codes: Array) -> _Variance:

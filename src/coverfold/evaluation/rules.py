@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arguments import check_count, check_lengths, check_level
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, packed
 from coverfold.compute.errors import refuse_rows
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import map_blocks
@@ -188,7 +188,7 @@ def interval_score(observed: Any, intervals: Any, confidence_level: float = 0.9)
             f"observed needs one number a row, and intervals two; got {observed.shape} and {ends.shape}"
         )
     check_lengths(observed=len(observed), intervals=len(ends))
-    observed, ends = (np.require(part, requirements=["C", "W"]).ravel() for part in (observed, ends))
+    observed, ends = (packed(part).ravel() for part in (observed, ends))
     scores = np.empty(len(observed))
     if _winkler(observed, ends, 2 / (1 - check_level(confidence_level)), scores):
         refuse_rows(~np.isfinite(observed), _NOT_FINITE, "observed")

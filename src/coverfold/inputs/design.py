@@ -5,9 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arguments import check_lengths
+from coverfold.compute.arguments import read_weights
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
 from coverfold.inputs.columns import FEW_LABELS
 from coverfold.inputs.labels import learn_kinds
 
@@ -33,7 +32,11 @@ class Design:
             series = _runs_of_a_label(labels)
         times = np.arange(count, dtype=float) if time is None else _read_times(time, count)
         rows = np.arange(count) if groups is None and time is None else np.lexsort((times, series))
-        weights = _read_weights(sample_weight, count)
+        weights = np.ones(count)
+        if sample_weight is not None:
+            weights = read_weights(sample_weight, count, "sample_weight")
+            if not weights.any():
+                raise ValueError("every sample_weight is zero, so no row is left to learn from")
         # In a table that was sorted by its response, neighbours are alike for no other reason.
         steps = np.diff(embedded[rows], axis=0)[np.diff(series[rows]) == 0]
         is_sorted = ((steps >= 0).all(axis=0) != (steps <= 0).all(axis=0)).any()
@@ -82,17 +85,3 @@ def _read_times(time: Any, count: int) -> Array:
     from coverfold.inputs.times import read_times  # It loads pandas.
 
     return read_times(time, count)[1]
-
-
-def _read_weights(sample_weight: Any, count: int) -> Array:
-    if sample_weight is None:
-        return np.ones(count)
-    weights = np.array(sample_weight, dtype=float)
-    if weights.ndim != 1:
-        raise ValueError(f"sample_weight must hold one number a row; got shape {weights.shape}")
-    check_lengths(X=count, sample_weight=len(weights))
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < np.inf)))):
-        raise InputError(f"{weights[bad[0]]} is negative or not finite", bad[0], "sample_weight")
-    if not weights.any():
-        raise ValueError("every sample_weight is zero, so no row is left to learn from")
-    return weights

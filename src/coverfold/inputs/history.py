@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, join_fields, require, require_array, require_indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class History:
         np.minimum.at(firsts, own.series, own.times)
         other = other[other.times < firsts[other.series]]
         parts = ((each.series, each.times, each.points, each.values) for each in (other, own))
-        series, times, points, values = map(np.concatenate, zip(*parts, strict=True))
+        series, times, points, values = join_fields(parts)
         positions = np.r_[np.full(len(other), -1), own.positions]
         return type(self)(own.labels, series, times, points, values, positions).ordered()
 

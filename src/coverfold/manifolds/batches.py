@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, packed
 
 # Slack at the edge of a chart, so that the logarithm of a point on the edge keeps its volume density.
 EDGE = 1e-9
@@ -40,11 +40,6 @@ def by_column(operation: np.ufunc, a: Array, b: Array) -> Array:
     for column in range(a.shape[-1]):
         operation(a[..., column], b[..., column], out=out[..., column])
     return out
-
-
-def packed(array: Array) -> Array:
-    """The one memory layout for which kernels are compiled."""
-    return array if array.flags.carray else np.array(array, order="C")
 
 
 def stacked(matrices: Array) -> Array:

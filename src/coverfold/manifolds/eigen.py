@@ -5,9 +5,9 @@ from math import copysign, sqrt
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, packed
 from coverfold.compute.jit import kernel
-from coverfold.manifolds.batches import packed, stacked
+from coverfold.manifolds.batches import stacked
 
 _LANES = 64  # Matrices turned together, so that the processor works on several at once.
 _LARGEST = 12  # Beyond this size LAPACK is faster.

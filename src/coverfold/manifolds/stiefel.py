@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from coverfold.compute.arguments import check_count
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, packed
 from coverfold.compute.jit import kernel
 from coverfold.manifolds.balls import log_area
 from coverfold.manifolds.base import Manifold, ProjectedMean
-from coverfold.manifolds.batches import flatten, for_each_base, irregular, norm, over_rows, packed
+from coverfold.manifolds.batches import flatten, for_each_base, irregular, norm, over_rows
 from coverfold.manifolds.coordinates import Coordinate, entries
 from coverfold.manifolds.layout import Layout
 from coverfold.manifolds.matrices import complete, invert, polar, skewness, transpose
