@@ -103,8 +103,8 @@ DENSITY_STAGES = [
     ("Local bandwidths", "twins", "learners.kernels.fitting._WIDTH_POWERS", (0, 0)),
 ]
 MEAN_STAGES = [
-    ("Jumps", "jump", "learners.series.search.find_edges", lambda *_: []),
-    ("Jumps that vary", "varying jump", "learners.series.edges._GATE_PRICE", np.inf),
+    ("Jumps", "jump", "learners.series.search.find_jumps", lambda *_: []),
+    ("Jumps that vary", "varying jump", "learners.series.jumps._GATE_PRICE", np.inf),
     ("Oblique axis", "crease", "learners.series.search._oblique_axis", lambda *_: None),
     ("Terms from residuals", "fast waves", "learners.series.search._promote", lambda *_: None),
     ("Link", "disc", "learners.series.link._LEAST_ROWS", np.inf),
@@ -115,10 +115,10 @@ MEAN_STAGES = [
         without_factors("shrinkage_factor", "excess_shrinkage_factor"),
     ),
     (
-        "Bias from residuals",
+        "Bias from disagreement",
         "largest of three",
         "regions.local_bias.LocalBias.fit",
-        without_factors("variance_factor"),
+        without_factors("misfit_factor"),
     ),
 ]
 

@@ -31,7 +31,7 @@ CONSTANTS = {
         "mean_model.series.": "max_gradient_axes gradient_step extrapolation_error edge_power",
         "mean_model.series.basis.": "stretch",
     },
-    "plateau": {"mean_model.link.": "error_share min_slope", "mean_model.bias.": "variance_factor"},
+    "plateau": {"mean_model.link.": "error_share min_slope", "mean_model.bias.": "misfit_factor"},
     "slight": {"mean_model.series.": "min_gradient_share"},
     "pnn": {"": "small_sample_allowances:0 small_sample_allowances:1 small_sample_allowances:2"},
     "ratio": {"": "nonlinear_scale"},

@@ -8,8 +8,8 @@ from scipy import linalg, stats
 
 from coverfold.learners.series import evidence
 from coverfold.learners.series.axes import EDGE, PLAIN, SQUEEZED, Axes, correlations, waves
-from coverfold.learners.series.edges import _unexplained, oblique_direction
 from coverfold.learners.series.evidence import Moments, ridge, tune
+from coverfold.learners.series.jumps import _unexplained, oblique_direction
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.search import Sample, select
 from coverfold.learners.series.terms import Terms, candidates

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import toeplitz
 from scipy.signal import lfilter
 
 import coverfold as cf
@@ -116,10 +117,24 @@ def test_a_table_sorted_by_one_of_many_labels_still_learns_them(rng):
     assert covered(region, truth[::12]) > 0.9
 
 
-def test_copied_rows_count_once(rng):
-    X, y = rng.normal(size=(200, 1)), rng.normal(size=200)
-    once, thrice = (fit(np.tile(X, (k, 1)), np.tile(y, k)).confidence_region(LINE) for k in (1, 3))
+@pytest.mark.parametrize("stated", [None, "groups", "time"])
+def test_copied_rows_count_once(rng, stated):
+    X, y, labels = rng.normal(size=(200, 1)), rng.normal(size=200), np.arange(200) // 4
+    once, thrice = (
+        fit(X[rows], y[rows], **({stated: labels[rows]} if stated else {})).confidence_region(LINE)
+        for rows in (np.arange(200), np.tile(np.arange(200), 3))
+    )
     np.testing.assert_allclose(thrice.intervals(), once.intervals())
+
+
+@pytest.mark.parametrize("hurst", [0.5, 0.8])
+def test_long_memory_adds_what_the_blocks_miss_and_short_memory_does_not(rng, hurst):
+    gaps = np.arange(1000)
+    correlations = (abs(gaps + 1) ** (2 * hurst) - 2 * gaps ** (2 * hurst) + abs(gaps - 1) ** (2 * hurst)) / 2
+    noise = np.linalg.cholesky(toeplitz(correlations)) @ rng.normal(size=(1000, 9))
+    regions = (fit(rng.normal(size=(1000, 1)), y).confidence_region([[0.0]]) for y in noise.T)
+    errors = np.median([region.standard_errors for region in regions])
+    assert 0.75 < errors / 1000 ** (hurst - 1) < 1.4
 
 
 def test_one_group_cannot_measure_its_own_level(rng):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import binom, chi2
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import coverfold as cf
@@ -54,6 +55,7 @@ def test_settings_are_read_as_covariates_are(rng):
     model = fit(X, y)
     region = model.partial_dependence(X, pd.DataFrame({"kind": ["b", "a"], "x": [0, 1]}))
     np.testing.assert_allclose(region.estimate, [2, 1], atol=0.06)
+    assert [line[:4] for line in repr(region).splitlines()[2:]] == ["b, 0", "a, 1"]
     assert model.partial_dependence(X, {}).estimate[0] == pytest.approx(y.mean())
     for settings, message in [
         ({"kind": ["a", "c"]}, "settings, row 1, column 'kind'"),
@@ -224,3 +226,45 @@ def test_a_region_prints_its_estimates():
     assert title.startswith("GaussianRegion: 25 means")
     assert [float(word) for word in first.split()] == pytest.approx([0, 1, 0.201, 0.6012, 1.3988], abs=1e-3)
     assert last == "and 5 more"
+
+
+def test_bands_and_ellipsoids_hold_a_mean_whose_detail_is_too_fine_for_the_rows(rng):
+    results = []
+    for _ in range(12):
+        X = rng.normal(size=(360, 6)) + 0.5 * rng.normal(size=(360, 1))
+        pairs, cuts = rng.integers(6, size=(60, 2)), rng.normal(size=(60, 2))
+        truth = X[:, :3].sum(axis=1) + 0.25 * (X[:, pairs] > cuts).all(axis=2) @ rng.normal(size=60)
+        model = fit(X[:300], truth[:300] + 0.5 * rng.normal(size=300))
+        for points, means in zip(X[300:].reshape(3, 20, 6), truth[300:].reshape(3, 20), strict=True):
+            region, half = (model.confidence_region(points, level) for level in (0.95, 0.5))
+            held = covered(region.band(), means) == 1
+            results.append([held, region.contains(means), covered(half.intervals(), means)])
+    band, ellipsoid, half = np.mean(results, axis=0)
+    assert min(band, ellipsoid) > 0.85
+    assert 0.4 < half < 0.7
+
+
+def test_a_few_events_get_the_limits_of_the_likelihood_ratio():
+    y = np.arange(4000) % 500 == 0
+    limits = fit(np.ones((4000, 1)), y).confidence_region([[1.0]]).intervals()[0]
+    deviances = 2 * (binom.logpmf(8, 4000, 8 / 4000) - binom.logpmf(8, 4000, limits))
+    np.testing.assert_allclose(deviances, chi2.ppf(0.95, 1), rtol=0.02)
+
+
+def test_an_effect_built_by_hand_leaves_room_for_events_that_never_came(rng):
+    X = np.c_[rng.random(600), rng.random(600) < 0.5]
+    model = fit(X, np.zeros(600))
+    points = np.c_[np.tile(X[:100, 0], 2), np.repeat([0, 1], 100)]
+    by_hand = model.confidence_region(points).contrast(np.repeat([-1, 1], 100) / 100)
+    effect = model.partial_dependence(X, {1: [0, 1]}).contrast([-1, 1])
+    np.testing.assert_allclose(by_hand.intervals(), effect.intervals(), rtol=0.05)
+
+
+def test_shares_that_crowd_their_ends_stay_in_range_and_a_line_that_stops_there_does_not(rng):
+    X, far = rng.uniform(-1, 1, (500, 1)), [[-3.0], [-1.0], [1.0], [3.0]]
+    band = fit(X, rng.beta(4 * expit(4 * X[:, 0]), 4 * expit(-4 * X[:, 0]))).confidence_region(far).band()
+    assert (band.min(), band.max()) == (0, 1)
+    band = fit(X, np.maximum(5 * X[:, 0] + rng.normal(size=500), 0)).confidence_region(far).band()
+    assert band.min() == 0
+    assert band.max() > 10
+    np.testing.assert_allclose(fit(X, (X[:, 0] + 1) / 2).predict(far), [-1, 0, 1, 2], atol=1e-3)

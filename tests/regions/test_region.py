@@ -11,7 +11,8 @@ from coverfold.learners.neighbours.index import NeighbourIndex
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.small_samples import Allowances
-from coverfold.regions.weighted_means import tangent_covariance, weighted_mean_region
+from coverfold.regions.tangent import tangent_covariance
+from coverfold.regions.weighted_means import weighted_mean_region
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Name, Reading, Seed, Variables
+from coverfold.cli.options import AS_FOUND, NOTHING_NAMED, Jobs, Level, Name, Out, Reading, Seed, Variables
 from coverfold.cli.terminal import by_cause, progress, row_counts, say, say_left_out, show, show_json
 from coverfold.compute.words import counted
 
@@ -35,7 +35,7 @@ def mean(
     time: Name = None,
     weights: Name = None,
     level: Level = 0.95,
-    out: Annotated[Path | None, Parameter(metavar="TABLE")] = None,
+    out: Out = None,
     json: bool = False,
     seed: Seed = 0,
     jobs: Jobs = -1,
@@ -63,10 +63,6 @@ def mean(
         A .csv, .tsv or .parquet file. Without it, CSV goes to standard output.
     json
         Print the counts of rows used and skipped as JSON. It needs --out.
-    seed
-        The same file and seed give the same estimates.
-    jobs
-        Threads; -1 is every core.
     """
     import numpy as np
 
@@ -113,7 +109,7 @@ def mean(
             points.remark(points.has_new_label(column), f"new label in {column.name}", "its limits are wider")
         require_rows(len(points), points.skipped, at)
 
-        manifold = response.manifold if response.layout.is_stated else None
+        manifold = response.stated_manifold
         model = ForestRegressor(
             manifold=manifold, periodic=periods_of(covariates), random_state=seed, n_jobs=jobs
         )

@@ -8,6 +8,7 @@ import numpy as np
 from coverfold.compute.arguments import read_weights
 from coverfold.compute.arrays import Array
 from coverfold.inputs.columns import FEW_LABELS
+from coverfold.inputs.copies import originals
 from coverfold.inputs.labels import learn_kinds
 
 
@@ -56,6 +57,12 @@ class Design:
             times=self.times[kept],
             weights=weights * (weights.sum() / (weights @ weights)),
         )
+
+    def without_copies(self, values: Array, embedded: Array, is_label: Array) -> Self:
+        """Without the rows that repeat an earlier one, and its group, time and weight too."""
+        strata = np.c_[self.weights, self.series, self.times * self.has_times]
+        firsts = originals(values[self.rows], embedded[self.rows], strata, is_label)
+        return self.among(self.rows[firsts])
 
     @property
     def clusters(self) -> Array | None:

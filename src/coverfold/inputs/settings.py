@@ -12,8 +12,8 @@ from coverfold.compute.errors import InputError
 from coverfold.inputs.covariates import Covariates, as_frame
 
 
-def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Array]:
-    """The columns that a mapping or a frame names, and its `(rows, columns)` values for them."""
+def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Array, list[str]]:
+    """The columns that a mapping or a frame names, its `(rows, columns)` values, and each row in words."""
     import pandas as pd
 
     if (frame := as_frame(settings)) is not None:
@@ -23,7 +23,7 @@ def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Arr
             f'settings must map columns to values, such as {{"treated": [0, 1]}}; got {settings!r}'
         )
     if not settings:
-        return [], np.zeros((1, 0))
+        return [], np.zeros((1, 0)), []
     columns = [column_position(key, covariates.names, len(covariates), "settings") for key in settings]
     lists = [pd.Series(values).reset_index(drop=True) for values in settings.values()]
     if len(set(columns)) < len(columns):
@@ -34,7 +34,8 @@ def read_settings(covariates: Covariates, settings: Any) -> tuple[list[int], Arr
         )
     names = tuple(str(covariates.column(j)) for j in range(len(covariates)))
     chosen = replace(covariates, names=names).take(columns)
+    labels = [", ".join(map(str, row)) for row in zip(*lists, strict=True)]
     try:
-        return columns, chosen.read(pd.DataFrame(dict(zip(chosen.names or (), lists, strict=True))))
+        return columns, chosen.read(pd.DataFrame(dict(zip(chosen.names or (), lists, strict=True)))), labels
     except InputError as error:
         raise InputError(error.cause, error.row, "settings", error.column) from None

@@ -45,6 +45,13 @@ class HypothesisTest(NamedTuple):
     p_value: float
 
 
+class Allowance(NamedTuple):
+    """The part of a covariance that stands for bias. No residual measures it, so its size is in doubt."""
+
+    columns: Array  # Whether each of the factor's columns belongs to it
+    doubt: float  # One over the degrees of freedom with which its size is known
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """The covariance `factor @ factor.T` of p coordinates that are linear in n rows' noise."""
@@ -53,34 +60,28 @@ class Covariance:
     design: Any  # CSR (p, n·dim): the factor if every row had unit noise. It sets the degrees of freedom.
     row_terms: RowTerms
     dim: int
-    dof_per_row: (
-        Array  # (p,): the degrees of freedom that one residual gives; 0 where nothing measures the noise.
-    )
+    # (p,): the degrees of freedom that one residual gives; 0 where nothing measures the noise.
+    dof_per_row: Array
     rounding: Array  # (p,): differences that floating point alone can cause.
-    standard_errors: Array  # (p,): 0 where they are no more than rounding.
     sketch_width: int = 1  # Of the `design`: so many of its rows' columns together stand for one unit
+    allowance: Allowance | None = None
 
-    @classmethod
-    def of(
-        cls,
-        factor: Any,
-        design: Any,
-        row_terms: RowTerms,
-        dim: int,
-        dof_per_row: Array,
-        rounding: Array,
-        sketch_width: int,
-    ) -> Self:
-        errors = row_norms(factor)
-        errors[errors <= rounding] = 0
-        return cls(factor, design, row_terms, dim, dof_per_row, rounding, errors, sketch_width)
+    @cached_property
+    def standard_errors(self) -> Array:
+        """`(p,)`: 0 where they are no more than rounding."""
+        errors = row_norms(self.factor)
+        return np.where(errors > self.rounding, errors, 0)
 
     def combine(self, matrix: Any) -> Self:
         """The covariance of `matrix @ coordinates`, for a CSR matrix without empty rows."""
         least = np.minimum.reduceat(self.dof_per_row[matrix.indices], matrix.indptr[:-1])
-        terms, rounding = partial(mix_terms, matrix, self.row_terms), abs(matrix) @ self.rounding
-        return self.of(
-            matrix @ self.factor, matrix @ self.design, terms, self.dim, least, rounding, self.sketch_width
+        return replace(
+            self,
+            factor=matrix @ self.factor,
+            design=matrix @ self.design,
+            row_terms=partial(mix_terms, matrix, self.row_terms),
+            dof_per_row=least,
+            rounding=abs(matrix) @ self.rounding,
         )
 
     def decorrelate(self, shares: Array, places: Array) -> Self:
@@ -111,10 +112,21 @@ class Covariance:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.dof_per_row > 0, self.dof_per_row / shares.power(2).sum(axis=1), 0)
 
+    @cached_property
+    def _doubts(self) -> Array:
+        """What the allowance adds to one over each coordinate's `dof`, by Satterthwaite's rule."""
+        if self.allowance is None:
+            return np.zeros(len(self.rounding))
+        return np.asarray(
+            self.allowance.doubt * (unit_rows(self.factor).power(2) @ self.allowance.columns) ** 2
+        )
+
     def half_widths(self, alpha: float) -> Array:
         """Student's half-widths, each of which misses with probability `alpha`."""
         known = self.dof > 0
-        widths = -special.stdtrit(np.where(known, self.dof, 1), alpha / 2) * self.standard_errors
+        with np.errstate(divide="ignore"):
+            dof = 1 / (1 / np.where(known, self.dof, 1) + self._doubts)
+        widths = -special.stdtrit(dof, alpha / 2) * self.standard_errors
         return np.where(known, np.maximum(widths, self.rounding), np.inf)
 
     def pointwise_alpha(self, alpha: float) -> float:
@@ -160,7 +172,8 @@ class Covariance:
         elif np.isinf(dof):
             p_value = special.chdtrc(rank, statistic)
         elif (spare := dof - min(rank, estimated) + 1) > 1e-9:
-            p_value = special.fdtrc(rank, spare, statistic * spare / (rank * dof))
+            doubt = np.sqrt(self._doubts[varying]).mean() ** 2
+            p_value = special.fdtrc(rank, 1 / (1 / spare + doubt), statistic * spare / (rank * dof))
         else:  # Too few rows to estimate this many directions: nothing can be ruled out.
             p_value = float(not off_range or rank < estimated)
         return HypothesisTest(statistic, rank, dof, float(p_value))

@@ -12,7 +12,6 @@ from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 
 _TREES = 16
-_CHANCE = 0.5  # Of the variance of a smallest leaf's mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,24 +22,21 @@ class LocalBias:
     correction_weight: float  # The share of the residuals' mean that corrects the fit
     correction: Array
     squared_shrinkage: Array  # The square of what the penalties hold back, by `Series.twicing`
-    explained_variance: Array  # The residuals' variance that other rows predict, beyond what chance gives
+    misfit: Array  # The squared error that the trees' disagreement with the fit implies
     # The squared bias, as multiples of those two. `benchmarks/ablation.py` shows what each of them buys.
-    shrinkage_factor: float = 2.5
-    excess_shrinkage_factor: float = 12.0
-    variance_factor: float = 1.5
-    disagreement: Array | None = None  # The squared gap between the smooth fit and trees, where it counts
+    shrinkage_factor: float = 1.0
+    excess_shrinkage_factor: float = 3.0  # Of what lies above the mean, as at a peak that is smoothed down
+    misfit_factor: float = 0.5  # Half of the squared gap between two learners is each one's own error.
 
     def __post_init__(self) -> None:
-        require_constants(self, "shrinkage_factor", "excess_shrinkage_factor", "variance_factor")
+        require_constants(self, "shrinkage_factor", "excess_shrinkage_factor", "misfit_factor")
         require(
             isinstance(self.correction_weight, float) and 0 <= self.correction_weight <= 1,
             "a weight from 0 to 1",
         )
         require_array("correction", self.correction, np.float64, len(self.forest.left), None)
         require_array("squared_shrinkage", self.squared_shrinkage, np.float64, *self.correction.shape)
-        require_array("explained_variance", self.explained_variance, np.float64, *self.correction.shape)
-        if self.disagreement is not None:
-            require_array("disagreement", self.disagreement, np.float64, *self.correction.shape)
+        require_array("misfit", self.misfit, np.float64, *self.correction.shape)
 
     @classmethod
     def fit(
@@ -64,29 +60,14 @@ class LocalBias:
         )
         means = _node_means(forest, residuals)
         predicted = _over_trees(means, forest.leaves(inputs, np.arange(len(inputs)), n_jobs))
-        agreement, energy = residuals * predicted, (predicted**2).mean(axis=0)
         # The slope of the residuals on their out-of-bag predictions, squared since it is itself noisy.
-        correction_weight = float(np.clip(agreement.mean() / (energy.mean() or 1), 0, 1) ** 2)
-        # Among many leaves, some show a pattern by chance: the more so, the noisier their rows.
-        excess = agreement - energy / 2 - _CHANCE * residuals**2 / leaf_size
-        # A forest finds only part of what the fit lacks, so a clear pattern anywhere is a warning everywhere.
-        overall = agreement.mean(axis=0) - agreement.std(axis=0) / np.sqrt(len(inputs))
-        explained_variance = _node_means(forest, excess) + 2 * np.maximum(overall, 0)
-        return cls(
-            forest,
-            correction_weight,
-            correction_weight * means,
-            _node_means(forest, twicing**2),
-            explained_variance,
-        ), correction_weight * predicted
+        weight = float(np.clip(np.mean(residuals * predicted) / (np.mean(predicted**2) or 1), 0, 1) ** 2)
+        bias = cls(forest, weight, weight * means, _node_means(forest, twicing**2), np.zeros_like(means))
+        return bias, weight * predicted
 
-    def with_disagreement(self, squares: Array) -> Self:
+    def with_misfit(self, squares: Array) -> Self:
         """With the means of these `(rows, outputs)` squared gaps."""
-        return replace(self, disagreement=_node_means(self.forest, squares))
-
-    def roughness(self, leaves: Array) -> Array | float:
-        """`(queries, outputs)`: the squared error that two learners' disagreement implies."""
-        return 0.0 if self.disagreement is None else np.maximum(_over_trees(self.disagreement, leaves), 0)
+        return replace(self, misfit=_node_means(self.forest, squares))
 
     def estimate(self, leaves: Array) -> Array:
         """`(queries, outputs)`: what to add to the smooth fit."""
@@ -103,15 +84,14 @@ class LocalBias:
 
     def remainder(self, leaves: Array) -> Array:
         """`(queries, outputs)`: the likely size of the bias that the correction leaves."""
-        squared_shrinkage, explained_variance = (
-            np.maximum(_over_trees(means, leaves), 0)
-            for means in (self.squared_shrinkage, self.explained_variance)
+        squared_shrinkage, misfit = (
+            np.maximum(_over_trees(means, leaves), 0) for means in (self.squared_shrinkage, self.misfit)
         )
         unusual = np.maximum(squared_shrinkage - self.squared_shrinkage[self.forest.roots].mean(axis=0), 0)
         return np.sqrt(
             self.shrinkage_factor * squared_shrinkage
             + self.excess_shrinkage_factor * unusual
-            + self.variance_factor * explained_variance
+            + self.misfit_factor * misfit
         )
 
 

@@ -12,6 +12,7 @@ from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.series.fitting import Problem
 from coverfold.learners.series.link import Link
+from coverfold.learners.series.memory import hidden_level_variances
 from coverfold.learners.series.terms import sample_rows
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.mean_model import MeanModel, forest_inputs
@@ -22,10 +23,10 @@ from coverfold.regions.tree_blend import TreeBlend
 _BLOCK = 2048
 _LOCAL_FEATURES = 10
 _OMITTED_ROWS = 4000
-_NOTABLE_TAIL = 0.3  # Over the variance of the series' value: a mean with such a tail is half rough.
-_LEAST_ROUGHNESS = 0.2  # That is worth growing trees for
+_NOTABLE_TAIL = 0.1  # Over the variance of the series' value: a mean with such a tail is half rough.
+_FREED_TAIL = 2.5  # With a family it takes so many times as much, since free curves already allow for some.
+_LEAST_ROUGHNESS = 0.5  # That is worth growing trees for
 _LEAD_SCORES = 1.2, 2.5  # The z-scores between which a lead of the trees comes to count in full
-_TAIL_SHARE = 1.5  # Of the series' variance, for the terms of a wholly rough mean that were left out
 _FEWEST_FOR_TREES = 40  # Rows, or events
 # Of a large table, so many rows first choose the terms, and so many are searched for what those miss.
 _HASTY_ROWS, _SEARCHED_ROWS = 4096, 12_288
@@ -37,14 +38,15 @@ def fit_mean(problem: Problem, values: Array, coded: Features, rng: np.random.Ge
     count = len(values)
     if count > problem.tuning_rows and not coded.codes:
         sandwich, roughness = _fit_series(replace(problem, tuning_rows=_HASTY_ROWS))
-        if not _needs_trees(sandwich, 2 * roughness):
+        if not _needs_trees(sandwich, 1.5 * roughness):
             model = _correct(problem, sandwich, roughness, None, sample_rows(count, _SEARCHED_ROWS), rng)
             if model.link is None and model.bias.correction_weight < _LEAST_CORRECTION:
                 return model
     sandwich, roughness = _fit_series(problem)
-    units = np.arange(count) if sandwich.noise.units is None else sandwich.noise.units
-    grow = partial(TreeBlend.grow, coded, values, problem.responses, units, rng, problem.n_jobs)
-    if roughness < 0.5 and _needs_trees(sandwich, 1.0):
+    grow = partial(
+        TreeBlend.grow, coded, values, problem.responses, sandwich.noise.codes, rng, problem.n_jobs
+    )
+    if roughness <= _LEAST_ROUGHNESS and _needs_trees(sandwich, 1.0):
         roughness = max(roughness, _lead(sandwich, *grow("quick")))
     trees = grow("full") if _needs_trees(sandwich, 1.0 if coded.codes else roughness) else None
     return _correct(problem, sandwich, roughness, trees, np.arange(count), rng)
@@ -58,14 +60,22 @@ def _fit_series(problem: Problem) -> tuple[Sandwich, float]:
     """
     fitted, family = problem.solve()[0], problem.family
     series = with_every_axis(fitted.selection.series, problem.features, problem.relevance)
-    coordinates, rows = series.terms.axes.coordinates(problem.features), sample_rows(len(fitted.noise), 1000)
-    variances = (series.whiten(coordinates[:, rows]) ** 2).sum(axis=1)
-    tail = fitted.selection.tail / float(np.average(variances, weights=fitted.noise.scales[rows] ** 2))
+    coordinates = series.terms.axes.coordinates(problem.features)
     sandwich = Sandwich(series, coordinates, fitted.residuals, fitted.noise, family)
     if family:  # Few events cannot show how far a curve may be shrunk, so it is as free as for a contrast.
         sandwich = Refit.of(sandwich, 0 * fitted.residuals).solve(sandwich)[0]
         sandwich = replace(sandwich, residuals=family.residuals(sandwich.levels(), problem.responses))
+    variances, weights = _variances(sandwich)
+    tail = fitted.selection.tail / float(np.average(variances, weights=weights))
+    tail /= _FREED_TAIL if family else 1
     return sandwich, tail**2 / (tail**2 + _NOTABLE_TAIL**2)
+
+
+def _variances(sandwich: Sandwich) -> tuple[Array, Array]:
+    """Those of the series' values at some of its rows, over the noise's; and the rows' precisions."""
+    rows = sample_rows(len(sandwich.noise), 1000)
+    whitened = sandwich.series.whiten(sandwich.coordinates[:, rows])
+    return (whitened**2).sum(axis=1), sandwich.noise.scales[rows] ** 2
 
 
 def _lead(sandwich: Sandwich, trees: TreeBlend, estimates: Array) -> float:
@@ -107,7 +117,7 @@ def _correct(
     is_exact = trees or len(levels) <= 4 * _BLOCK
     errors = sandwich.held_out_residuals(1) if is_exact else residuals / (sandwich.dof_per_unit or 1)
     unseen = targets - errors + corrections
-    link, removed_trend, tail_share = None, np.zeros_like(series.coefficients), roughness**2
+    link, removed_trend = None, np.zeros_like(series.coefficients)
     if targets.shape[1] == 1 and noise.is_plain:
         link = Link.fit(unseen.clip(levels.min(), levels.max())[:, 0], targets[:, 0])
     if link is not None:
@@ -125,16 +135,30 @@ def _correct(
         if learnt is not None:  # Such gaps are the slopes of unused columns and the series' own error.
             explained = learnt**2 + (learnt > 0) * series.noise**2 * series.degrees_of_freedom / len(noise)
             rough = np.maximum(1 - explained / (squares.mean(axis=0) + 1e-300), 0)
-        bias = bias.with_disagreement(rough * trees.shares * squares / series.noise**2)
-        tail_share = roughness * float(np.mean(rough * np.minimum(2 * trees.shares, 1)))
+        bias = bias.with_misfit(rough * trees.shares * squares / series.noise**2)
     departures = unseen - (targets - errors)
     omitted = _omitted_effects(problem, sandwich, residuals - departures)
-    model = MeanModel(
-        series, bias, link, removed_trend, local, sandwich.coordinates, residuals, omitted=omitted
-    )
-    refit = Refit.of(sandwich, departures)
-    return replace(
-        model, noise=noise, family=family, trees=trees, refit=refit, tail_share=_TAIL_SHARE * tail_share
+    level_errors = None
+    if noise.units is not None and not problem.design.has_clusters:
+        level_errors = np.sqrt(
+            hidden_level_variances(residuals * noise.scales[:, None] ** 2 / np.mean(noise.scales**2))
+        )
+    return MeanModel(
+        series,
+        bias,
+        link,
+        removed_trend,
+        local,
+        sandwich.coordinates,
+        residuals,
+        omitted=omitted,
+        noise=noise,
+        family=family,
+        trees=trees,
+        refit=Refit.of(sandwich, departures),
+        tail_share=roughness,
+        tail_floor=float(np.median(_variances(sandwich)[0])) if trees or not family else 0.0,
+        level_errors=level_errors,
     )
 
 

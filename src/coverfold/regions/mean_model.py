@@ -14,6 +14,7 @@ from coverfold.learners.series.family import Family
 from coverfold.learners.series.link import Link
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.smoother import Series
+from coverfold.regions.covariance import Allowance
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.refit import Refit
 from coverfold.regions.sandwich import Sandwich
@@ -59,9 +60,16 @@ class MeanModel:
     trees: TreeBlend | None = None
     refit: Refit | None = None
     tail_share: float = 0.0  # The variance of the terms that were left out, over that of the series' value
+    tail_floor: float = 0.0  # Added to the latter, over the noise's: detail is missed among dense rows too.
+    level_errors: Array | None = None  # For each output: that of noise too slow for the residuals to show
+    bias_doubt: float = 0.25  # One over the degrees of freedom with which the size of the bias is known
 
     def __post_init__(self) -> None:
         require_constants(self, "independent_error_share")
+        require(
+            min(self.tail_share, self.tail_floor) >= 0 and 0 <= self.bias_doubt <= 1,
+            "shares that are not negative",
+        )
         axes, outputs = self.series.terms.axes, len(self.series.noise)
         require_array("forest_features", self.forest_features, np.int64, None)
         require_indices("forest_features", self.forest_features, axes.directions.shape[1])
@@ -70,11 +78,12 @@ class MeanModel:
         require_array("correction", self.bias.correction, np.float64, None, outputs)
         require(outputs and self.bias.forest.row_count == len(self.residuals), "a residual for each row")
         require_array("removed_trend", self.removed_trend, np.float64, len(self.series.terms), outputs)
-        require(self.tail_share >= 0, "a share that is not negative")
         require(self.noise is None or len(self.noise) == len(self.residuals), "the noise of each row")
         require(self.family is None or outputs == 1, "a family for one output alone")
         if self.omitted is not None:
             require_array("omitted effects", self.omitted, np.float64, outputs)
+        if self.level_errors is not None:
+            require_array("level errors", self.level_errors, np.float64, outputs)
         if self.link is not None:
             require_array("residuals", self.residuals, np.float64, len(self.link.levels), 1)
         if self.trees:
@@ -150,7 +159,7 @@ class MeanModel:
         shared, gains = series.position_errors(coordinates), np.ones((len(values), 1))
         remainder = noise * self.bias.remainder(leaves)
         positions = self.independent_error_share * np.linalg.norm(shared, axis=2)
-        tail = noise * np.sqrt(self.tail_share) * np.linalg.norm(whitened, axis=1, keepdims=True)
+        tail = noise * np.sqrt(self.tail_share * (self.tail_floor + (whitened**2).sum(axis=1, keepdims=True)))
         if self.link is not None:
             variances = ((whitened @ self._first.sums[0][0]) ** 2).sum(axis=1) + remainder[:, 0] ** 2
             variances += noise**2 * (series.shrinkage(whitened) ** 2).sum(axis=1)
@@ -158,8 +167,7 @@ class MeanModel:
             shared = np.concatenate([shared, self.link.errors(values[:, 0])[:, None]], axis=2)
             remainder = np.hypot(gains * remainder, series.terms.sums(coordinates, self.removed_trend))
         least = _RESOLUTION if self.omitted is None else np.hypot(_RESOLUTION, self.omitted)
-        rough = noise**2 * self.bias.roughness(leaves) + (gains * tail) ** 2
-        remainder = np.sqrt(remainder**2 + positions**2 + least**2 + rough)
+        remainder = np.sqrt(remainder**2 + positions**2 + least**2 + (gains * tail) ** 2)
         if refitted and self.refit:
             second, departures = self._second[0].series, levels - series.values(coordinates)
             levels = second.values(coordinates) + departures
@@ -167,6 +175,8 @@ class MeanModel:
             unexplained = departures - second.terms.sums(coordinates, self._second[1])
             shared = np.dstack([shared, unexplained])
             whitened, gains = second.whiten(coordinates), np.ones_like(gains)
+        if self.level_errors is not None:
+            shared = np.dstack([shared, np.broadcast_to(self.level_errors, levels.shape)])
         # An extra tree gives each distinct point its own leaf, or a fine grid's covariance would be singular.
         places = np.unique(points.features, axis=0, return_inverse=True)[1]
         cells = np.column_stack([leaves, len(self.bias.correction) + places])
@@ -178,8 +188,10 @@ class MeanModel:
         shared, local = slopes[..., None] * shared, slopes[..., None] * local
         return Estimates(self.family.mean(levels), slopes * whitened, gains, shared, local, cells)
 
-    def errors(self, found: Estimates, sources: Array, scales: Array, *, refitted: bool) -> tuple[Any, Any]:
-        """A root of the covariance of `found.means[:, sources] * scales`, and the sketch of the weights.
+    def errors(
+        self, found: Estimates, sources: Array, scales: Array, *, refitted: bool
+    ) -> tuple[Any, Any, Allowance]:
+        """A root of the covariance of `found.means[:, sources] * scales`, the weights' sketch, and the bias.
 
         The root's columns are the groups of rows, then the allowances for bias. In the last of these, two
         points are as alike as the share of the trees in which they have the same leaf.
@@ -196,7 +208,11 @@ class MeanModel:
         own = len(series.terms) + found.cells.max() + 1
         columns[..., -width - len(series.terms) :] += (own * sources[:, None]).astype(np.int32)
         weights = found.whitened @ design
-        return _as_csr(entries, columns), _as_csr(weights, np.indices(weights.shape, np.int32)[1])
+        factor = _as_csr(entries, columns)
+        is_local = np.zeros(factor.shape[1], bool)
+        is_local[columns[..., -width:]] = True
+        sketch = _as_csr(weights, np.indices(weights.shape, np.int32)[1])
+        return factor, sketch, Allowance(is_local, self.bias_doubt)
 
     def _locate(self, features: Array) -> tuple[Array, Array, Array]:
         """The axes' coordinates, the corrected series' values, and the forest's leaves."""

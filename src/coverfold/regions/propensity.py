@@ -57,7 +57,7 @@ class Propensity:
         sizes = abs(expanded[:, own]).max(axis=0)  # So that squares cannot overflow
         scales = sizes * (expanded[:, own] / sizes).std(axis=0)
         treatments, rng = expanded[:, own] / scales, np.random.default_rng(0)
-        units = np.arange(len(values)) if refit.noise.units is None else refit.noise.units
+        units = refit.noise.codes
         trees, unseen = TreeBlend.grow(
             coded, _set(values, columns, 0), treatments, units, rng, n_jobs, "quick"
         )

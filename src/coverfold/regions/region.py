@@ -10,18 +10,18 @@ from scipy import sparse
 from coverfold.compute.arguments import check_level
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputError
+from coverfold.compute.words import counted
 from coverfold.inputs.responses import Names, by_name
-from coverfold.learners.series.family import Family
 from coverfold.manifolds import Euclidean, Manifold, edges
 from coverfold.regions.covariance import Covariance, HypothesisTest
 from coverfold.regions.diagnostics import normality
-from coverfold.regions.tangent import holds_numbers, linearise_contrasts
+from coverfold.regions.link_scale import LinkScale
+from coverfold.regions.tangent import block_diagonal, derivative, holds_numbers, linearise_contrasts
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_PRINTED = 20
-_FARTHEST = 750.0  # On the scale of a link, this stands for an end of the range.
 
 
 class GaussianRegion:
@@ -53,30 +53,34 @@ class GaussianRegion:
         describe_points: Callable[[], dict[str, Array]] = dict,
         names: Names = None,
         *,
-        family: Family | None = None,
+        scale: LinkScale | None = None,
         refit: Callable[[Any], tuple["GaussianRegion", Any]] | None = None,
     ) -> None:
         self.manifold, self.estimate = manifold, estimate
         self.confidence_level = check_level(confidence_level)
         self._covariance, self._describe_points, self._names = covariance, describe_points, names
-        self._family, self._refit = family, refit
+        self._scale, self._refit = scale, refit
+        self._labels: list[str] = []  # For printing, in place of the points' numbers
 
     def __len__(self) -> int:
         return len(self.estimate)
 
     def __repr__(self) -> str:
-        title = f"GaussianRegion: {len(self)} mean{'s' * (len(self) != 1)} on {self.manifold!r}"
-        title = f"{title} at {self.confidence_level:g}"
+        title = (
+            f"GaussianRegion: {counted(len(self), 'mean')} on {self.manifold!r} at {self.confidence_level:g}"
+        )
         every = self.manifold.coordinates
         flat = in_coordinates(self)
         numbers = np.column_stack([np.ravel(part) for part in (flat.estimate, flat.standard_errors)])
         numbers = np.c_[numbers, flat.intervals().reshape(-1, 2)]
         names = self._names if self._is_flat and self._names else [each.name for each in every]
         width = len(numbers) // len(self)
-        lines = [f"{'':12}" + "".join(f"{word:>12}" for word in ("estimate", "std. error", "low", "high"))]
-        for k, row in enumerate(numbers[:_MOST_PRINTED]):
-            label = f"{k // width} {names[k % width]}" if width > 1 else str(k)
-            lines.append(f"{label:12}" + "".join(f" {number:11.5g}" for number in row))
+        points = self._labels or range(min(len(self), _MOST_PRINTED))
+        labels = [f"{point} {name}" if width > 1 else str(point) for point in points for name in names]
+        room = max(12, *map(len, labels[:_MOST_PRINTED]))
+        lines = [" " * room + "".join(f"{word:>12}" for word in ("estimate", "std. error", "low", "high"))]
+        for label, row in zip(labels, numbers[:_MOST_PRINTED], strict=False):
+            lines.append(label.ljust(room) + "".join(f" {number:11.5g}" for number in row))
         if len(numbers) > _MOST_PRINTED:
             lines.append(f"and {len(numbers) - _MOST_PRINTED:,} more")
         return "\n".join([title, *lines])
@@ -177,10 +181,8 @@ class GaussianRegion:
             raise ValueError(
                 f"the values have shape {points.shape}, but the means have {self.estimate.shape}"
             )
-        if self._family:
-            levels, slopes = self._linked(self._family)
-            offsets = slopes * (self._family.level(points).clip(-_FARTHEST, _FARTHEST) - levels)
-            return self._covariance.test(offsets.ravel())
+        if self._scale:
+            return self._covariance.test(self._scale.offsets(points).ravel())
         return self._covariance.test(self.manifold.log(self.estimate, points).ravel())
 
     def contrast(self, c: Any) -> "GaussianRegion":
@@ -261,21 +263,14 @@ class GaussianRegion:
     def _is_flat(self) -> bool:
         return holds_numbers(self.manifold)
 
-    def _linked(self, family: Family) -> tuple[Array, Array]:
-        """The estimates on the scale of the link, on which they are Gaussian, and the slopes back from it."""
-        levels = family.level(self.estimate).clip(-family.farthest, family.farthest)
-        return levels, family.unit * family.slope(levels)
-
     def _by_point(self, coordinates: Array) -> Array:
         return coordinates.reshape(self.estimate.shape if self._is_flat else (len(self), self.manifold.dim))
 
     def _limits(self, alpha: float) -> Array:
         centre = self.estimate if self._is_flat else 0
         half_widths = self._by_point(self._covariance.half_widths(alpha))
-        if self._family:
-            levels, slopes = self._linked(self._family)
-            reach = half_widths / slopes
-            return np.stack([self._family.limit(levels - reach), self._family.limit(levels + reach)], axis=-1)
+        if self._scale:
+            return self._scale.limits(half_widths)
         ends = [centre - half_widths, centre + half_widths]
         if self._is_flat:
             ends = [edges.nearest(self.manifold, end, rounds=False) for end in ends]
@@ -291,23 +286,14 @@ def in_coordinates(region: GaussianRegion) -> GaussianRegion:
     """The region, to first order, for the manifold's named coordinates, such as latitudes or shares."""
     if region._is_flat:
         return region
-    manifold, count, dim = region.manifold, len(region), region.manifold.dim
-    periods = np.array([each.period for each in manifold.coordinates])
+    manifold = region.manifold
+    periods = np.array([each.period or np.inf for each in manifold.coordinates])
 
     def read(points: Array) -> Array:
         return np.stack([each.read(points) for each in manifold.coordinates], axis=-1)
 
-    errors = region.standard_errors.reshape(count, dim)
-    steps = np.where((errors > 0) & np.isfinite(errors), 1e-3 * errors, 1e-6)[..., None]
-    ahead, behind = (
-        read(manifold.exp(region.estimate[:, None], way * steps * np.eye(dim))) for way in (1, -1)
-    )
-    change = ahead - behind
-    change -= np.round(change / np.where(periods > 0, periods, np.inf)) * periods
-    jacobians = sparse.bsr_array(
-        ((change / (2 * steps)).mT, np.arange(count), np.arange(count + 1)),
-        (count * len(periods), count * dim),
-    ).tocsr()
+    errors = region.standard_errors.reshape(len(region), manifold.dim)
+    jacobians = block_diagonal(derivative(read, periods, manifold, region.estimate, errors))
     return mapped(region, jacobians, Euclidean(len(periods)), read(region.estimate))
 
 

@@ -50,7 +50,7 @@ class Sandwich:
     def roots(self) -> Iterator[tuple[slice, Noise, Array]]:
         """Each run of rows with its noise, and its `(rows, terms)` of a root of the whitened hat matrix."""
         for rows, noise in self.noise.runs():
-            yield rows, noise, noise.whiten(self.series.whiten(self.coordinates[:, rows]).T).T
+            yield rows, noise, noise.whiten_rows(self.series.whiten(self.coordinates[:, rows]))
 
     def weights(self, whitened: Array) -> Iterator[tuple[slice, Array]]:
         """Each run of rows, with the weights that these `(points, terms)` put on it once it is whitened."""
@@ -60,7 +60,7 @@ class Sandwich:
         """Those of a fit that did not see a row's unit. A `power` above 1 also undoes the choice of terms."""
         parts = []
         for rows, noise, root in self.roots():
-            white = noise.unshrink(root, noise.whiten(self.residuals[rows].T).T, power)
+            white = noise.unshrink(root, noise.whiten_rows(self.residuals[rows]), power)
             if noise.process is None:
                 parts.append(white / noise.scales[:, None])
                 continue
@@ -78,7 +78,7 @@ class Sandwich:
         region's size the same however many rows there are.
         """
         count, outputs = self.residuals.shape
-        units = np.arange(count) if self.noise.units is None else self.noise.units
+        units = self.noise.codes
         groups, signs = min(self.unit_count, _GROUPS), np.random.default_rng(0).choice([-1.0, 1.0], count)
         parts = sketch(units % groups, self.sketch_width)
         scores = np.zeros((outputs, len(self.series.terms), groups))
@@ -92,7 +92,7 @@ class Sandwich:
 
     def _errors(self, rows: slice, noise: Noise, root: Array) -> Array:
         """Whitened residuals that are as large as the noise."""
-        errors = noise.unshrink(root, noise.whiten(self.residuals[rows].T).T, 0.5)
+        errors = noise.unshrink(root, noise.whiten_rows(self.residuals[rows]), 0.5)
         if self.family is None or noise.units is not None:
             return errors
         levels, scales = self.series.values(self.coordinates[:, rows]), noise.scales[:, None]

@@ -11,17 +11,15 @@ from coverfold.inputs.responses import Names
 from coverfold.learners.neighbours.index import NeighbourIndex
 from coverfold.learners.series.family import unseen_event
 from coverfold.manifolds import Manifold
-from coverfold.regions.covariance import Covariance, RowTerms, mix_terms, row_norms
+from coverfold.regions.covariance import Covariance, row_norms
 from coverfold.regions.diagnostics import outside_data
 from coverfold.regions.region import GaussianRegion
 from coverfold.regions.small_samples import Allowances, borrow_noise
-from coverfold.regions.tangent import holds_numbers, projection_jacobian
+from coverfold.regions.tangent import tangent_covariance
 from coverfold.regions.units import sketch, sketch_width
 
-_ROUNDING = 16 * np.finfo(float).eps
-_LEAST_VARIANCE = (
-    1e-6  # A residual that keeps less of its noise than this belongs to a row with all the weight.
-)
+# A residual that keeps less of its noise than this belongs to a row with all the weight.
+_LEAST_VARIANCE = 1e-6
 
 
 def embedded_means(weights: Any, embedded: Array) -> Array:
@@ -70,35 +68,6 @@ def weighted_mean_region(
     describe = partial(_describe_points, row_norms(weights) ** -2, index, queries)
     covariance = _separate_equal_weights(covariance, weights, queries, allowances.swapped)
     return GaussianRegion(manifold, manifold.project(means), covariance, level, describe, names)
-
-
-def tangent_covariance(
-    manifold: Manifold,
-    means: Array,
-    factor: Any,
-    weights: Any,
-    row_terms: RowTerms,
-    sizes: Array,
-    dof_per_row: Array | float,
-    unit_columns: int = 1,
-) -> Covariance:
-    """The covariance of the projection of embedded `means`, `(m, D)`, whose own is `factor @ factor.T`.
-
-    Both matrices are CSR. `sizes` are the magnitudes that were added to make each mean, which set its
-    rounding error.
-    """
-    (count, width), dim = means.shape, manifold.dim
-    rounding = _ROUNDING * sizes.ravel()
-    if not holds_numbers(manifold):
-        jacobians = projection_jacobian(manifold, means, row_norms(factor).reshape(count, width))
-        carry = sparse.bsr_array(
-            (jacobians, np.arange(count), np.arange(count + 1)), (count * dim, count * width)
-        ).tocsr()
-        factor, rounding = carry @ factor, 100 * (abs(carry) @ rounding + _ROUNDING)
-        row_terms = partial(mix_terms, carry, row_terms)
-    design = sparse.kron(weights, sparse.eye_array(dim), format="csr") if dim > 1 else weights
-    dof = np.repeat(np.broadcast_to(dof_per_row, count), dim)
-    return Covariance.of(factor, design, row_terms, dim, dof, rounding, unit_columns)
 
 
 def _pool(weights: Any, responses: Array, units: Array) -> tuple[Any, Array]:

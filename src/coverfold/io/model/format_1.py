@@ -108,15 +108,18 @@ _CLASSES: dict[str, tuple[str, str, Node]] = {
     ),
     "LocalBias": (
         "local_bias/1",
-        "correction_weight=trust squared_shrinkage=detail explained_variance=pattern",
-        {"shrinkage_factor": 5.0, "excess_shrinkage_factor": 12.0, "variance_factor": 1.5}
-        | {"disagreement": None},
+        "correction_weight=trust squared_shrinkage=detail misfit=pattern",
+        {"shrinkage_factor": 5.0, "excess_shrinkage_factor": 12.0, "misfit_factor": 1.5},
     ),
     "MeanModel": (
         "mean_model/1",
         "removed_trend=flattened forest_features=local_features",
-        {"independent_error_share": 0.5, "omitted_effect": None, "tail_share": 0.0}
-        | dict.fromkeys(("noise", "family", "trees", "refit")),
+        {
+            "independent_error_share": 0.5,
+            "omitted_effect": None,
+        }
+        | dict.fromkeys(("tail_share", "tail_floor", "bias_doubt"), 0.0)
+        | dict.fromkeys(("noise", "family", "trees", "refit", "level_errors")),
     ),
     "NeighbourIndex": ("neighbour_index/1", "", {}),
     "NetworkMixture": (

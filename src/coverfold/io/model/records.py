@@ -143,13 +143,14 @@ RECORDS = ESTIMATORS | {
     ),
     "local_bias/1": (
         "regions.local_bias:LocalBias",
-        "forest correction_weight correction squared_shrinkage explained_variance "
-        "shrinkage_factor excess_shrinkage_factor variance_factor disagreement",
+        "forest correction_weight correction squared_shrinkage misfit "
+        "shrinkage_factor excess_shrinkage_factor misfit_factor",
     ),
     "mean_model/1": (
         "regions.mean_model:MeanModel",
         "series bias link removed_trend forest_features coordinates residuals "
-        "independent_error_share omitted_effect=omitted noise family trees refit tail_share",
+        "independent_error_share omitted_effect=omitted noise family trees refit tail_share tail_floor "
+        "level_errors bias_doubt",
     ),
     "row_noise/1": (
         "learners.series.noise:Noise",

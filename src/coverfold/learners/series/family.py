@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from coverfold.compute.arrays import Array, require, require_constants
+from coverfold.compute.arrays import Array, require, require_constants, root_mean_square
 from coverfold.manifolds import Counts, Euclidean, Interval, Manifold, Product, edges
 
 _FEWEST_ZEROS, _LEAST_ZERO_SHARE = 3, 0.01
+_CROWD = 7.0  # Rows that are expected past an end. That none is has a chance of one in a thousand.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,25 @@ def learn_range(points: Array) -> Manifold | None:
         has_zeros = np.sum(column == 0) >= max(_FEWEST_ZEROS, _LEAST_ZERO_SHARE * len(column))
         return Counts() if has_zeros and column.min() == 0 and not np.any(column % 1) else Euclidean()
 
-    lines = [line(column) for column in points.reshape(len(points), -1).T]
+    return _range_of(points, [line(column) for column in points.reshape(len(points), -1).T])
+
+
+def crowded_range(points: Array, errors: Array) -> Manifold | None:
+    """Where the means lie, if no response passes 0 or 1 although these `(rows, outputs)` errors would."""
+
+    def line(column: Array, error: Array) -> Manifold:
+        means, noise = column - error, float(root_mean_square(error))
+        if column.min() < 0 or not noise:
+            return Euclidean()
+        with np.errstate(over="ignore"):
+            below, above = (special.ndtr(past / noise).sum() > _CROWD for past in (-means, means - 1))
+        has_top = above and column.max() <= 1
+        return Interval(0, 1 if has_top else np.inf) if below or has_top else Euclidean()
+
+    return _range_of(points, [*map(line, points.reshape(len(points), -1).T, errors.T)])
+
+
+def _range_of(points: Array, lines: list[Manifold]) -> Manifold | None:
     if len(points) < 2 or points.ndim > 2 or not any(own.has_edges for own in lines):
         return None
     return lines[0] if points.ndim == 1 else Product(*lines)

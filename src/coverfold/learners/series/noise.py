@@ -56,6 +56,11 @@ class Noise:
         return np.sqrt(self.weights if self.precisions is None else self.weights * self.precisions)
 
     @property
+    def codes(self) -> Array:
+        """Each row's unit."""
+        return np.arange(len(self)) if self.units is None else self.units
+
+    @property
     def is_plain(self) -> bool:
         """Whether all rows count alike, and are independent or nearly so."""
         is_even = self.precisions is None and bool(np.all(self.weights == 1))
@@ -73,8 +78,7 @@ class Noise:
 
     def unit_rows(self) -> list[slice]:
         """The rows of each unit."""
-        units = np.arange(len(self)) if self.units is None else self.units
-        return [slice(*ends) for ends in pairwise(np.flatnonzero(np.diff(units, prepend=-1, append=-1)))]
+        return [slice(*ends) for ends in pairwise(np.flatnonzero(np.diff(self.codes, prepend=-1, append=-1)))]
 
     def whiten(self, values: Array) -> Array:
         """For `(columns, rows)` values."""
@@ -82,13 +86,17 @@ class Noise:
         values = values if np.all(scales == 1) else values * scales
         return self.process.whiten(values) if self.process else values
 
+    def whiten_rows(self, values: Array) -> Array:
+        """For `(rows, columns)` values."""
+        return self.whiten(values.T).T
+
     def pull_back(self, white: Array) -> Array:
         """The transpose of `whiten`."""
         return (self.process.pull_back(white) if self.process else white) * self.scales
 
     def moments(self, terms: Array, targets: Array) -> Moments:
         """Those of `(terms, rows)` and `(rows, outputs)`, once whitened."""
-        moments = Moments.of(self.whiten(terms), self.whiten(targets.T).T)
+        moments = Moments.of(self.whiten(terms), self.whiten_rows(targets))
         return Moments(*moments[:3], float(self.weights.sum()), self.is_known, self.least_variance)
 
     def unshrink(self, root: Array, residuals: Array, power: float) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import blocks, map_threads
 from coverfold.learners.series.axes import PLAIN, Axes, correlations, products
-from coverfold.learners.series.edges import find_edges, oblique_direction
 from coverfold.learners.series.evidence import Moments, Posterior, ridge, tune
+from coverfold.learners.series.jumps import find_jumps, oblique_direction
 from coverfold.learners.series.link import link_gain
 from coverfold.learners.series.noise import Noise
 from coverfold.learners.series.smoother import Series
@@ -138,7 +138,7 @@ def _search(axes: Axes, relevance: Array, sample: Sample, size: int) -> _Trial:
         alternative = _first_fit(axes.join(oblique), widened, sample, size)
         if alternative.fit.evidence > trial.fit.evidence + len(axes):
             trial, axes, relevance = alternative, alternative.terms.axes, widened
-    edges = find_edges(axes, relevance, sample.features, sample.noise.scales, *_stiff_fit(trial))
+    edges = find_jumps(axes, relevance, sample.features, sample.noise.scales, *_stiff_fit(trial))
     trial = _refine(trial, size)
     if edges:
         for edge in edges:

@@ -14,7 +14,7 @@ _LEAST_SCORE = 16.0
 _WINDOW = 100
 
 
-def find_edges(
+def find_jumps(
     axes: Axes, relevance: Array, features: Array, scales: Array, white: Array, residuals: Array
 ) -> list[Axes]:
     """Places along the relevant axes where a smooth fit's residuals show a jump, the clearest first.
