@@ -33,6 +33,11 @@ CASES = {
         lambda model, queries: model.p_value(queries, np.full(len(queries), 10.0)),
         [1 / 4, 2 / 3, 4 / 4],
     ),
+    "neighbours": Case(
+        lambda X, y: cf.PNNRegressor(k=2, n_jobs=2).fit(X, y),
+        lambda model, queries: model.predict(queries),
+        [6, 7, 6],  # The mean of the two nearest rows on each side
+    ),
 }
 every_case = pytest.mark.parametrize("name", CASES)
 

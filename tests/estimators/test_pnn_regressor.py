@@ -1,11 +1,5 @@
-import os
-import shutil
-import subprocess
-import sys
 import tracemalloc
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -245,27 +239,3 @@ def test_many_columns_warn_once_and_answer_in_bounded_memory():
     assert ["200 columns, 100% of the rows vote" in str(warning.message) for warning in caught] == [True]
     np.testing.assert_allclose(predicted, y.mean())
     assert peak < 40e6  # All the weights at once would take 64 MB.
-
-
-def test_concurrent_calls_agree(line):
-    with ThreadPoolExecutor(4) as pool:
-        answers = pool.map(lambda _: {tuple(line.predict(BETWEEN)) for _ in range(100)}, range(4))
-    assert set().union(*answers) == {(6, 7, 6)}
-
-
-def test_it_runs_where_no_cache_can_be_written(tmp_path):
-    # Files stand where the folders would be made, which stops even a superuser.
-    package = tmp_path / "coverfold"
-    shutil.copytree(Path(cf.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    for module in list(package.rglob("__init__.py")):
-        (module.parent / "__pycache__").touch()
-    home = str(package / "__pycache__" / "home")
-    environment = os.environ | {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": home}
-    program = (
-        "import coverfold as cf; print(cf.__file__);"
-        f"print(*cf.PNNRegressor(k=2).fit({LINE_X.tolist()}, {LINE_Y.tolist()}).predict([[4.5]]))"
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True
-    )
-    assert output.splitlines() == [str(package / "__init__.py"), "7.0"]

@@ -10,12 +10,19 @@ from scipy import stats
 
 import coverfold as cf
 from coverfold.evaluation import Tally, score_rows, summarise
+from coverfold.evaluation.ensembles import histogram_shares
+from coverfold.evaluation.entries import ModelEntry
 from tests.cases import MANIFOLDS, regression
 from tests.evaluation.rows import ball, check
 
 
 def fitted(manifold, X, y):
     return cf.ConformalForest(manifold, effort="quick", random_state=0, n_jobs=1).fit(X, y)
+
+
+def rank_counts(model, X, y):
+    """The rank histogram alone, since the scores of many rows take far longer."""
+    return histogram_shares(ModelEntry.of(model, {"X": X}, y, 0.9).ranks(), 10).sum(axis=0)
 
 
 @pytest.mark.parametrize("zeros", [0, 0.5])
@@ -46,9 +53,9 @@ def test_other_responses_are_scored_as_the_models_draws_are(name):
     assert list(result.scores) == ["log_score", "crps" if name == "circle" else "energy_score"]
     expected = cf.energy_score(y, drawn, manifold, fair=True).mean()
     assert list(result.scores.values())[1].value == pytest.approx(expected, rel=0.015)
+    np.testing.assert_allclose(result.rank_histogram["share"], rank_counts(model, X, y) / len(X))
     X = X.repeat(10, axis=0)
-    result = cf.evaluate(model, X, model.sample(X, random_state=3)[:, 0], volume_rows=0, scored_rows=3000)
-    assert stats.chisquare(3000 * result.rank_histogram["share"]).pvalue > 0.001
+    assert stats.chisquare(rank_counts(model, X, model.sample(X, random_state=3)[:, 0])).pvalue > 0.001
 
 
 def test_a_model_without_a_density_has_the_scores_that_it_can():
