@@ -197,17 +197,29 @@ def _add_kernels(
     leaves: Array,
     sums: Array,
 ) -> None:
+    """A row's points walk the tree together. Those in a node's box are swapped to the front of `order`."""
     width, lanes = points.shape[2], leaves.shape[2]
     scales, squares = (leaves.shape[1] - width) // 2, np.empty(lanes)
+    order, counts = np.empty(points.shape[1], np.uint32), np.empty(len(links), np.int64)
     for i in range(points.shape[0]):
-        for k in range(points.shape[1]):
-            node = 0
-            while node < len(links):
-                is_inside = True
-                for d in range(width):
-                    is_inside &= (low[node, d] < points[i, k, d]) & (points[i, k, d] < high[node, d])
-                if is_inside and links[node, 2] == node + 1:
-                    leaf, total = np.uint64(links[node, 0] // lanes), 0.0
+        for k in range(len(order)):
+            order[k] = k
+        node, counts[0] = 0, len(order)
+        while node < len(links):
+            count = counts[node]
+            for d in range(width):
+                kept, least, most = 0, low[node, d], high[node, d]
+                for j in range(count):
+                    k = order[j]
+                    order[j], order[np.uint32(kept)] = order[np.uint32(kept)], k
+                    kept += (least < points[i, k, d]) & (points[i, k, d] < most)
+                count = kept
+            if links[node, 2] > node + 1:
+                counts[node + 1] = counts[links[node + 1, 2]] = count
+            else:
+                leaf, gate = np.uint64(links[node, 0] // lanes), gates[i, cells[node]]
+                for at in range(count):
+                    k, total = order[at], 0.0
                     for j in range(lanes):
                         squares[j] = 0
                     for d in range(width):
@@ -218,5 +230,5 @@ def _add_kernels(
                             value = 1 - squares[j] * leaves[leaf, s, j]
                             value = value * value if value > 0 else 0.0
                             total += leaves[leaf, s + scales, j] * (value * value) * (value * value)
-                    sums[i, k] += gates[i, cells[node]] * total
-                node = node + 1 if is_inside else links[node, 2]
+                    sums[i, k] += gate * total
+            node = node + 1 if count else links[node, 2]
