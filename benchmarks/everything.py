@@ -216,7 +216,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=[*sections, "jobs"], default=sections)
     parser.add_argument("--manifold", default="", help="in geometry and models, those that start with this")
     parser.add_argument("--patience", type=float, default=1, help="multiplies every cap")
-    parser.add_argument("--quick", action="store_true", help="a tenth of the patience, and smaller jobs")
+    parser.add_argument(
+        "--quick", action="store_true", help="less patience, small jobs, and models of winds alone"
+    )
     parser.add_argument("--processor-time", action="store_true", help="in place of the time on the wall")
     options, rows, faults = parser.parse_args(), [], []
     timing.PROCESSOR_TIME, patience = options.processor_time, options.patience / (10 if options.quick else 1)
@@ -226,7 +228,8 @@ def main():
         if section in named:
             yield from tenfold(named[section], options.threads, faults, quick=options.quick)
         elif section in timed:
-            for operation in timed[section](options.threads, options.manifold):
+            only = options.manifold or "Cylinder" * (options.quick and section == "models")
+            for operation in timed[section](options.threads, only):
                 rows.append(measure(operation, patience))
                 yield rows[-1]
         else:

@@ -5,6 +5,7 @@ A job yields named calls, and may rely on each having run before it yields the n
 """
 
 from functools import partial
+from itertools import count
 
 import forecasts as winds
 import intervals
@@ -57,11 +58,16 @@ def functions(threads, rows=1000, new=1000):
         X[:rows], y[:rows]
     )
 
-    def crosswind(points):
-        return points[:, 1] * np.sin(np.radians(points[:, 0] - 40))
+    def crosswind(points, runway=40):
+        return points[:, 1] * np.sin(np.radians(points[:, 0] - runway))
 
-    later = _share(X[rows:], 10)
+    def with_a_new_function():
+        model.predict_interval(X[:1], of=partial(crosswind, runway=next(runways)))
+
+    later, runways = _share(X[rows:], 10), count(41)
+    yield "a function's first call, which integrates the ranked rows", with_a_new_function
     for name, of in ("a name", "speed"), ("a function", crosswind):
+        model.predict_interval(X[:1], of=of)
         yield f"predict_interval of {name}, a tenth", partial(model.predict_interval, later, of=of)
         yield f"predict_quantiles of {name}, a tenth", partial(model.predict_quantiles, later, SHARES, of=of)
         yield f"cdf of {name}, a tenth", partial(model.cdf, later, 10, of=of)
@@ -152,7 +158,9 @@ def scores(threads, rows=1000, new=1000, columns=10, members=20):
     yield "rank_histogram", partial(cf.rank_histogram, y[:, 0], x[..., 0])
     yield "compare_scores", partial(cf.compare_scores, dict(zip("abc", rng.random((3, rows)), strict=True)))
     for manifold in cf.Euclidean(), winds.WIND:
-        past, later = (operations.simulate(manifold, rows, columns, seed) for seed in (5, 6))
+        past, later = (
+            operations.simulate(manifold, *size) for size in ((rows, columns, 5), (1 + new, columns, 6))
+        )
         kinds = (
             cf.ConformalForest(manifold, effort=effort, **_options(threads)) for effort in ("full", "quick")
         )
@@ -160,7 +168,7 @@ def scores(threads, rows=1000, new=1000, columns=10, members=20):
         yield f"{kind}: evaluate", partial(cf.evaluate, models[0], *later)
         yield f"{kind}: compare", partial(cf.compare, models, *later)
         yield f"{kind}: scorer", partial(cf.scorer(), models[0], *later)
-        few = (_share(part, 30) for part in later)
+        few = (part[: 2 + new // 30] for part in later)
         yield f"{kind}: importance, 1 in 30", partial(cf.importance, models[0], *few, repeats=1)
 
 
@@ -229,8 +237,8 @@ def _share(rows, parts):
     return rows[: max(1, len(rows) // parts)]
 
 
-def _names(stem, count):
-    return " ".join(f"{stem}{j}" for j in range(count))
+def _names(stem, columns):
+    return " ".join(f"{stem}{j}" for j in range(columns))
 
 
 def _write(name, **arrays):
