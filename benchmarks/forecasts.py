@@ -1,4 +1,7 @@
-"""The forecaster's speed and memory: forecasts.py [mapie] [leads] [many] [next] [--threads=N].
+"""The forecaster's sets, speed and memory: forecasts.py [sizes] [mapie] [leads] [many] [next] [--threads=N].
+
+`sizes` backtests 90% sets and tubes on real series (see public_data.py), beside the local ellipsoids of
+ellipsoids.py. Those are sized in hindsight, to cover exactly 90%. The rest time simulated winds.
 
 `mapie` fits on a year of hourly winds and backtests another at five leads, with effort="quick". MAPIE's
 quantile regression on LightGBM does the same for each lead and each of the wind's two components, on lags
@@ -8,10 +11,14 @@ that it is handed. The others use the default effort. `many` runs first, since i
 import sys
 import time
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from ellipsoids import fit_ellipsoids, unrolled
+from public_data import hours_on, storm_tracks
 from scipy.signal import lfilter
+from scipy.stats import gmean, rankdata
 from timing import best_time, peak_megabytes, print_table
 
 import coverfold as cf
@@ -45,7 +52,7 @@ def mapie(parts, times):
     from mapie.regression import ConformalizedQuantileRegressor
 
     lags = [np.roll(parts, lag, axis=0) for lag in (0, 1, 2, 3, 6, 12, 24)]
-    X, cut, inside = np.column_stack([*lags, times.hour, times.dayofyear]), int(0.8 * YEAR), []
+    X, cut, inside = np.column_stack([*lags, times.hour, times.day_of_year]), int(0.8 * YEAR), []
     for lead in LEADS:
         for y in np.roll(parts, -lead, axis=0).T:
             boosting = LGBMRegressor(objective="quantile", alpha=0.5, n_jobs=THREADS, verbose=-1)
@@ -92,8 +99,91 @@ def next_forecast():
         yield {"rows given": rows, "ms for the next forecast": 1000 * best_time(partial(work, rows), most=30)}
 
 
+class History(NamedTuple):
+    """A real series. It is learnt before `start`, and forecast from then on. Leads and lags are in hours."""
+
+    manifold: cf.Manifold
+    rows: dict  # The arguments of `fit`.
+    periodic: dict | None
+    start: pd.Timestamp
+    leads: list
+    lags: list
+
+    def later(self, values, hours):
+        return hours_on(values, self.rows["time"], self.rows["series"], hours)
+
+
+def jfk():
+    hours = pd.concat(map(cf.datasets.load_wind, [2013, 2023])).query("ewr_speed_kt < 200")
+    hours = hours.drop_duplicates("time").reset_index(drop=True)
+    y, X = hours.filter(like="jfk").to_numpy(float), hours.filter(regex="ewr|lga")
+    rows = {"y": y, "time": pd.to_datetime(hours.time), "X": X, "series": np.zeros(len(y))}
+    periodic = {"ewr_dir_deg": 360, "lga_dir_deg": 360}
+    return History(WIND, rows, periodic, pd.Timestamp("2023"), LEADS, [1, 2, 3, 6, 12, 24])
+
+
+def atlantic():
+    fixes = storm_tracks()
+    y, X = cf.Sphere.from_lat_lon(fixes.lat, fixes.long), fixes[["wind", "pressure"]]
+    rows = {"y": y, "time": fixes.time, "X": X, "series": fixes.storm}
+    return History(cf.Sphere(2), rows, None, pd.Timestamp("2012"), [12, 24, 48, 72], [6, 12, 24])
+
+
+def our_sizes(history, seed):
+    """Rows with a column for each lead: the sets' coverage and volume, and the tube's volume and coverage."""
+    leads, early = [f"{lead}h" for lead in history.leads], history.rows["time"] < history.start
+    model = cf.ConformalForecaster(history.manifold, leads, periodic=history.periodic, random_state=seed)
+    model.fit(**{name: values[early] for name, values in history.rows.items()})
+    past = model.backtest(**history.rows, start=history.start, confidence_level=LEVEL)
+    past = past[past.is_observed()]
+    some = past[:: len(past) // 300]
+    return (
+        [past.sets(lead).contains(past.observed(lead)).mean() for lead in leads],
+        [some.sets(lead).volume().mean() for lead in leads],
+        [some.tube(lead).volume().mean() for lead in leads],
+        [past.tube().contains(past.observed()).mean()] * len(leads),
+    )
+
+
+def peer_sizes(history):
+    """Each lead's mean volume, for its own sets and for a tube that cuts every lead at the same rank."""
+    manifold, y, times = history.manifold, history.rows["y"], history.rows["time"]
+    now = manifold.embed(y)
+    changes = [np.nan_to_num(now - history.later(now, -lag)) for lag in history.lags]
+    cycles = pd.DataFrame({"hour": times.dt.hour, "day": times.dt.day_of_year})
+    covariates = unrolled(history.rows["X"], history.periodic), unrolled(cycles, {"hour": 24, "day": 365})
+    X, futures = np.column_stack([now, *changes, *covariates]), [history.later(y, h) for h in history.leads]
+
+    new = (times >= history.start) & np.isfinite(futures).all(axis=(0, 2))
+    peers, radii = [], []
+    for future in futures:
+        known = (times < history.start) & np.isfinite(future).all(axis=1)
+        peer = fit_ellipsoids(manifold, X[known], future[known], X[new])
+        peers.append(peer.at(slice(None, None, new.sum() // 300)))
+        radii.append(peer.radii(future[new]))
+    joint = np.quantile(rankdata(radii, axis=1).max(axis=0), LEVEL) / new.sum()
+    return [
+        [peer.volumes(cut).mean() for peer, cut in zip(peers, np.quantile(radii, level, axis=1), strict=True)]
+        for level in (LEVEL, joint)
+    ]
+
+
+def sizes(seeds=3):
+    for name, history in ("Wind at JFK", jfk()), ("Atlantic storms", atlantic()):
+        covered, *volumes, joint = np.mean([our_sizes(history, seed) for seed in range(seeds)], axis=0)
+        sets, tubes = gmean(np.divide(peer_sizes(history), volumes), axis=1)
+        yield {
+            "Series": name,
+            "Leads": f"{history.leads[0]} to {history.leads[-1]} h",
+            "Each lead's coverage": f"{covered.min():.1%} to {covered.max():.1%}",
+            "The tube's": f"{joint[0]:.1%}",
+            "Sets, times smaller": f"{sets:.2f}",
+            "Tubes, times smaller": f"{tubes:.2f}",
+        }
+
+
 if __name__ == "__main__":
-    every = {"many": many, "mapie": beside_mapie, "leads": by_leads, "next": next_forecast}
+    every = {"many": many, "mapie": beside_mapie, "leads": by_leads, "next": next_forecast, "sizes": sizes}
     for name in [name for name in every if name in sys.argv] or every:
         print_table(every[name]())
         print()
