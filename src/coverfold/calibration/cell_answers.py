@@ -49,10 +49,8 @@ class CellDistributions(Distributions):
             yield points[weights > 0], weights[weights > 0]
 
     def _propose(self, cell: int, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        (points, logs), order = (
-            self._draw(cell, size, int(rng.integers(2**62)), quasi=False),
-            rng.permutation(size),
-        )
+        (points, logs) = self._draw(cell, size, int(rng.integers(2**62)), quasi=False)
+        order = rng.permutation(size)
         return points[order], logs[order]
 
     def _draw(self, cell: int, size: int, seed: int, *, quasi: bool) -> tuple[Array, Array]:

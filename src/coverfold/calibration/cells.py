@@ -20,6 +20,7 @@ from coverfold.compute.outcomes import warn
 from coverfold.compute.threads import map_blocks
 from coverfold.learners.kernels.cover import cover_cells
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
+from coverfold.learners.scaling import stretches
 from coverfold.scores.cells import TIE, CellDensities
 from coverfold.scores.distribution import Distributions, Residuals
 from coverfold.sets.prediction_sets import PredictionSets
@@ -56,7 +57,7 @@ class CellShapes(Shapes):
     def margin(self, points: Array) -> Array:
         """The logarithm of the density over its threshold, which itself rises a little near a candidate."""
         margins = np.repeat(np.where(self.whole, np.inf, -np.inf)[:, None], points.shape[1], axis=1)
-        for row in np.flatnonzero(~self.whole & ~self.empty):
+        for row in self.proper:
             margins[row] = self._densities.margins(self._cells[row], points[row], self._ranks[row])
         return margins
 
@@ -79,10 +80,7 @@ class CellShapes(Shapes):
         chosen = list(map(self._telling_rows, cells, self._critical))
         counts = np.array([len(rows) for rows in chosen])
         points = densities.points[np.array([np.resize(rows, counts.max()) for rows in chosen])]
-        stretches = np.linalg.norm(
-            manifold.embedding_jacobian(points[:, 0]) / densities.scale[:, None], axis=1
-        )
-        widths = densities.bandwidths[cells, None] / np.where(stretches > 0, stretches, 1)
+        widths = densities.bandwidths[cells, None] / stretches(manifold, points[:, 0], densities.scale)
         return Sites(points, (np.arange(counts.max()) < counts[:, None])[..., None] * widths[:, None])
 
     def _telling_rows(self, cell: int, critical: float) -> Array:
@@ -102,6 +100,8 @@ class CellQuery(Query):
 
     A candidate changes every ranked row's score there, so no fixed score and threshold describe the set.
     """
+
+    weighs_atoms = False  # A kernel spreads an atom out like any other point.
 
     densities: CellDensities
     values: Array

@@ -11,7 +11,7 @@ from coverfold.compute.errors import InputError
 from coverfold.inputs.copies import row_hashes
 from coverfold.inputs.history import History
 from coverfold.inputs.times import Clock
-from coverfold.learners.lags import Schedule
+from coverfold.learners.schedule import Schedule
 
 _LONG_SERIES = 20  # A series of so many rows must reach every lead that it outlasts.
 _OFF = 0.05  # A lead is out of reach if nearly all its reports come this share of it late, or early.
@@ -19,9 +19,8 @@ _OFF = 0.05  # A lead is out of reach if nearly all its reports come this share 
 
 def check_reach(history: History, schedule: Schedule, names: Sequence[Any], clock: Clock) -> None:
     """Refuse a lead at which no series has reports, or a long one has none. The leads have these `names`."""
-    futures, lasts = schedule.futures(history, np.arange(len(history)))[0], history.lasts
-    firsts = np.r_[0, lasts[:-1] + 1]
-    durations = history.times[lasts] - history.times[firsts]
+    futures = schedule.futures(history, np.arange(len(history)))[0]
+    firsts, lasts, durations = history.firsts, history.lasts, history.durations
     reached = np.logical_or.reduceat(futures >= 0, firsts)
     for name, lead, rows, own in zip(names, schedule.leads, futures.T, reached.T, strict=True):
         # The tolerance is for unsteady clocks, and must not pass one lead off as another.

@@ -9,12 +9,14 @@ import numpy as np
 
 from coverfold.calibration.ledger import Ledger
 from coverfold.calibration.ranks import rows_needed
-from coverfold.compute.arrays import Array, require, require_indices
+from coverfold.calibration.tubes import unscaled
+from coverfold.compute.arrays import Array, recoded, require, require_indices
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.inputs.history import History
 from coverfold.learners.copula import Copula
-from coverfold.learners.lags import FEWEST_SERIES, Lags, Schedule, origins_of, steps_to
+from coverfold.learners.lags import FEWEST_SERIES, Lags, origins_of, steps_to
 from coverfold.learners.rounding import dither, resolution
+from coverfold.learners.schedule import Schedule
 from coverfold.learners.step_scales import StepScales
 from coverfold.manifolds import Euclidean, Manifold, Paths
 from coverfold.scores.ball import Ball
@@ -180,15 +182,15 @@ def _learn_leads(
     ages = np.r_[np.full(len(origins), np.inf), lags.schedule.step * rng.choice(_SHORT_AGES, len(again))]
     origins = np.r_[origins, again]
     pairs = [(np.flatnonzero(own >= 0), history.points[own[own >= 0]]) for own in futures[origins].T]
-    clusters = np.unique(_clusters(history, origins, lags.schedule), return_inverse=True)[1]
+    clusters = recoded(_clusters(history, origins, lags.schedule))
     lags, features = lags.fitted(lags.blocks(history, origins, ahead, ages), pairs, clusters)
     columns = lags.columns(history, calendar_only=kind == "climatology")
     tasks = [(*pair, columns[lead], lead, int(rng.integers(2**62))) for lead, pair in enumerate(pairs)]
     scores = map_workers(
         partial(_learn_lead, lags, features, clusters, kind, is_stated, n_jobs), tasks, n_jobs
     )
-    unscaled = StepScales(np.zeros(len(pairs)), np.ones(len(pairs)))
-    return lags, Tube(Paths(lags.manifold, len(pairs)), StepRows(lags.manifold), tuple(scores), unscaled)
+    paths = Paths(lags.manifold, len(pairs))
+    return lags, Tube(paths, StepRows(lags.manifold), tuple(scores), unscaled(paths))
 
 
 def _learn_lead(
@@ -215,7 +217,7 @@ def _learn_lead(
         )
 
     own = Rows(features=features[np.ix_(rows, columns)])
-    units = np.unique(clusters[rows], return_inverse=True)[1]
+    units = recoded(clusters[rows])
     if lags.is_track[lead] and kind != "climatology":
         if lags.swerves:  # Steps in units that vary would hide a grid from the density.
             points = dither(manifold, points, resolution(manifold, points), rng)

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.calibration.ranks import significance
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, grouped, require, require_array, require_constants
 from coverfold.compute.jit import kernel
 
 _LEAST_WINDOW = 2000
@@ -130,17 +130,15 @@ class Ledger:
     def _turns(self) -> Array:
         """For each place, how many scores its series had by then."""
         turns, series = np.zeros(len(self._keys), int), self._keys.real
-        turns[self._keys.imag.astype(int)[1:]] = (np.arange(len(series)) - series.searchsorted(series))[
-            1:
-        ] + 1
+        earlier = np.arange(len(series)) - series.searchsorted(series)
+        turns[self._keys.imag.astype(int)[1:]] = earlier[1:] + 1
         return turns
 
     def _windows(self, known: Array) -> Iterator[tuple[Array, Array]]:
         """The rows that share a window, when so many scores had arrived, and its sorted scores."""
         stride = 1 + np.minimum(self.ranked + known, self.window) // self.renewals
         ends = self.ranked + known // stride * stride
-        order = np.argsort(ends, kind="stable")
-        for rows in filter(len, np.split(order, np.flatnonzero(np.diff(ends[order])) + 1)):
+        for rows in grouped(ends):
             window = np.sort(self.scores[: ends[rows[0]]][-self.window :])
             yield rows, window - self.tie - 1e-9 * abs(window)
 

@@ -16,7 +16,7 @@ from coverfold.calibration.query import Query
 from coverfold.calibration.ranks import significance
 from coverfold.compute.arguments import check_lengths, check_level
 from coverfold.compute.arrays import Array
-from coverfold.compute.errors import InputError
+from coverfold.compute.errors import refuse_rows
 from coverfold.compute.threads import blocks
 from coverfold.manifolds import LearntLine, Manifold, edges
 from coverfold.scores.drawing import sobol
@@ -118,14 +118,8 @@ def _doubts(
         centres = query.centres(rows)
         ignorance = widening.ignorance(values[rows], centres)
         if quantity.is_response:
-            yield (
-                rows,
-                _Gaussians(
-                    centres.ravel(),
-                    ignorance * widening.scale,
-                    edges.lines_of(query.support).get(0, LearntLine()),
-                ),
-            )
+            line = edges.lines_of(query.support).get(0, LearntLine())
+            yield rows, _Gaussians(centres.ravel(), ignorance * widening.scale, line)
             continue
         is_lost = ignorance == np.inf
         yield rows[is_lost], _Gaussians(np.zeros(is_lost.sum()), ignorance[is_lost], LearntLine())
@@ -155,6 +149,5 @@ def _read_values(query: Query, quantity: Quantity, y: Any) -> Array:
         values = np.asarray(y, dtype=float)
         values = values.ravel() if values.ndim else np.full(len(query), values)
         check_lengths(X=len(query), y=len(values))
-    if len(bad := np.flatnonzero(np.isnan(values))):
-        raise InputError("the value is missing (NaN)", bad[0], "y")
+    refuse_rows(np.isnan(values), "the value is missing (NaN)", "y")
     return values

@@ -16,9 +16,7 @@ class Pending:
     keys: Array
     batches: Array
     thresholds: Array
-    repeats: (
-        Array  # The batch was already waiting at this threshold, so it may only have been looked at again
-    )
+    repeats: Array  # The batch was already waiting at this threshold, so it may only have been asked again.
 
     def __post_init__(self) -> None:
         require_array("keys", self.keys, np.int64, None)

@@ -11,6 +11,7 @@ from coverfold.compute.errors import InputError
 from coverfold.inputs.responses import Names
 from coverfold.manifolds import Coordinate, Manifold
 from coverfold.scores.distribution import is_number
+from coverfold.sets.ranges import numbers_from
 
 Of = Callable[[Array], Any] | str | None
 
@@ -47,13 +48,7 @@ class Quantity:
         if not len(points):
             return np.empty(0)
         with np.errstate(all="ignore"):
-            values = np.asarray(self.coordinate.read(points.copy()), dtype=float)
-        if values.shape != points.shape[:1]:
-            raise ValueError(
-                f"of must turn an array of n points into n numbers, but for shape {points.shape} it gave "
-                f"shape {values.shape}; write points[:, 0], say, and not points[0]"
-            )
-        return values
+            return numbers_from(self.coordinate.read, points, "of")
 
     def at_responses(self, points: Array) -> Array:
         """At the ranked responses, where it must be finite."""

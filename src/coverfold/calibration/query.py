@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Sizes(NamedTuple):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Query(ABC):
     """Some new rows, ready to be given p-values and sets."""
+
+    weighs_atoms: ClassVar[bool] = True  # Whether a log-density at an atom is that of its probability
 
     manifold: Manifold
     names: Names  # Of the response's columns
@@ -198,10 +200,8 @@ class SplitQuery(Query):
     def intervals(self, quantity: Quantity, level: float) -> Array:
         if not (self.ranked and self.has_distribution):
             return np.full((len(self), 2), np.nan)
-        rule, calibrated = (
-            self.ranked.rule,
-            Calibrated(self.calibrated.score, self._ranking(self.ranked, quantity, 1)),
-        )
+        rule = self.ranked.rule
+        calibrated = Calibrated(self.calibrated.score, self._ranking(self.ranked, quantity, 1))
         thresholds = calibrated.thresholds(self.rows, level, self.info, warns=False)[0] - _TIE
         ends = map_numbers(
             self.scorer, quantity, lambda numbers, block: rule.ends(numbers, thresholds[block]), 2

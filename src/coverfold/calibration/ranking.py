@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,14 +11,6 @@ from coverfold.calibration.row_info import RowInfo
 from coverfold.compute.arrays import Array, require
 from coverfold.scores.ball import RescaledScore
 from coverfold.scores.base import PreparedScore, Rows, Score
-
-
-class Part(NamedTuple):
-    """Some new rows, with their weights and the calibration that they are ranked in."""
-
-    calibration: Calibration
-    rows: Array
-    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +96,15 @@ class Calibrated:
             warn_too_few(len(self.ranking.calibrations[code]), level, where)
         return thresholds - self.score.tie, least - self.score.tie
 
-    def _parts(self, rows: Rows, info: RowInfo) -> Iterator[Part]:
+    def _parts(self, rows: Rows, info: RowInfo) -> Iterator[tuple[Calibration, Array, Array]]:
+        """Each calibration in which some new rows are ranked, with those rows and their weights."""
         ends = np.cumsum([0, *map(len, self.ranking.calibrations)])
         for code, at in info.by_stratum().items():
-            calibration, weights = (
-                self.ranking.calibrations[code],
-                np.ones(1) if info.ratios is None else info.ratios[at],
-            )
+            calibration = self.ranking.calibrations[code]
+            weights = np.ones(1) if info.ratios is None else info.ratios[at]
             if not isinstance(self.score, RescaledScore) or not self.score.ranked_rows:
-                yield Part(calibration, at, weights)
+                yield calibration, at, weights
                 continue
             for alike, scores in self.score.rescored(rows[at], slice(ends[code], ends[code + 1])):
                 own = np.broadcast_to(weights, len(at))[alike]
-                yield Part(Calibration.of(scores, calibration.weights), at[alike], own)
+                yield Calibration.of(scores, calibration.weights), at[alike], own

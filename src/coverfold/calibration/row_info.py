@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arguments import check_lengths
-from coverfold.compute.arrays import Array, require_array
-from coverfold.compute.errors import InputError, InputWarning
+from coverfold.compute.arguments import read_weights
+from coverfold.compute.arrays import Array, grouped, recoded, require_array
+from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
 from coverfold.inputs.labels import learn_kinds, read_strata
 
@@ -31,7 +31,7 @@ class RowInfo:
         return len(self.strata)
 
     def __getitem__(self, rows: Array) -> Self:
-        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        groups = None if self.groups is None else recoded(self.groups[rows])
         ratios = None if self.ratios is None else self.ratios[rows]
         return type(self)(self.labels, self.strata[rows], groups, ratios)
 
@@ -59,18 +59,8 @@ class RowInfo:
 
     def by_stratum(self) -> dict[int, Array]:
         """The rows of each known stratum that has any."""
-        order = np.argsort(self.strata, kind="stable")
-        parts = np.split(order, np.flatnonzero(np.diff(self.strata[order])) + 1)
-        return {int(self.strata[rows[0]]): rows for rows in parts if len(rows) and self.strata[rows[0]] >= 0}
+        return {int(self.strata[rows[0]]): rows for rows in grouped(self.strata) if self.strata[rows[0]] >= 0}
 
 
 def _read_ratios(likelihood_ratio: Any, count: int) -> Array | None:
-    if likelihood_ratio is None:
-        return None
-    ratios = np.array(likelihood_ratio, dtype=float)
-    if ratios.ndim != 1:
-        raise ValueError(f"likelihood_ratio must hold one number a row; got shape {ratios.shape}")
-    check_lengths(X=count, likelihood_ratio=len(ratios))
-    if len(bad := np.flatnonzero(~((ratios >= 0) & (ratios < np.inf)))):
-        raise InputError(f"{ratios[bad[0]]} is negative or not finite", bad[0], "likelihood_ratio")
-    return ratios
+    return None if likelihood_ratio is None else read_weights(likelihood_ratio, count, "likelihood_ratio")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coverfold.calibration.row_info import RowInfo
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, grouped, recoded
 
 SPLITS = ("blocks", "random", "ordered")
 BLOCKS = 300
@@ -33,12 +33,10 @@ class Split(NamedTuple):
 
     def or_learning_all(self) -> "Split":
         """If no row learns, the split in which all do."""
+        if len(self.learning):
+            return self
         count = len(self.ranked)
-        return (
-            self
-            if len(self.learning)
-            else Split(self.ranked, np.arange(0), np.arange(count) // max(1, count // BLOCKS))
-        )
+        return Split(self.ranked, np.arange(0), np.arange(count) // max(1, count // BLOCKS))
 
 
 def count_blocks(*tables: Array) -> int:
@@ -74,13 +72,10 @@ def split_rows(info: RowInfo, size: Any, split: str, rng: np.random.Generator, b
         clusters, ranked = info.groups, _hold_groups(info.groups, size, split, rng)
     else:
         ranked = np.zeros(count, bool)
-        order = np.argsort(info.strata, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(info.strata[order])) + 1):
+        for rows in grouped(info.strata):
             ranked[rows[_hold(len(rows), ranked_count(size, len(rows), count), split, rng, blocks)]] = True
         clusters = np.arange(count) // (1 if split == "random" else max(1, count // blocks))
-    return Split(
-        np.flatnonzero(~ranked), np.flatnonzero(ranked), np.unique(clusters[~ranked], return_inverse=True)[1]
-    )
+    return Split(np.flatnonzero(~ranked), np.flatnonzero(ranked), recoded(clusters[~ranked]))
 
 
 def split_to_rank_first(

@@ -57,7 +57,7 @@ def plain_tube(paths: Manifold, *, has_roots: bool) -> Tube:
     """The tube that learns nothing: the largest distance of any step, by its covariance if one is given."""
     manifold, none = _step_of(paths), np.empty((0, *paths.shape[1:]))
     score = GivenEllipsoid(manifold) if has_roots else Ball.of(manifold, none, none)
-    return Tube(paths, StepRows(manifold), (score,), _unscaled(paths))
+    return Tube(paths, StepRows(manifold), (score,), unscaled(paths))
 
 
 def simple_tube(paths: Manifold, rows: Rows, points: Array, n_jobs: int | None, *, is_round: bool) -> Tube:
@@ -104,10 +104,7 @@ def learn_tube(
     fitted, held = _hold_out(clusters, held_share, rng)
 
     def learn_from(chosen: dict[int, Array]) -> Score:
-        parts = [vars(step_rows.at(rows[own], step)).values() for step, own in chosen.items()]
-        stacked = Rows(
-            *(None if part[0] is None else np.concatenate(part) for part in zip(*parts, strict=True))
-        )
+        stacked = Rows._join([step_rows.at(rows[own], step) for step, own in chosen.items()])
         responses = np.concatenate([points[own, step] for step, own in chosen.items()])
         units = np.unique(clusters[np.concatenate(list(chosen.values()))], return_inverse=True)[1]
         return learn(manifold, stacked, responses, units)
@@ -118,7 +115,7 @@ def learn_tube(
         scores: tuple[Score, ...] = (learn_from({step: fitted[is_used[:, step]] for step in range(steps)}),)
     else:
         scores = tuple(learn_from({step: fitted}) for step in range(steps))
-    tube = Tube(paths, step_rows, scores, _unscaled(paths))
+    tube = Tube(paths, step_rows, scores, unscaled(paths))
     found = _step_scores(tube, rows[held], points[held], n_jobs)
     # A user's score may be a density, which no threshold may take down to zero.
     in_logs = not isinstance(scores[0], PreparedScore) and bool((found > 0).all())
@@ -145,7 +142,8 @@ def _step_of(paths: Manifold) -> Manifold:
     return paths.step_manifold
 
 
-def _unscaled(paths: Manifold) -> StepScales:
+def unscaled(paths: Manifold) -> StepScales:
+    """Scales that leave each step's score as it is."""
     return StepScales(np.zeros(paths.shape[0]), np.ones(paths.shape[0]))
 
 

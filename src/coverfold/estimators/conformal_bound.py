@@ -23,7 +23,7 @@ from coverfold.estimators.lazy import by_partition, gathers
 from coverfold.estimators.leaks import refuse_training_rows
 from coverfold.inputs.responses import by_name, read_points
 from coverfold.inputs.side_inputs import if_readable, read_table
-from coverfold.learners.feature_map import FeatureMap
+from coverfold.learners.features import FeatureMap
 from coverfold.learners.trees.quantiles import ResidualQuantiles
 from coverfold.manifolds import Manifold
 from coverfold.scores.base import Rows, Scorer

@@ -25,7 +25,8 @@ from coverfold.inputs.responses import Names, are_gaps, by_name, names_of, read_
 from coverfold.inputs.side_inputs import as_table
 from coverfold.inputs.times import Clock, read_times
 from coverfold.learners.effort import check_effort
-from coverfold.learners.lags import Lags, Schedule
+from coverfold.learners.lags import Lags
+from coverfold.learners.schedule import Schedule
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000

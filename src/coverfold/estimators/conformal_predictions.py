@@ -27,7 +27,7 @@ from coverfold.estimators.lazy import by_partition, gathers, sets_by_partition
 from coverfold.inputs.responses import Names, by_name, names_of, read_responses
 from coverfold.inputs.samples import Samples, aligned, as_samples, read_samples
 from coverfold.inputs.side_inputs import read_predictions, read_roots, read_table
-from coverfold.learners.feature_map import FeatureMap
+from coverfold.learners.features import FeatureMap
 from coverfold.learners.members.summary import mean_of, thinned
 from coverfold.manifolds import Manifold
 from coverfold.scores.ball import Ball

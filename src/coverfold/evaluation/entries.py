@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from coverfold.calibration import numbers
-from coverfold.calibration.query import Query, SplitQuery
+from coverfold.calibration.query import Query
 from coverfold.compute.arrays import Array
 from coverfold.compute.outcomes import quietly
 from coverfold.estimators.conformal_pipeline import with_answers
@@ -113,9 +113,8 @@ class ModelEntry:
     @property
     def measures(self) -> Array:
         """For each row, how many parts of the response have a probability, where others have a density."""
-        # A partition's kernels spread an atom out like any other point.
-        support, weighs_atoms = self.query.support, isinstance(self.query, SplitQuery)
-        return (support.is_atom(self.observed) & weighs_atoms) + edges.whole_axes(support).sum()
+        support = self.query.support
+        return (support.is_atom(self.observed) & self.query.weighs_atoms) + edges.whole_axes(support).sum()
 
     @cached_property
     def _quantiles(self) -> Array:

@@ -61,6 +61,16 @@ class History:
         """The last row of each series."""
         return np.flatnonzero(np.diff(self.series, append=-1))
 
+    @property
+    def firsts(self) -> Array:
+        """The first row of each series."""
+        return np.flatnonzero(np.diff(self.series, prepend=-1))
+
+    @property
+    def durations(self) -> Array:
+        """How long each series lasts."""
+        return self.times[self.lasts] - self.times[self.firsts]
+
     @cached_property
     def identities(self) -> Array:
         """A number for each row's series, which no other series' presence changes."""

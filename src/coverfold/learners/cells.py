@@ -93,12 +93,10 @@ class Boxes:
         share = max((np.log(ranked) / ranked) ** (len(varying) / (len(varying) + 2)), CELL_ROWS / ranked)
         most = max(np.sqrt(2) * share * len(values), 2 * _LEAST_PILOT_ROWS)
         least = max(_LEAST_PILOT_ROWS, 0.6 * CELL_ROWS / ranked * len(values))
-        is_category = np.array(covariates.kinds)[varying] == CATEGORY
+        is_category = covariates.is_label[varying]
         ends = np.cumsum(np.bincount(strata, minlength=strata_count + 1))
-        nodes, members = (
-            [],
-            [np.arange(len(values)), *np.split(np.argsort(strata, kind="stable"), ends)[1:-1]],
-        )
+        nodes = []
+        members = [np.arange(len(values)), *np.split(np.argsort(strata, kind="stable"), ends)[1:-1]]
         for rows in members:  # The list grows as boxes are halved.
             found = len(rows) > most and _halve(values[rows][:, varying], responses[rows], is_category, least)
             if found:

@@ -7,11 +7,20 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
-from coverfold.compute.arrays import Array, require_array, require_constants, require_indices, times_rows
+from coverfold.compute.arrays import (
+    Array,
+    recoded,
+    require_array,
+    require_constants,
+    require_indices,
+    subsample,
+    times_rows,
+)
 from coverfold.learners.columns import Columns
-from coverfold.learners.trees.forest import Forest, enough_clusters
+from coverfold.learners.folds import enough_clusters
+from coverfold.learners.quick_fit import strongest
+from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
-from coverfold.learners.warp import strongest
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_BENT = 30_000, 128, 12
 _BAG_ROWS = 1200  # Of many more rows, a tree sees a falling share.
@@ -52,9 +61,9 @@ class Chances:
         codes: tuple[int, ...] = (),
     ) -> Self:
         """From each row's class, a number below `count`."""
-        rows = np.sort(rng.permutation(len(classes))[:_MOST_ROWS])
+        rows = subsample(len(classes), _MOST_ROWS, rng)
         classes, labels = classes[rows], np.eye(count)[classes[rows]]
-        groups = enough_clusters(np.unique(clusters[rows], return_inverse=True)[1])
+        groups = enough_clusters(recoded(clusters[rows]))
         prepared_by, (_, scaled) = Columns.learn(
             features[rows], labels[:, :-1], None, groups, rng, n_jobs, codes, reduces=False
         )

@@ -101,9 +101,9 @@ class Columns:
         if self.projection is not None:
             plain = scaled = times_rows(self.projection, scaled)
         prepared = Prepared(plain, scaled)
-        return (
-            prepared.after(self.effects.apply(features[:, self.codes], scaled)) if self.effects else prepared
-        )
+        if not self.effects:
+            return prepared
+        return prepared.after(self.effects.apply(features[:, self.codes], scaled))
 
 
 def _without(features: Array, codes: Array | None) -> Array:

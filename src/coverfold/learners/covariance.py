@@ -7,8 +7,9 @@ import numpy as np
 from coverfold.compute.arrays import Array, require, require_array, root_mean_square
 from coverfold.compute.blas import serial_blas
 from coverfold.learners.columns import Columns
+from coverfold.learners.folds import enough_clusters
 from coverfold.learners.scaling import winsorise
-from coverfold.learners.trees.forest import Forest, enough_clusters
+from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 from coverfold.learners.trees.outliers import find_outliers
 
@@ -45,10 +46,8 @@ class ErrorCovariance:
         if self.columns:
             features = self.columns.apply(features).plain
         means = self.forest.average(self.forest.leaves(features), self.moments)
-        shapes, sizes = (
-            _shapes(means[:, 1:], self.shape_weight, len(self.pooled)),
-            means[:, :1] ** self.size_power,
-        )
+        shapes = _shapes(means[:, 1:], self.shape_weight, len(self.pooled))
+        sizes = means[:, :1] ** self.size_power
         return shapes * (sizes[..., None] if shapes.ndim == 3 else sizes)
 
 

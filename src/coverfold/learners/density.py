@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants, times_rows
+from coverfold.compute.arrays import Array, recoded, require, require_array, require_constants, times_rows
 from coverfold.compute.blas import serial_blas
 from coverfold.inputs.limits import check_dimension, check_units, scaled_embedding
 from coverfold.learners.effort import plan
@@ -96,7 +96,7 @@ class ConditionalDensity:
             excess, errors = find_outliers(features, embedded - predicted, clusters, n_jobs)
             if not (kept := excess < GROSS).all():  # No network could reach them.
                 centres, roots = (None if part is None else part[kept] for part in (centres, roots))
-                clusters = np.unique(clusters[kept], return_inverse=True)[1]
+                clusters = recoded(clusters[kept])
                 rest = features[kept], raw[kept], clusters
                 return cls.learn(manifold, *rest, rng, n_jobs, centres, roots, effort=effort, codes=codes)
             is_outlier = excess > 0
@@ -140,20 +140,16 @@ class ConditionalDensity:
             manifold, self.scale, self.middle, unit, self.mean_axes, prediction, centres, roots
         )
         charts, atom, peaks, height = self.networks.at(given)
-        near = (
-            self.kernels.near(self.pilot.forest.trees, prediction)
-            if self.kernels and self.pilot.forest
-            else None
-        )
+        forest = self.pilot.forest
+        near = self.kernels.near(forest.trees, prediction) if self.kernels and forest else None
         if centres is None:
             shares = np.concatenate([chart.shares for chart in charts], axis=1)
             mean = self._total(shares, manifold.embed(peaks) / self.scale, prediction)
             if self.kernels and near:
-                total = (
-                    self.kernels.total(near)
-                    if self.outlier_radius == np.inf
-                    else self._total(near.weights, self.kernels.centres_of(near), prediction)
-                )
+                if self.outlier_radius == np.inf:
+                    total = self.kernels.total(near)
+                else:
+                    total = self._total(near.weights, self.kernels.centres_of(near), prediction)
                 mean = (mean + total) / (1 + near.odds[:, None])
             centres = manifold.project(mean * self.scale * (1 - atom[:, None]))
         return centres, charts, near, atom, height

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require_array, require_indices
+from coverfold.compute.arrays import Array, require, require_array, require_indices
 from coverfold.inputs.cells import CATEGORY, DATE
 from coverfold.inputs.columns import FEW_LABELS
 from coverfold.inputs.covariates import Covariates
@@ -117,3 +117,19 @@ def _recipes(column: Array, kind: str, period: float, coded: bool) -> list[tuple
         cycles = [cycle for cycle in (DAY, YEAR) if np.ptp(present) > 0.9 * cycle and np.ptp(present % cycle)]
     recipes += [(wave, cycle) for cycle in cycles for wave in (_COSINE, _SINE)]
     return recipes if period else [*recipes, (_VALUE, 0.0)]
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """The columns of a table, and the features that are made of them."""
+
+    covariates: Covariates
+    features: Features
+
+    def __post_init__(self) -> None:
+        require(self.features.width == len(self.covariates), "features of these covariates")
+
+    @classmethod
+    def learn(cls, covariates: Covariates, values: Array, *, coded: bool = False) -> Self:
+        """From the learning rows."""
+        return cls(covariates, Features.learn(covariates, values, coded=coded))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require_array
+from coverfold.compute.arrays import Array, packed, require_array
 from coverfold.compute.jit import kernel
 
 
@@ -16,7 +16,7 @@ def flat_draws(
     A row's first components are t's, with even `dof` and Cholesky `roots`. The rest are Gaussians, with
     `widths` along the axes.
     """
-    shares, means, roots, widths = (np.require(a, float, ["C", "W"]) for a in (shares, means, roots, widths))
+    shares, means, roots, widths = (packed(a, float) for a in (shares, means, roots, widths))
     m, count, dim = means.shape
     require_array("shares", shares, np.float64, len(seeds), count)
     require_array("roots", roots, np.float64, m, None, dim, dim)

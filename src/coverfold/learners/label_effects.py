@@ -7,10 +7,10 @@ import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, require_indices, times_rows
 from coverfold.learners.effort import plan
+from coverfold.learners.folds import assign_folds, enough_clusters
 from coverfold.learners.reduction import leading_components
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.boosting import BoostedTrees
-from coverfold.learners.trees.forest import enough_clusters
 
 _RATIOS = np.geomspace(1e-3, 1e3, 19)
 _LEAST_EVIDENCE = 3.0, 6.0  # Log Bayes factors, for an intercept and for one of the many slopes
@@ -66,7 +66,7 @@ class LabelEffects:
         targets, clusters = leading_components(targets), enough_clusters(clusters)
         if len(clusters) < 2 * _FOLDS:
             return None
-        folds = rng.permutation(clusters.max() + 1)[clusters] % (_FOLDS if len(codes) < 20_000 else 4)
+        folds = assign_folds(clusters, _FOLDS if len(codes) < 20_000 else 4, rng)
         codes, biased = np.ascontiguousarray(codes.T, np.intp), np.c_[np.ones(len(inputs)), inputs]
         size, one = int(codes.max()) + 1, np.eye(1, biased.shape[1])[0]
 

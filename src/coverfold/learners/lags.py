@@ -15,10 +15,10 @@ from coverfold.inputs.labels import LabelIndex
 from coverfold.learners.autoregression import Autoregression
 from coverfold.learners.cycles import find_cycles
 from coverfold.learners.features import Features
+from coverfold.learners.schedule import Schedule
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import flatten
 
-_TOLERANCE = 0.3  # Of a step: how far from its valid time a report may be
 # A lead is learnt as steps if their mean square is less than such a share of that of any two rows.
 _TRACK, _WANDERING = 0.6, 0.1
 _NEAR_EDGE = 0.01  # Nor may this share of them meet an edge.
@@ -26,40 +26,6 @@ FEWEST_SERIES = 8  # To hold some out whole, or to learn from their places
 _LEAST_REACH, _MOST_GROUPS, _GROUP_SAMPLES = 24, 9, 4
 
 Blocks = dict[str, Array]
-
-
-def usual_step(history: History) -> float:
-    """The gap in which a series spends most of its time, so that extra reports in between do not count."""
-    gaps = np.sort(history.gaps)
-    time = np.cumsum(gaps.clip(max=gaps[int(0.9 * len(gaps))]))
-    return float(gaps[time.searchsorted(time[-1] / 2)])
-
-
-@dataclass(frozen=True, eq=False)
-class Schedule:
-    """When responses are due."""
-
-    leads: Array  # Ascending
-    step: float
-    tolerance: float = 0.0
-
-    def __post_init__(self) -> None:
-        require_array("leads", self.leads, np.float64, None)
-        require(len(self.leads) and 0 <= self.tolerance < self.leads.min(), "leads beyond the tolerance")
-        require(0 < self.step < np.inf, "a positive step")
-
-    @classmethod
-    def learn(cls, history: History, leads: Array) -> Self:
-        """From the gaps between rows."""
-        step = usual_step(history)
-        return cls(leads, step, _TOLERANCE * min(step, float(leads[0])))
-
-    def futures(self, history: History, origins: Array) -> tuple[Array, Array]:
-        """`(origins, leads)`: each response's row or −1, and when no nearer one can still come."""
-        due = history.times[origins] + self.leads[:, None]
-        rows = history.at(history.series[origins], due, self.tolerance)
-        found = history.times[rows]
-        return rows.T, np.where(rows < 0, np.inf, np.maximum(found, 2 * due - found)).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +89,7 @@ class Lags:
         points, step = history.points[origins], schedule.step
         scale = manifold.embedding_scale(points)
         embedded = manifold.embed(history.points) / scale
-        durations = history.times[history.lasts] - history.times[np.r_[0, history.lasts[:-1] + 1]]
+        durations = history.durations
         duration = np.quantile(durations, 0.75)
         reach = min(max(_LEAST_REACH * step, 2 * schedule.leads[-1]), duration / 4) / step
         ends = np.geomspace(3, max(reach, 3), min(int(np.log2(max(reach, 3) / 3) + 1.5), _MOST_GROUPS))
@@ -166,16 +132,8 @@ class Lags:
     @property
     def memory(self) -> float:
         """No feature depends on a row that is older than this."""
-        return float(
-            max(
-                [
-                    self.lags[-1],
-                    self.swerves * self.schedule.step,
-                    *(self.repeats * self.periods + self.schedule.leads[-1]),
-                ]
-            )
-            + 2 * self.schedule.step
-        )
+        step, cycles = self.schedule.step, self.repeats * self.periods + self.schedule.leads[-1]
+        return float(max(self.lags[-1], self.swerves * step, *cycles) + 2 * step)
 
     def fitted(self, blocks: Blocks, pairs: list[tuple[Array, Array]], clusters: Array) -> tuple[Self, Array]:
         """With each lead's linear forecast, from its pair of rows and responses, and the rows' features."""
@@ -221,9 +179,8 @@ class Lags:
             return history.nearest(series, np.maximum(times - lags[:, None], since), since)
 
         def by_group(values: Array) -> Array:
-            return (
-                np.add.reduceat(values, self.groups) / np.diff(self.groups, append=len(values))[:, None, None]
-            )
+            sizes = np.diff(self.groups, append=len(values))
+            return np.add.reduceat(values, self.groups) / sizes[:, None, None]
 
         def waves(cycles: Array, lead: float) -> Array:
             turns = 2 * np.pi * ((times[:, None] + lead) % cycles / cycles)
@@ -380,7 +337,7 @@ def _beside(blocks: Blocks, guesses: list[Array]) -> Blocks:
     return {"point": blocks["point"]} | {f"guess {lead}": own for lead, own in enumerate(guesses)} | seen
 
 
-def units_of(manifold: Manifold, features: Array) -> Array:
+def step_units(manifold: Manifold, features: Array) -> Array:
     """`(rows, 1)`: the unit of each forecast's steps, which follows its origin."""
     return features[:, prod(manifold.shape), None]
 
@@ -392,4 +349,4 @@ def origins_of(manifold: Manifold, features: Array) -> Array:
 
 def steps_to(manifold: Manifold, features: Array, points: Array) -> Array:
     """The steps from the forecasts' origins to one point each, in their units."""
-    return manifold.log(origins_of(manifold, features), points) / units_of(manifold, features)
+    return manifold.log(origins_of(manifold, features), points) / step_units(manifold, features)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices
+from coverfold.compute.arrays import Array, packed, require, require_array, require_indices
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks
 
@@ -84,11 +84,9 @@ class TangentMixture:
         z is a point in the component's whitened coordinates, and r is the component's term of the density
         there, times the point's factor. Each row's r should add up to about 1.
         """
-        sums, first, second = (
-            np.zeros((*self.shares.shape, 2)),
-            np.zeros_like(self.means, order="C"),
-            np.zeros_like(self.roots, order="C"),
-        )
+        sums = np.zeros((*self.shares.shape, 2))
+        first = np.zeros_like(self.means, order="C")
+        second = np.zeros_like(self.roots, order="C")
         for rows, points, terms in self._log_terms(v, periods):
             terms += log_factors[rows, points]
             np.exp(np.fmax(terms, _NEGLIGIBLE, out=terms), out=terms)
@@ -103,9 +101,14 @@ class TangentMixture:
         require_indices("components", components, self.means.shape[1])
         out = np.empty((*components.shape, self.means.shape[2]))
         require(standard.shape == out.shape[1:], "one draw a point")
-        radii = _plain(np.full(components.shape, radii))
+        radii = packed(np.full(components.shape, radii), float)
         _place(
-            _plain(self.means), _plain(self.roots), _plain(components, np.int64), _plain(standard), radii, out
+            packed(self.means, float),
+            packed(self.roots, float),
+            packed(components, np.int64),
+            packed(standard, float),
+            radii,
+            out,
         )
         return out
 
@@ -134,7 +137,12 @@ class TangentMixture:
 
     def _log_peaks(self) -> Array:
         peaks = np.empty(self.shares.shape)
-        _log_peaks(_plain(self.shares), _plain(self.roots), _log_peak(self.means.shape[2], self.dof), peaks)
+        _log_peaks(
+            packed(self.shares, float),
+            packed(self.roots, float),
+            _log_peak(self.means.shape[2], self.dof),
+            peaks,
+        )
         return peaks
 
     def _log_density_by_powers(self, v: Array, periods: Array | None) -> Array:
@@ -153,10 +161,10 @@ class TangentMixture:
         self, rows: slice, v: Array, periods: Array | None
     ) -> tuple[Array, Array, Array, Array, Array]:
         periods = np.full(v.shape[2], np.inf) if periods is None else periods
-        shares, means, roots = (_plain(part[rows]) for part in (self.shares, self.means, self.roots))
+        shares, means, roots = (packed(part[rows], float) for part in (self.shares, self.means, self.roots))
         require(v.ndim == 3 and v.shape[::2] == means.shape[::2], "coordinates for each row")
         require(periods.shape == v.shape[2:], "one period a coordinate")
-        return shares, means, roots, _plain(periods), _plain(v.swapaxes(1, 2))
+        return shares, means, roots, packed(periods, float), packed(v.swapaxes(1, 2), float)
 
 
 def log_sum(terms: Array) -> Array:
@@ -186,11 +194,6 @@ def _log_peak(dim: int, dof: float) -> float:
     if half < math.inf:
         peak += math.lgamma(half + dim / 2) - math.lgamma(half) - dim / 2 * math.log(half)
     return peak
-
-
-def _plain(array: Array, dtype: type = np.float64) -> Array:
-    array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.writeable else array.copy()
 
 
 @kernel

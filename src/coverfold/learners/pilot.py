@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, times_rows
+from coverfold.compute.arrays import Array, require, require_array, subsample, times_rows
 from coverfold.learners.columns import Columns
 from coverfold.learners.effort import Effort
 from coverfold.learners.ridge import principal_axes
@@ -84,7 +84,7 @@ class Pilot:
         If the first features are another model's predictions, `errors` are theirs.
         """
         columns, (plain, scaled) = Columns.learn(features, embedded, errors, clusters, rng, n_jobs, codes)
-        rows = np.sort(rng.permutation(len(plain))[: 2 * effort.screen_rows])
+        rows = subsample(len(plain), 2 * effort.screen_rows, rng)
         relevance = screen(plain[rows], split_targets(embedded[rows], rng), rng, n_jobs)
         relevance += 2 / len(rows)  # Few rows cannot show that a feature is idle.
         feature_weights = (relevance / relevance.max())[columns.source] ** _WEIGHT_POWER

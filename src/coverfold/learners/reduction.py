@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from coverfold.compute.arrays import Array, times_rows
+from coverfold.compute.arrays import Array, subsample, times_rows
+from coverfold.learners.folds import assign_folds, enough_clusters
 from coverfold.learners.ridge import Ridge, principal_axes
 from coverfold.learners.scaling import winsorise
-from coverfold.learners.trees.forest import Forest, enough_clusters
+from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 
 FEW_COLUMNS = 32  # So many need no reduction.
@@ -43,7 +44,7 @@ def reduce_columns(
     regression for what is spread over all. The first `given` columns are kept in any case. If the targets
     are taken as `centred`, only their size is asked about.
     """
-    sample = np.sort(rng.permutation(len(scaled))[:_MOST_ROWS])
+    sample = subsample(len(scaled), _MOST_ROWS, rng)
     inputs, errors = scaled[sample] - scaled[sample].mean(axis=0), targets[sample]
     inputs *= (units := _units(inputs))
     ridge, (count, width) = Ridge(inputs), inputs.shape
@@ -60,7 +61,7 @@ def reduce_columns(
     most = min(_ALL_KEPT + len(scaled) // 50, _MOST_KEPT)
 
     clusters = enough_clusters(clusters[sample])
-    folds = rng.permutation(clusters.max() + 1)[clusters] % _FOLDS
+    folds = assign_folds(clusters, _FOLDS, rng)
 
     def chosen(p_values: Array) -> Array:
         if p_values[width:].min(initial=1) < 0.01 / _COMPONENTS:

@@ -34,10 +34,8 @@ class Ridge:
         left = np.maximum(1 - ratios / (1 + ratios) @ (products**2).sum(axis=1) / total, 1e-12)
         evidence = -(np.log1p(ratios).sum(axis=1) + (count - 1) * np.log(left)) / 2
         best = evidence.argmax()
-        shrinkage, signal = (
-            ratios[best] / (1 + ratios[best]),
-            ratios[best].sum() * left[best] * total / count**2,
-        )
+        shrinkage = ratios[best] / (1 + ratios[best])
+        signal = ratios[best].sum() * left[best] * total / count**2
         products *= shrinkage[:, None]
         slopes, residuals = self.axes.T / np.sqrt(self.squares) @ products, targets - self.scores @ products
         return RidgeFit(slopes, residuals, shrinkage, signal, evidence[best] > _LEAST_EVIDENCE)

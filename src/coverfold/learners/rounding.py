@@ -59,9 +59,8 @@ def _step(values: Array) -> float:
         if usual < 5:
             return 0.0
         guess = np.quantile(gaps, 0.5, method="lower")  # Few or uneven values, but each is met often.
-    return float(
-        gaps[gaps < 1.6 * guess].sum() / np.maximum(1, np.rint(gaps[gaps < 1.6 * guess] / guess)).sum()
-    )
+    gaps = gaps[gaps < 1.6 * guess]
+    return float(gaps.sum() / np.maximum(1, np.rint(gaps / guess)).sum())
 
 
 def _spacing(manifold: Manifold, points: Array) -> float:

@@ -9,10 +9,11 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.inputs.limits import scaled_embedding
+from coverfold.learners.quick_fit import QuickFit
 from coverfold.learners.rounding import dither, resolution
 from coverfold.learners.trees.outliers import GROSS, find_outliers, isolated_rows
 from coverfold.learners.unfolding import Map, NumberMap, SameMap, ShareMap, Unfolding
-from coverfold.learners.warp import QuickFit, Warp, choose_warp
+from coverfold.learners.warp import Warp, choose_warp
 from coverfold.manifolds import Euclidean, LearntLine, Manifold, Product
 from coverfold.manifolds.edges import factors_of, lines_of
 from coverfold.manifolds.interval import Line
@@ -62,9 +63,8 @@ def find_rules(
         return None
     # A generator of its own leaves the fit as it was, if a rule turns out to change nothing.
     found, flat, rng = [], points.reshape(len(points), -1), np.random.default_rng(0)
-    for factor, (start, stop) in zip(
-        factors, pairwise(accumulate((prod(f.shape) for f in factors), initial=0)), strict=True
-    ):
+    columns = pairwise(accumulate((prod(factor.shape) for factor in factors), initial=0))
+    for factor, (start, stop) in zip(factors, columns, strict=True):
         if line := lines_of(factor).get(0):
             guess = None if predicted is None else predicted.reshape(flat.shape)[:, start]
             search = _Search(
@@ -134,12 +134,8 @@ class _Search:
         is_stated: bool,
     ) -> None:
         self.line, self.features, self.values, self.predicted = line, features, values, predicted
-        self.least, self.most, self.is_stated, self.rng = (
-            float(values.min()),
-            float(values.max()),
-            is_stated,
-            rng,
-        )
+        self.least, self.most = float(values.min()), float(values.max())
+        self.is_stated, self.rng = is_stated, rng
         self.sample = values[:: -(-len(values) // _MOST_ROWS)]
         self.is_whole = line.is_whole
         if not is_stated and self.least < self.most and max(-self.least, self.most) < 2**40:
@@ -149,15 +145,10 @@ class _Search:
         """The rules, and the map that follows from them. Beside other outputs, only an end can recur."""
         shares, low, high = self._recurring(), self.line.low, self.line.high
         if not self.is_stated:
-            low, high = (
-                self.least if self.least in shares else low,
-                self.most if self.most in shares else high,
-            )
-        if self.is_whole and not self.is_stated:
-            low, high = (
-                end if self._stops(end, way) else own
-                for end, way, own in ((self.least, 1, low), (self.most, -1, high))
-            )
+            if self.least in shares or (self.is_whole and self._stops(self.least, 1)):
+                low = self.least
+            if self.most in shares or (self.is_whole and self._stops(self.most, -1)):
+                high = self.most
         atoms = tuple(atom for atom in shares if is_alone or atom in (low, high))
         rest = _others(self.values, np.array(atoms)) if atoms else slice(None)
         warp, noise = self._warp(rest, needs_noise=bool(atoms))
@@ -169,11 +160,8 @@ class _Search:
         own = NumberMap(LearntLine(low, high, self.is_whole), warp, depths, self._bulk(support, warp, rest))
         if not is_alone or all(atom in (low, high) and shares[atom] < _COMMON for atom in atoms):
             return _Factor(support, own, self._spread(own))
-        own = (
-            own.within_ends()
-            if len(self.values[rest]) < len(self.values)
-            else replace(own, depths=(0.0, 0.0))
-        )
+        has_atom_rows = len(self.values[rest]) < len(self.values)
+        own = own.within_ends() if has_atom_rows else replace(own, depths=(0.0, 0.0))
         return _Factor(support, own, self._spread(own), atoms)
 
     def _recurring(self) -> dict[float, float]:
@@ -183,9 +171,8 @@ class _Search:
         padded, is_end = np.pad(counts, 3), np.isin(values, ends)
         nearby = np.max([padded[k : k + len(counts)] for k in (0, 1, 2, 4, 5, 6)], axis=0)
         inside = ~is_end & (counts >= 4 * nearby + 4 * nearby**0.5)
-        inside &= (
-            counts >= 4 * np.sort(np.r_[np.zeros(1 + _MOST_RECURRING), counts[inside]])[-1 - _MOST_RECURRING]
-        )
+        next_commonest = np.sort(np.r_[np.zeros(1 + _MOST_RECURRING), counts[inside]])[-1 - _MOST_RECURRING]
+        inside &= counts >= 4 * next_commonest
         recurs = inside | is_end & (counts >= np.minimum(_COMMON * size, 2 * nearby + 3 * nearby**0.5))
         recurs &= counts >= np.maximum(5, size * np.where(values == 0, 0.005, 0.02))
         if self.is_stated:

@@ -13,6 +13,7 @@ from coverfold.compute.arrays import (
     require_indices,
     root_mean_square,
 )
+from coverfold.manifolds import Manifold
 
 _NORMAL_SCORES = np.linspace(-3, 3, 25)
 _MOST_MOMENTS = 0.7, 4.0  # A larger skewness or kurtosis gives a feature normal scores too.
@@ -85,3 +86,9 @@ def winsorise(values: Array) -> Array:
     """Columns about zero, each clipped at twice the size of all but 2% of its values, unless that is 0."""
     edge = 2 * np.quantile(abs(values), 0.98, axis=0, method="lower")
     return np.where(edge > 0, values.clip(-edge, edge), values)
+
+
+def stretches(manifold: Manifold, points: Array, scale: Array) -> Array:
+    """`(m, dim)`: how far a unit step along each tangent axis moves the scaled embedding; 1 if not at all."""
+    lengths = np.linalg.norm(manifold.embedding_jacobian(points) / scale[:, None], axis=1)
+    return np.where(lengths > 0, lengths, 1)

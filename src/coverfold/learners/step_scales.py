@@ -78,14 +78,11 @@ def smoothed(statistic: Callable[[Array], Array], count: int) -> Array:
         curves = np.cumsum(basis.T[..., None] * (basis.T @ flat)[:, None], axis=0)
         return np.concatenate([curves, (curves + flat) / 2, flat[None]]).reshape(-1, *raw.shape)
 
-    losses = np.array(
-        [
-            ((candidates(statistic(np.delete(rows, fold))) - statistic(fold)) ** 2)
-            .reshape(-1, raw.size)
-            .sum(1)
-            for fold in np.array_split(rows, _FOLDS)
-        ]
-    )
+    def loss(fold: Array) -> Array:
+        errors = candidates(statistic(np.delete(rows, fold))) - statistic(fold)
+        return (errors**2).reshape(-1, raw.size).sum(axis=1)
+
+    losses = np.array([loss(fold) for fold in np.array_split(rows, _FOLDS)])
     # The simplest curve that is within a standard error of the best
     excess = losses - losses[:, [losses.sum(axis=0).argmin()]]
     is_good = excess.mean(axis=0) <= excess.std(axis=0) / np.sqrt(_FOLDS)

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array, times_rows
-from coverfold.learners.warp import Warp, standardised, strongest
+from coverfold.learners.quick_fit import standardised, strongest
+from coverfold.learners.warp import Warp
 
 _MOST_ROWS, _MOST_COLUMNS, _STEPS = 5000, 24, 5
 _LEAST_GAIN = 0.95  # Its errors must be this much smaller than a straight line's.

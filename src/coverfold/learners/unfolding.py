@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 from scipy.linalg import helmert
@@ -33,11 +34,11 @@ class Map(ABC):
         return Euclidean(self.manifold.dim)
 
     @abstractmethod
-    def unfold(self, points: Array, uniform: Array, shape: float) -> tuple[Array, Array]:
+    def unfold(self, points: Array, uniform: Array, sharpness: float) -> tuple[Array, Array]:
         """Latent points, which `uniform` numbers spread over their cells, and their log-weights.
 
         A density's weighted mean over them is its density, or probability, at the points. Past an edge they
-        have a Weibull distribution of this `shape`.
+        have a Weibull distribution whose shape is this `sharpness`.
         """
 
     @abstractmethod
@@ -63,7 +64,7 @@ class SameMap(Map):
     def latent(self) -> Manifold:
         return self.manifold
 
-    def unfold(self, points: Array, uniform: Array, shape: float) -> tuple[Array, Array]:
+    def unfold(self, points: Array, uniform: Array, sharpness: float) -> tuple[Array, Array]:
         return points, np.zeros(points.shape[:-1])
 
     def fold(self, latent: Array) -> tuple[Array, Array]:
@@ -92,12 +93,12 @@ class NumberMap(Map):
         line, half = self.manifold, 0.5 * self.manifold.is_whole * np.where(self.depths, -1, 1)
         return self.warp.forward(np.array([line.low - half[0], line.high + half[1]]))
 
-    def unfold(self, points: Array, uniform: Array, shape: float) -> tuple[Array, Array]:
+    def unfold(self, points: Array, uniform: Array, sharpness: float) -> tuple[Array, Array]:
         values = points + (uniform - 0.5) if self.manifold.is_whole else points
         latent, logs = self.warp.forward(values), self.warp.log_slope(values)
         for side, end in enumerate((self.manifold.low, self.manifold.high)):
             if self.depths[side]:
-                depths, weights = _beyond(self.depths[side], uniform, shape)
+                depths, weights = _beyond(self.depths[side], uniform, sharpness)
                 latent = np.where(points == end, self.cuts[side] + (2 * side - 1) * depths, latent)
                 logs = np.where(points == end, weights, logs)
         return latent, logs[..., 0]
@@ -123,11 +124,8 @@ class NumberMap(Map):
         )
 
     def count_edges(self, points: Array) -> Array:
-        line = self.manifold
-        return np.isin(
-            points[..., 0],
-            [end for end, depth in zip((line.low, line.high), self.depths, strict=True) if depth],
-        )
+        ends = zip((self.manifold.low, self.manifold.high), self.depths, strict=True)
+        return np.isin(points[..., 0], [end for end, depth in ends if depth])
 
 
 @dataclass(frozen=True)
@@ -144,8 +142,11 @@ class ShareMap(Map):
         require(all(0 < depth < inf for depth in self.depths), "positive depths")
         require(self.manifold.has_edges and self.manifold.shape == (len(self.depths),), "shares")
 
-    def unfold(self, points: Array, uniform: Array, shape: float) -> tuple[Array, Array]:
-        roots, (depths, weights) = self.manifold.embed(points), _beyond(np.array(self.depths), uniform, shape)
+    def unfold(self, points: Array, uniform: Array, sharpness: float) -> tuple[Array, Array]:
+        roots, (depths, weights) = (
+            self.manifold.embed(points),
+            _beyond(np.array(self.depths), uniform, sharpness),
+        )
         total, is_zero = roots.sum(axis=-1, keepdims=True), roots < _SPECK
         latent = times_rows(self._basis, np.where(is_zero, -depths, roots / total))
         parts, present = roots.shape[-1], (~is_zero).sum(axis=-1)
@@ -196,14 +197,15 @@ class Unfolding:
             return product
         return Euclidean(product.dim if product.dim > 1 else None)
 
-    def unfold(self, points: Array, uniform: Array | float = 0.5, shape: float = 0) -> tuple[Array, Array]:
+    def unfold(
+        self, points: Array, uniform: Array | float = 0.5, sharpness: float = 0
+    ) -> tuple[Array, Array]:
         """`uniform` has a number for each column. By default each point goes to the middle of its cell."""
         flat = flatten(points, len(self.shape))
         size = np.broadcast_shapes(flat.shape, np.shape(uniform))
         columns = self._split(np.broadcast_to(flat, size), np.broadcast_to(uniform, size))
-        latent, logs = zip(
-            *(each.unfold(*own, shape or self.sharpness) for each, *own in columns), strict=True
-        )
+        parts = (each.unfold(*own, sharpness or self.sharpness) for each, *own in columns)
+        latent, logs = zip(*parts, strict=True)
         return _joined(latent, self.latent.shape), sum(logs[1:], logs[0])
 
     def fold(self, latent: Array) -> tuple[Array, Array]:
@@ -223,7 +225,7 @@ class Unfolding:
         columns = self._split(flatten(points, len(self.shape)))
         return np.sum([each.count_edges(own) for each, own in columns], axis=0)
 
-    def _split(self, *arrays: Array) -> list[tuple]:  # type: ignore[type-arg]
+    def _split(self, *arrays: Array) -> list[tuple[Any, ...]]:
         ends = list(accumulate(prod(each.manifold.shape) for each in self.maps))[:-1]
         return list(zip(self.maps, *(np.split(array, ends, axis=-1) for array in arrays), strict=True))
 
@@ -233,8 +235,8 @@ def _joined(parts: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
     return flat.reshape(*batch_shape(flat, 1), *shape)
 
 
-def _beyond(scale: Array | float, uniform: Array, shape: float) -> tuple[Array, Array]:
+def _beyond(scale: Array | float, uniform: Array, sharpness: float) -> tuple[Array, Array]:
     """Weibull quantiles, and minus the logarithms of their densities."""
     hazards = np.maximum(-np.log1p(-uniform), 1e-300)
-    depths = scale * hazards ** (1 / shape)
-    return depths, hazards + np.log(depths / (shape * hazards))
+    depths = scale * hazards ** (1 / sharpness)
+    return depths, hazards + np.log(depths / (sharpness * hazards))

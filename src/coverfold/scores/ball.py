@@ -12,6 +12,7 @@ import numpy as np
 from coverfold.compute.arrays import Array, require_array, require_constants
 from coverfold.inputs.limits import check_units
 from coverfold.learners.mixture import TangentMixture
+from coverfold.learners.scaling import stretches
 from coverfold.manifolds import Manifold, edges
 from coverfold.scores.base import LocalScore, PreparedScore, Reach, Rows
 from coverfold.scores.factors import axes_of, distances, ellipsoid_radii, free_coordinates, magnitudes
@@ -151,10 +152,7 @@ class LocalChords(LocalScore):
         return np.where(edges.admits(self.manifold, points), scores, -np.inf)
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
-        stretches = np.linalg.norm(
-            self.manifold.embedding_jacobian(self.centre) / self.scale[:, None], axis=1
-        )
-        roots = np.eye(self.manifold.dim) / np.where(stretches > 0, stretches, 1)[..., None]
+        roots = np.eye(self.manifold.dim) / stretches(self.manifold, self.centre, self.scale)[..., None]
         return cover_ellipsoids(self.manifold, self.centre, roots, thresholds)
 
     def radii(self, thresholds: Array) -> Reach | None:

@@ -51,6 +51,12 @@ class Rows:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(None if part is None else part[index] for part in vars(self).values()))
 
+    @classmethod
+    def _join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of them all, in order."""
+        each = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(None if own[0] is None else np.concatenate(own) for own in each))
+
     @property
     def numbers(self) -> Array:
         """What each row is known by, side by side. The order of its members is no part of it."""

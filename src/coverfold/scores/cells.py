@@ -72,16 +72,8 @@ class CellDensities:
         order = order[tree_order(embedded[order], offsets)]
         sums = symmetric_sums(build_tree(embedded[order], offsets, bandwidths), n_jobs)
         is_wild = _wild_rows(np.split(embedded[order], offsets[1:-2]))
-        return cls(
-            manifold,
-            scale,
-            bandwidths,
-            offsets,
-            points[order],
-            embedded[order],
-            sums,
-            is_wild if is_wild.any() else None,
-        )
+        wild = is_wild if is_wild.any() else None
+        return cls(manifold, scale, bandwidths, offsets, points[order], embedded[order], sums, wild)
 
     @cached_property
     def counts(self) -> Array:

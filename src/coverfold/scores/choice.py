@@ -30,19 +30,11 @@ def choose_score(shape: str | Score, has_covariance: bool, is_stated: bool) -> t
         return score
 
     def learn_density(
-        manifold: Manifold,
-        rows: Rows,
-        points: Array,
-        clusters: Array,
-        rng: Any,
-        n_jobs: int | None,
-        codes: tuple[int, ...],
+        manifold: Manifold, rows: Rows, points: Array, units: Array, rng: Any, n_jobs: int | None, codes: Any
     ) -> Any:
         kind = ErrorDensity if rows.members is None else MemberDensity
         learn = partial(kind.learn, rng=rng, n_jobs=n_jobs, codes=codes)
-        return learn_with_edges(
-            learn, manifold, rows, points, clusters, rng, n_jobs, codes, is_stated=is_stated
-        )
+        return learn_with_edges(learn, manifold, rows, points, units, rng, n_jobs, codes, is_stated=is_stated)
 
     if isinstance(shape, Score):
         return fit_a_copy, type(shape).fit is not Score.fit

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants
+from coverfold.compute.arrays import Array, recoded, require, require_array, require_constants
 from coverfold.learners.chances import Chances
 from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.rules import find_rules, wild_rows
@@ -50,12 +50,12 @@ def learn_with_edges(
             return learn(manifold, rows, points, clusters)
         keeps = ~wild | flatten(edges.nearest(kept.support, points) == points, points.ndim - 1).all(axis=1)
         if not keeps.all():
-            rest = rows[keeps], points[keeps], np.unique(clusters[keeps], return_inverse=True)[1]
+            rest = rows[keeps], points[keeps], recoded(clusters[keeps])
             return learn_with_edges(learn, manifold, *rest, rng, n_jobs, codes, is_stated=False)
     support, unfolding, apart, others, latent = rules
     own, units, chances = rows, clusters, None
     if len(apart):
-        own, units = rows[others], np.unique(clusters[others], return_inverse=True)[1]
+        own, units = rows[others], recoded(clusters[others])
         classes = np.where(np.isin(points.ravel(), apart), apart.searchsorted(points.ravel()), len(apart))
         chances = Chances.learn(rows.features, classes, len(apart) + 1, clusters, rng, n_jobs, codes)
     first, trend = unfolding.maps[0], None
@@ -160,9 +160,8 @@ class EdgedDensity(PreparedScore):
             chances = self.chances.at(rows.features)
         else:  # They are ends, and the latent density has learnt what lies past them.
             own: Any = self.unfolding.maps[0]
-            chances = np.c_[
-                rest.numbers.beyond[:, np.flatnonzero(own.depths)], np.exp(rest.numbers.log_kept)
-            ].clip(1e-12)
+            ends = rest.numbers.beyond[:, np.flatnonzero(own.depths)]
+            chances = np.c_[ends, np.exp(rest.numbers.log_kept)].clip(1e-12)
         return LocalHurdle(
             rest, self._atoms, chances, self.height, self.atom_favour, self.chance_power, bool(self.chances)
         )
@@ -240,10 +239,8 @@ class LenientNumbers:
         return below, through
 
     def quantiles(self, log_odds: Array) -> Array:
-        past, ends = (
-            log_odds - log_odds.clip(-_IMPOSSIBLE, _IMPOSSIBLE),
-            np.where(log_odds < 0, self.low, self.high),
-        )
+        past = log_odds - log_odds.clip(-_IMPOSSIBLE, _IMPOSSIBLE)
+        ends = np.where(log_odds < 0, self.low, self.high)
         is_past = (abs(past) > _TIE) & np.isfinite(ends)
         return np.where(is_past, ends + past * self.unit, self.strict.quantiles(log_odds - past))
 

@@ -64,8 +64,7 @@ def ellipsoid_radii(manifold: Manifold, centres: Array, roots: Array) -> Array:
         tips[:, j] = (roots @ turns[:, 0, :, None])[..., 0] * (radii[:, j] / lengths[:, 0])[:, None]
     if manifold.atoms or any(own.bend is None for own, *_ in parts):
         with np.errstate(all="ignore"):
-            reached = np.einsum(
-                "mjj->mj", distances(manifold, centres[:, None], manifold.exp(centres[:, None], tips))
-            )
+            ends = manifold.exp(centres[:, None], tips)
+            reached = np.einsum("mjj->mj", distances(manifold, centres[:, None], ends))
         radii[~np.isclose(reached, radii, rtol=1e-6, atol=0)] = np.nan
     return radii

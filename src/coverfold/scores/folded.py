@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtri, softmax
 
-from coverfold.compute.arrays import Array, safe_root
+from coverfold.compute.arrays import Array, join_fields, safe_root
 from coverfold.learners.mixture import Sites, TangentMixture, log_standard
 from coverfold.learners.unfolding import NumberMap, Unfolding
 from coverfold.manifolds import Manifold, edges
@@ -69,13 +69,10 @@ class LocalFolded(LocalDistribution):
         roots = safe_root(covariances + room[:, None, :, None] * np.eye(self.manifold.dim))
         shares = shares / shares.sum(axis=1, keepdims=True)
         sites = [self._folded(chart.sites) for chart in charts if chart.sites]
-        if (
-            len(self.edge_bonuses) > 1
-        ):  # What a set holds of a face has no volume, so only a site can find it.
+        # What a set holds of a face has no volume, so only a site can find it.
+        if len(self.edge_bonuses) > 1:
             sites += [self._rim(chart, thresholds, np.sqrt(overall) / 4) for chart in self.latent.charts]
-        joined = (
-            Sites(*(np.concatenate(part, axis=1) for part in zip(*sites, strict=True))) if sites else None
-        )
+        joined = Sites(*join_fields(sites, axis=1)) if sites else None
         return [TangentMixture(base, shares, means, roots, sites=joined)]
 
     def take(self, rows: Array) -> Self:
@@ -135,9 +132,8 @@ class LocalFolded(LocalDistribution):
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
 
         def at(radii: Array) -> Array:
-            return self.unfolding.fold(space.exp(chart.base[:, None], chart.place(picks, directions, radii)))[
-                0
-            ]
+            steps = chart.place(picks, directions, radii)
+            return self.unfolding.fold(space.exp(chart.base[:, None], steps))[0]
 
         radii = np.zeros(picks.shape)
         for step in 2.0 ** np.arange(2, -5, -1):
@@ -147,14 +143,10 @@ class LocalFolded(LocalDistribution):
         return Sites(at(radii), widths[:, None].repeat(_RAYS, axis=1))
 
     def _folded(self, sites: Sites) -> Sites:
-        points, ahead = (
-            self.unfolding.fold(at)[0]
-            for at in (sites.points, self.unfolding.latent.exp(sites.points, sites.widths))
-        )
-        return Sites(
-            points,
-            np.nan_to_num(abs(self.manifold.log(points, ahead))) * sites.widths.any(axis=2, keepdims=True),
-        )
+        ahead = self.unfolding.latent.exp(sites.points, sites.widths)
+        points, ahead = self.unfolding.fold(sites.points)[0], self.unfolding.fold(ahead)[0]
+        widths = np.nan_to_num(abs(self.manifold.log(points, ahead)))
+        return Sites(points, widths * sites.widths.any(axis=2, keepdims=True))
 
     def _nodes(self, charts: Sequence[TangentMixture], *, is_shifted: bool = False) -> tuple[Array, Array]:
         """A quadrature of each latent component, folded: points `(m, K, n, *shape)`, and their weights."""
@@ -211,7 +203,7 @@ class LocalFoldedNumber(LocalFolded):
         if warp.is_identity:
             return np.zeros((len(charts[0].base), 2))
         parts = [(c.shares, c.base[:, None] + c.means[..., 0], c.roots[..., 0, 0]) for c in charts]
-        shares, means, widths = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+        shares, means, widths = join_fields(parts, axis=1)
         shares = shares / shares.sum(axis=1, keepdims=True)
         mean = (shares * means).sum(axis=1, keepdims=True)
         spread = np.sqrt((shares * (widths**2 + (means - mean) ** 2)).sum(axis=1, keepdims=True))

@@ -48,19 +48,14 @@ class LocalHurdle(LocalDistribution):
         logs[self.chances == self.chances.max(axis=1, keepdims=True)] = 0
         for k, atom in enumerate(self.atoms):
             # An atom that the rest of a set reaches belongs to it.
-            scores = np.where(
-                values == atom,
-                np.maximum(self.height + self.power * np.log(self.favour) + logs[:, k, None], scores),
-                scores,
-            )
+            own = self.height + self.power * np.log(self.favour) + logs[:, k, None]
+            scores = np.where(values == atom, np.maximum(own, scores), scores)
         return scores
 
     def cover(self, thresholds: Array) -> Sequence[TangentMixture]:
         edge, stretch = self._rescaling
-        charts, (m, count) = (
-            list(self.rest.cover(edge + (thresholds - edge) * stretch[:, 0])),
-            self.chances[:, :-1].shape,
-        )
+        charts = list(self.rest.cover(edge + (thresholds - edge) * stretch[:, 0]))
+        (m, count) = self.chances[:, :-1].shape
         if not self._is_whole:
             return charts
         means = (self.atoms - charts[0].base.reshape(m, 1))[..., None]
@@ -135,11 +130,9 @@ class HurdleNumbers:
 
     def _mixed(self, log_odds: Array, passed: Array) -> Array:
         with np.errstate(divide="ignore"):
-            below, above = (
-                np.logaddexp(
-                    np.log(np.take_along_axis(sums, passed, axis=1)),
-                    self._log_share + log_expit(way * log_odds),
-                )
-                for sums, way in ((self._before, 1), (self._after, -1))
+            before, after = (
+                np.log(np.take_along_axis(sums, passed, 1)) for sums in (self._before, self._after)
             )
+        below = np.logaddexp(before, self._log_share + log_expit(log_odds))
+        above = np.logaddexp(after, self._log_share + log_expit(-log_odds))
         return np.asarray(below - above)

@@ -7,6 +7,7 @@ import numpy as np
 from coverfold.compute.arrays import Array
 from coverfold.learners.kernels.neighbours import Kernels, Near
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
+from coverfold.learners.scaling import stretches
 from coverfold.manifolds import Manifold
 
 _MOST_MODES = 8
@@ -46,9 +47,9 @@ def with_kernel_modes(
         weights = heights[rows] * np.exp(rates[rows] * squares)  # One step of mean shift
         modes[rows, k] = (weights[..., None] * own).sum(axis=1) / weights.sum(axis=1, keepdims=True)
     means = np.nan_to_num(manifold.log(chart.base[:, None], manifold.project(modes * scale)))
-    stretches = np.linalg.norm(manifold.embedding_jacobian(chart.base) / scale[:, None], axis=1)
-    roots = (widths[..., None] / stretches[:, None])[..., None] * np.eye(manifold.dim)
+    stretch = stretches(manifold, chart.base, scale)[:, None]
+    roots = (widths[..., None] / stretch)[..., None] * np.eye(manifold.dim)
     parts = zip((chart.shares, chart.means, chart.roots), (shares, means, roots), strict=True)
     shares, means, roots = (np.concatenate(pair, axis=1) for pair in parts)
-    sites = Sites(points, (close * near.bandwidths)[..., None] / stretches[:, None])
+    sites = Sites(points, (close * near.bandwidths)[..., None] / stretch)
     return TangentMixture(chart.base, shares, means, roots, chart.dof, sites)

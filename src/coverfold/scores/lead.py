@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require, require_array
-from coverfold.learners.lags import origins_of, units_of
+from coverfold.learners.lags import origins_of, step_units
 from coverfold.learners.mixture import Sites, TangentMixture
 from coverfold.manifolds import Manifold, edges
 from coverfold.scores.ball import Ball
@@ -46,11 +46,9 @@ class LeadScore(PreparedScore):
         if isinstance(self.score, Ball):
             return self.score.at(Rows(origins))
         local = self.score.at(Rows(features=rows.features.take(self.columns, axis=1)))
-        return (
-            LocalSteps(self.manifold, origins, units_of(self.manifold, rows.features), local)
-            if self.of_steps
-            else local
-        )
+        if not self.of_steps:
+            return local
+        return LocalSteps(self.manifold, origins, step_units(self.manifold, rows.features), local)
 
 
 class MovingTube(Tube):
@@ -100,11 +98,8 @@ class LocalSteps(LocalDistribution):
     def log_likelihood(self, points: Array) -> Array:
         steps = self.manifold.log(self.origins, points)
         stretch = np.log(self.manifold.volume_density(self.origins, steps))
-        return (
-            self.steps.log_likelihood(steps / self.units)
-            - stretch
-            - self.manifold.dim * np.log(self.units[:, 0])
-        )
+        logs = self.steps.log_likelihood(steps / self.units)
+        return logs - stretch - self.manifold.dim * np.log(self.units[:, 0])
 
     def sample(self, n: int, seeds: Sequence[int]) -> Array:
         return edges.nearest(self.manifold, self._ends(self.steps.sample(n, seeds)))

@@ -11,11 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
+from coverfold.compute.arrays import (
+    Array,
+    join_fields,
+    recoded,
+    require,
+    require_array,
+    require_constants,
+    require_indices,
+    subsample,
+)
 from coverfold.compute.blas import serial_blas
 from coverfold.compute.threads import blocks
 from coverfold.inputs.limits import check_dimension, check_units
 from coverfold.learners.chances import Chances
+from coverfold.learners.folds import enough_clusters
 from coverfold.learners.kernels.neighbours import Kernels, Near
 from coverfold.learners.line_mixture import DOF
 from coverfold.learners.members.dressing import Components, Part, Usual, dress
@@ -32,7 +42,6 @@ from coverfold.learners.members.summary import (
 )
 from coverfold.learners.mixture import TangentMixture
 from coverfold.learners.rounding import dither, resolution
-from coverfold.learners.trees.forest import enough_clusters
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import flatten
 from coverfold.scores.base import PreparedScore, Rows, Scorer
@@ -121,18 +130,16 @@ class MemberDensity(PreparedScore):
             chances = Chances.learn(rows.features, 1 - is_atom, 2, units, rng, n_jobs, codes)
             if not is_atom.all():
                 rows, points, units = rows[~is_atom], points[~is_atom], units[~is_atom]
-        units = enough_clusters(np.unique(units, return_inverse=True)[1])
-        some = np.sort(rng.permutation(len(points))[:_MOST_ROWS])
+        units = enough_clusters(recoded(units))
+        some = subsample(len(points), _MOST_ROWS, rng)
         folds, plain = rng.permutation(units.max() + 1)[units[some]] % 3, rows[some]
         plain.features[:, codes] = 0  # The order of labels' codes means nothing.
 
+        def first_guess(chosen: Rows) -> Rows:
+            return cls(clustering, problem.usual, fits[0].parts[0], fits[0].parts)._about_emos(chosen)
+
         def learn_errors(chosen: Array | slice) -> ErrorDensity:
-            first = cls(clustering, problem.usual, fits[0].parts[0], fits[0].parts)
-            own = (
-                first._about_emos(rows[chosen]),
-                points[chosen],
-                np.unique(units[chosen], return_inverse=True)[1],
-            )
+            own = first_guess(rows[chosen]), points[chosen], recoded(units[chosen])
             learnt = ErrorDensity.learn(manifold, *own, rng, n_jobs, codes)
             # The blend draws from t's and from neighbours' kernels only.
             return replace(learnt, density=replace(learnt.density, pooled=None))
@@ -145,8 +152,7 @@ class MemberDensity(PreparedScore):
                 logs = np.vstack([_held_out(fits, problem, folds == k) for k in range(3)])
             else:
                 logs = _held_out(fits, problem, folds == 0)
-                trial = cls(clustering, problem.usual, fits[0].parts[0], fits[0].parts)
-                local = learn_errors(some[folds > 0]).at(trial._about_emos(rows[some[folds == 0]]))
+                local = learn_errors(some[folds > 0]).at(first_guess(rows[some[folds == 0]]))
                 logs = np.c_[logs, local.log_density(dithered[folds == 0, None])]
             learnt_share = min(blend(logs)[2:].sum(), 1 - _LEAST_NETWORK_SHARE)
             learnt_share *= learnt_share > _LEAST_NETWORK_SHARE
@@ -192,12 +198,8 @@ class MemberDensity(PreparedScore):
     def _about_emos(self, rows: Rows, summary: Summary | None = None) -> Rows:
         """The rows as the learnt density sees them: with that t as their prediction and covariance."""
         if summary is None:  # A summary is large, so many rows go in blocks.
-            found = [
-                self._about_emos(rows[at], self.clustering.of(rows[at])) for at in blocks(len(rows), 2048)
-            ]
-            return Rows(
-                *map(np.concatenate, zip(*((r.predicted, r.roots, r.features) for r in found), strict=True))
-            )
+            parts = (rows[at] for at in blocks(len(rows), 2048))
+            return Rows._join([self._about_emos(part, self.clustering.of(part)) for part in parts])
         emos, features = self._dressed((self.emos,), rows, summary)
         manifold, bases, steps = self.manifold, emos.bases[:, 0], emos.means[:, 0]
         centres = manifold.exp(bases, steps * (manifold.volume_density(bases, steps) > 0)[:, None])
@@ -319,20 +321,14 @@ class LocalMembers(MixtureDistribution):
             return charts
         if thresholds is not None:  # The level at which the learnt density alone would give such a set
             zeros = np.zeros((len(thresholds), 1))
-            thresholds = (
-                thresholds
-                + (self.errors._allowing_for_height(zeros) - self._allowing_for_height(zeros))[:, 0]
-            )
-        return [
-            *charts,
-            *(replace(c, shares=c.shares * self.share[:, None]) for c in self.errors.cover(thresholds)),
-        ]
+            shifts = self.errors._allowing_for_height(zeros) - self._allowing_for_height(zeros)
+            thresholds = thresholds + shifts[:, 0]
+        others = self.errors.cover(thresholds)
+        return [*charts, *(replace(chart, shares=chart.shares * self.share[:, None]) for chart in others)]
 
     def take(self, rows: Array) -> Self:
-        dressed, errors = (
-            Components(*(part[rows] for part in self.dressed)),
-            self.errors and self.errors.take(rows),
-        )
+        dressed = Components(*(part[rows] for part in self.dressed))
+        errors = self.errors and self.errors.take(rows)
         taken = type(self)(
             self.model, dressed, self.mean[rows], self.modes[rows], errors, self.share[rows], self.atom[rows]
         )
@@ -365,7 +361,7 @@ class LocalMembers(MixtureDistribution):
         every = [(shares, manifold.exp(bases, means))]
         for chart in self.errors.charts if self.errors else ():
             every.append((self.share[:, None] * chart.shares, manifold.exp(chart.base[:, None], chart.means)))
-        shares, peaks = (np.concatenate(part, axis=1) for part in zip(*every, strict=True))
+        shares, peaks = join_fields(every, axis=1)
         return shares, peaks, np.nan_to_num(self.log_density(peaks), neginf=0)
 
     def _allowing_for_height(self, scores: Array) -> Array:

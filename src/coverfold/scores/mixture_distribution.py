@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, join_fields
 from coverfold.compute.threads import blocks
 from coverfold.learners.flat_draws import flat_draws
 from coverfold.learners.kernels.neighbours import Near, kernel_charts
@@ -241,7 +241,7 @@ def _parts_of_block(local: MixtureDistribution) -> Iterator[_Parts]:
         groups.append(
             (bases, near.weights, manifold.log(bases, manifold.project(centres * model.scale)), roots)
         )
-    bases, shares, means, roots = (np.concatenate(part, axis=1) for part in zip(*groups, strict=True))
+    bases, shares, means, roots = join_fields(groups, axis=1)
     mixtures = TangentMixture(local.centre, shares, means, roots, local.charts[0].dof)
     floors = local.floors.repeat(counts)
     for row in range(len(bases)):

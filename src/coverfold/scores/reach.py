@@ -103,9 +103,8 @@ def _by_factor(
     m, first, all_heights = len(centre), ends[len(charts)], np.concatenate(heights, axis=1)
     all_offsets, all_roots = np.concatenate(offsets, axis=1), np.concatenate(roots, axis=1)
 
-    for factor, ((own, points, *_), (tangent, embedded)) in enumerate(
-        zip(parts, axes_of(parts), strict=True)
-    ):
+    for factor, (tangent, embedded) in enumerate(axes_of(parts)):
+        own, points = parts[factor][:2]
         if own.dim > 3 or not own.is_homogeneous or (kernels and own.bend is None):
             continue
         means, spreads = np.zeros((m, ends[-1], 4)), np.zeros((m, ends[-1], 3, 3))
@@ -114,10 +113,8 @@ def _by_factor(
         if own.is_flat and own.bend:  # An angle's component may lie whole turns away.
             means[:, :first, 0] = (means[:, :first, 0] + np.pi) % (2 * np.pi) - np.pi
         if kernels and own.bend is not None:
-            steps, scale = (
-                kernels.centres[..., embedded] - own.embed(points)[:, None],
-                kernels.scale[embedded],
-            )
+            steps = kernels.centres[..., embedded] - own.embed(points)[:, None]
+            scale = kernels.scale[embedded]
             if own.bend:  # Along the manifold and across it, in units of the radius of its geodesics
                 steps, scale, bends[-1] = steps * own.bend, np.full(own.dim, scale.max() * own.bend), 1
                 along = steps @ own.embedding_jacobian(points) * own.bend
@@ -136,10 +133,8 @@ def _directions() -> tuple[Array, float]:
     """`(3, n)` unit vectors on a spiral, and the least cosine between any other and the nearest of them."""
     from scipy.spatial import ConvexHull
 
-    z, turns = (
-        1 - (2 * np.arange(_DIRECTIONS) + 1) / _DIRECTIONS,
-        np.arange(_DIRECTIONS) * np.pi * (3 - 5**0.5),
-    )
+    z = 1 - (2 * np.arange(_DIRECTIONS) + 1) / _DIRECTIONS
+    turns = np.arange(_DIRECTIONS) * np.pi * (3 - 5**0.5)
     units = np.array([np.sqrt(1 - z * z) * np.cos(turns), np.sqrt(1 - z * z) * np.sin(turns), z])
     return units, float(-ConvexHull(units.T).equations[:, 3].max())
 

@@ -65,11 +65,9 @@ def geometry(shapes: Shapes) -> dict[str, Any]:
         for part in shapely.get_parts(shapely.orient_polygons(region))
         if not part.is_empty
     ]
-    return (
-        {"type": "Polygon", "coordinates": parts[0]}
-        if len(parts) == 1
-        else {"type": "MultiPolygon", "coordinates": parts}
-    )
+    if len(parts) == 1:
+        return {"type": "Polygon", "coordinates": parts[0]}
+    return {"type": "MultiPolygon", "coordinates": parts}
 
 
 def _traced(shapes: Shapes, longitudes: Array, latitudes: Array) -> Any:

@@ -40,7 +40,7 @@ class LinePieces:
             return None
         shapes = solid(shapes)
         manifold = shapes.manifold
-        limits, rows = manifold.coordinates[0].limits, np.flatnonzero(~shapes.whole & ~shapes.empty)
+        limits, rows = manifold.coordinates[0].limits, shapes.proper
         errors = np.zeros(len(shapes))
         with np.errstate(all="ignore"):  # Far out, a margin overflows.
             owners, outer, slack = (

@@ -48,7 +48,7 @@ def particles_of(shapes: Shapes, *, measured: bool = False) -> Particles:
     """
     support, shapes = shapes.manifold, solid(shapes)
     manifold, m, n = shapes.manifold, len(shapes), round_size(shapes.manifold)
-    rows, found = np.flatnonzero(~shapes.whole & ~shapes.empty), np.zeros((0, 0), bool)
+    rows, found = shapes.proper, np.zeros((0, 0), bool)
     peaks = Peaks(np.zeros((0, 0, manifold.dim)), np.zeros((0, 0, manifold.dim, manifold.dim)))
     if len(rows):
         proper = shapes.take(rows)

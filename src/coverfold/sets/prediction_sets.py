@@ -11,6 +11,7 @@ import numpy as np
 from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
+from coverfold.compute.words import as_percent
 from coverfold.inputs.responses import Names, by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.sets import table
@@ -82,7 +83,7 @@ class PredictionSets(Readings[Array, Array, Radii, list[list[Arc]], list[list[Bo
         return chosen
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} prediction sets at {100 * self.confidence_level:.6g}% on {self.manifold!r}>"
+        return f"<{len(self):,} prediction sets at {as_percent(self.confidence_level)} on {self.manifold!r}>"
 
     def contains(self, y: Any) -> Array:
         """Whether each row's set holds that row's point.
@@ -130,7 +131,7 @@ class PredictionSet(Readings[float, bool, Radius, list[Arc], list[Bounds], list[
 
     def __repr__(self) -> str:
         words = table.describe(self.manifold, self._batch.shapes())
-        return f"<{100 * self.confidence_level:.6g}% set on {self.manifold!r}: {words}>"
+        return f"<{as_percent(self.confidence_level)} set on {self.manifold!r}: {words}>"
 
     def contains(self, points: Any) -> Any:
         """Whether the set holds a point, or each of many.

@@ -45,10 +45,8 @@ def bounds(particles: Particles, f: Function, precision: float = EXACT) -> Array
 
 
 def _bounds(particles: Particles, f: Function, precision: float) -> Array:
-    found = _extremes(particles, f, precision)
-    for atom, held in zip(
-        atom_points(particles.shapes.manifold), holds_atoms(particles.shapes).T, strict=True
-    ):
+    found, shapes = _extremes(particles, f, precision), particles.shapes
+    for atom, held in zip(atom_points(shapes.manifold), holds_atoms(shapes).T, strict=True):
         if held.any():
             value = values_of(f, atom[None])
             found[held, 0], found[held, 1] = np.fmin(found[held, 0], value), np.fmax(found[held, 1], value)
@@ -142,11 +140,9 @@ def span(particles: Particles, coordinate: Coordinate, precision: float) -> Arra
 def intervals(particles: Particles, coordinate: Coordinate) -> list[list[Bounds]]:
     """For each set, the disjoint intervals that a number takes, ascending. An atom adds its own value."""
     coordinate = _as_found(particles, coordinate)
-    gaps, atoms, result = (
-        _gaps(particles, coordinate, EXACT, _MOST_GAPS),
-        atom_points(particles.shapes.manifold),
-        [],
-    )
+    gaps = _gaps(particles, coordinate, EXACT, _MOST_GAPS)
+    atoms = atom_points(particles.shapes.manifold)
+    result = []
     held = holds_atoms(particles.shapes) & ~coordinate.is_void(atoms)
     skipped = np.array([sum(end - start for start, end, _ in own) for own in gaps])
     hulls = _extremes(particles, coordinate.read, EXACT, skipped)
@@ -202,11 +198,8 @@ def _with_value(found: list[Bounds], value: float, slack: float) -> list[Bounds]
     """The intervals, and a value. One that lies within `slack` of the value is stretched to it."""
     for k, near in enumerate(found):
         if near.low - slack <= value <= near.high + slack:
-            return [
-                *found[:k],
-                Bounds(min(near.low, value), max(near.high, value), near.error),
-                *found[k + 1 :],
-            ]
+            stretched = Bounds(min(near.low, value), max(near.high, value), near.error)
+            return [*found[:k], stretched, *found[k + 1 :]]
     return sorted([*found, Bounds(value, value)])
 
 
@@ -242,14 +235,20 @@ def _extremes(particles: Particles, f: Function, precision: float, skipped: Arra
     return found
 
 
-def values_of(f: Function, points: Array) -> Array:
-    """The user's function at some points, checked."""
+def numbers_from(f: Function, points: Array, argument: str) -> Array:
+    """The user's function at some points, if it gives one number for each. Messages call it `argument`."""
     values = np.asarray(f(points.copy()), dtype=float)
     if values.shape != points.shape[:1]:
         raise ValueError(
-            f"f must turn an array of n points into n numbers, but for shape {points.shape} it gave "
-            f"shape {values.shape}; write points[:, 0], say, and not points[0]"
+            f"{argument} must turn an array of n points into n numbers, but for shape {points.shape} it "
+            f"gave shape {values.shape}; write points[:, 0], say, and not points[0]"
         )
+    return values
+
+
+def values_of(f: Function, points: Array) -> Array:
+    """The same at points of a set, where it must not be NaN."""
+    values = numbers_from(f, points, "f")
     if len(bad := np.flatnonzero(np.isnan(values))):
         raise ValueError(f"f is NaN at {points[bad[0]]}, a point of the set")
     return values
@@ -264,10 +263,8 @@ def _gaps(
     moves towards its middle, and it is a gap only if neither gets there.
     """
     period, m = coordinate.period, len(particles.inside)
-    values, inside = (
-        coordinate.read(particles.points),
-        particles.inside & ~coordinate.is_void(particles.points),
-    )
+    values = coordinate.read(particles.points)
+    inside = particles.inside & ~coordinate.is_void(particles.points)
     turned = np.where(inside, values % period if period else values, np.inf)
     order = turned.argsort(axis=1)
     ordered = np.take_along_axis(np.where(inside, turned, np.nan), order, axis=1)

@@ -12,6 +12,7 @@ from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
 from coverfold.compute.errors import InputWarning
 from coverfold.compute.outcomes import warn
+from coverfold.inputs.responses import are_gaps
 from coverfold.manifolds import Coordinate
 from coverfold.scores.factors import choose_factor
 from coverfold.sets import geojson, ranges, table
@@ -298,7 +299,7 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         (3, 100)
         """
         points = self._batch.sample(check_count("n", n), int(generator(random_state).integers(2**62)))
-        if len(bad := np.flatnonzero(np.isnan(points).any(axis=tuple(range(1, points.ndim))))):
+        if len(bad := np.flatnonzero(are_gaps(points))):
             _warn_of_sets(bad, "have no volume or an infinite one: their samples are NaN")
         return self._entries(points)
 
@@ -324,10 +325,10 @@ class Readings(Generic[Number, Flag, Distance, Arcs, Intervals, Pieces]):
         import pandas as pd
 
         columns = table.column_names(self.manifold, names)
-        frame = pd.DataFrame(
-            self._batch.array(partial(table.rows, self.manifold), len(columns)), columns=columns
+        numbers = self._batch.array(partial(table.rows, self.manifold), len(columns))
+        return pd.DataFrame(numbers, columns=columns).astype(
+            dict.fromkeys(table.atom_columns(self.manifold), bool)
         )
-        return frame.astype(dict.fromkeys(table.atom_columns(self.manifold), bool))
 
     def to_geojson(self) -> dict[str, Any]:
         """Sets on `Sphere(2)` as GeoJSON (RFC 7946).

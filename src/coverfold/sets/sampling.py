@@ -21,18 +21,15 @@ def sample(shapes: Shapes, counts: Array, seeds: Sequence[int]) -> list[Array]:
     manifold, proposers = shapes.manifold, dict[int, Propose]()
     if manifold.volume < np.inf:
         proposers |= dict.fromkeys(np.flatnonzero(shapes.whole).tolist(), partial(_from_manifold, manifold))
-    if len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
+    if len(rows := shapes.proper):
         integral = measure(proper := shapes.take(rows), proper.cover())
         for one in np.argwhere(integral.log_value > -np.inf):
             proposers[rows[one[0]]] = partial(_from_set, shapes.take(rows[one]), integral.proposal.take(one))
-    return [
-        shapes.outcomes(
-            reject(manifold, proposers[row], n, round_size(manifold), np.random.default_rng(seed))
-        )
-        if row in proposers
-        else np.full((n, *manifold.shape), np.nan)
-        for row, (n, seed) in enumerate(zip(counts, seeds, strict=True))
-    ]
+    found = [np.full((n, *manifold.shape), np.nan) for n in counts]
+    for row, propose in proposers.items():
+        rng = np.random.default_rng(seeds[row])
+        found[row] = shapes.outcomes(reject(manifold, propose, counts[row], round_size(manifold), rng))
+    return found
 
 
 def _from_manifold(manifold: Manifold, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

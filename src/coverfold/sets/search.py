@@ -139,10 +139,8 @@ def _tips(
     searches, peaks = np.nonzero(is_used)
     for block in blocks(len(searches), 1 + _NUMBERS_AT_ONCE // manifold.dim**2) if len(searches) else []:
         own, sets, value = searches[block], rows[searches[block]], values[searches[block], peaks[block]]
-        bases, axes = (
-            particles.points[sets, seeds[own, peaks[block]]],
-            particles.peaks.axes_of(sets, peaks[block]),
-        )
+        bases = particles.points[sets, seeds[own, peaks[block]]]
+        axes = particles.peaks.axes_of(sets, peaks[block])
         evaluate = partial(_values_at, particles.shapes.take(sets), function, own, bases)
         with np.errstate(all="ignore"):
             slopes = np.nan_to_num(evaluate(axes / 100)[0] - value[:, None], neginf=0)

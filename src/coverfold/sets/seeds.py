@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, join_fields
 from coverfold.learners.mixture import SHORTFALL, Sites, TangentMixture
 from coverfold.manifolds import Manifold
 from coverfold.manifolds.batches import norm
@@ -41,7 +41,7 @@ def seed_points(shapes: Shapes, mixtures: Sequence[TangentMixture]) -> tuple[Arr
     widths = [np.where(chart.shares[..., None] > 0, norm(chart.roots), 0) for chart in mixtures]
     own = Sites(component_means(manifold, mixtures), np.concatenate(widths, axis=1))
     every = [own, *(chart.sites for chart in mixtures if chart.sites)]
-    sites = Sites(*(np.concatenate(part, axis=1) for part in zip(*every, strict=True)))
+    sites = Sites(*join_fields(every, axis=1))
     used = sites.widths.any(axis=2) & ~manifold.is_atom(sites.points)
     inside = holds(shapes, sites.points, used)
     rows, columns = np.nonzero(used & ~inside)

@@ -32,6 +32,11 @@ class Shapes(ABC):
     def __len__(self) -> int:
         return len(self.whole)
 
+    @property
+    def proper(self) -> Array:
+        """The positions of the sets that are flagged as neither whole nor empty."""
+        return np.flatnonzero(~self.whole & ~self.empty)
+
     @abstractmethod
     def margin(self, points: Array) -> Array:
         """`(m, k)` for points `(m, k, *shape)`: continuous, and at least 0 just inside the row's set.

@@ -86,11 +86,8 @@ class _Tip(Shapes):
 
     def cover(self) -> Sequence[TangentMixture]:
         chart = self.model.cover()[0]
-        return [
-            TangentMixture.around(
-                self.centre, _TIP * chart.roots[np.arange(len(self)), chart.shares.argmax(axis=1)]
-            )
-        ]
+        heaviest = chart.roots[np.arange(len(self)), chart.shares.argmax(axis=1)]
+        return [TangentMixture.around(self.centre, _TIP * heaviest)]
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.centre[rows], self.model.take(rows))

@@ -7,6 +7,7 @@ import numpy as np
 
 from coverfold.compute.arguments import generator
 from coverfold.compute.arrays import Array
+from coverfold.compute.words import as_percent
 from coverfold.sets import ranges, table
 from coverfold.sets.batch import Batch
 from coverfold.sets.prediction_sets import PredictionSet, PredictionSets
@@ -93,7 +94,7 @@ class OneTube(_ByStep, PredictionSet):
     """One row's tube."""
 
     def __repr__(self) -> str:
-        return f"<{100 * self.confidence_level:.6g}% tube on {self.manifold!r}, ending in {self.at(-1)!r}>"
+        return f"<{as_percent(self.confidence_level)} tube on {self.manifold!r}, ending in {self.at(-1)!r}>"
 
 
 class Tubes(_ByStep, PredictionSets):

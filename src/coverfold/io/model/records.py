@@ -79,7 +79,7 @@ ESTIMATORS = {
 RECORDS = ESTIMATORS | {
     # Inputs
     "covariates/1": ("inputs.covariates:Covariates", "names kinds periods categories time_zones=zones"),
-    "side_covariates/1": ("learners.feature_map:FeatureMap", "covariates features"),
+    "side_covariates/1": ("learners.features:FeatureMap", "covariates features"),
     "feature_map/1": (
         "learners.features:Features",
         "covariate_count=width source rule argument fill_value=filler limits",
@@ -248,7 +248,7 @@ RECORDS = ESTIMATORS | {
     # Forecasts
     "clock/1": ("inputs.times:Clock", "kind time_zone=zone"),
     "history/1": ("inputs.history:History", "labels series times points values positions"),
-    "schedule/1": ("learners.lags:Schedule", "leads step tolerance"),
+    "schedule/1": ("learners.schedule:Schedule", "leads step tolerance"),
     "lags/1": (
         "learners.lags:Lags",
         "manifold schedule scale lags groups is_track bounds cycles periods covariates is_ahead labels lines "

@@ -7,6 +7,7 @@ import numpy as np
 
 from coverfold.compute.arrays import Array
 from coverfold.learners.mixture import TangentMixture
+from coverfold.learners.scaling import stretches
 from coverfold.manifolds import Manifold
 
 _MOST_ROWS, _MOST_CLUSTERS = 2048, 48
@@ -47,14 +48,14 @@ def _cover(
     offsets, wraps = v - v[seeds[clusters]], manifold.tangent_periods < np.inf
     periods = manifold.tangent_periods[wraps]
     offsets[:, wraps] -= periods * np.rint(offsets[:, wraps] / periods)
-    stretches = np.linalg.norm(manifold.embedding_jacobian(points[seeds]) / scale[:, None], axis=1)
+    stretch = stretches(manifold, points[seeds], scale)
     shares, means = np.zeros((charts, _MOST_CLUSTERS)), np.zeros((charts, _MOST_CLUSTERS, dim))
     roots = np.zeros((charts, _MOST_CLUSTERS, dim, dim))
     for k, home in enumerate(homes):
         own = clusters == k
         shift = offsets[own].mean(axis=0)
         width = bandwidth if whole_kernels else min(bandwidth, gaps[own].mean() / 2 or bandwidth)
-        widths = np.minimum(width / np.where(stretches[k] > 0, stretches[k], 1), manifold.tangent_periods)
+        widths = np.minimum(width / stretch[k], manifold.tangent_periods)
         covariance = (offsets[own] - shift).T @ (offsets[own] - shift) / own.sum()
         shares[home, k], means[home, k] = (own.mean() + 1 / len(seeds)) / 2, v[seeds[k]] + shift
         roots[home, k] = np.linalg.cholesky(covariance + np.diag(widths**2 + 1e-9 * covariance.diagonal()))

@@ -105,9 +105,8 @@ class _Likelihood:
         moves = (queries.mean[:, None] - kernels.means[self.rows]) / widths[..., None]
         pairs = (gaps, gaps), (gaps, moves), (moves, moves)
         self.products = [np.einsum("ijk,ijk->ij", a, b).clip(-1e12, 1e12).astype(_F) for a, b in pairs]
-        peaks = np.log(kernels.volume_ratios + 1e-300) - kernels.dim * np.log(
-            np.sqrt(2 * np.pi) * kernels.widths
-        )
+        log_volumes = kernels.dim * np.log(np.sqrt(2 * np.pi) * kernels.widths)
+        peaks = np.log(kernels.volume_ratios + 1e-300) - log_volumes
         self.peaks, self.weights = (peaks[self.rows] - logs[:, None]).astype(_F), weights.astype(_F)
 
     def maximise(self, start: Array, steps: int) -> tuple[Kernels, float]:
@@ -122,17 +121,14 @@ class _Likelihood:
     def loss(self, values: Array) -> tuple[float, Array]:
         """The negative of that gain for each row, and its gradient."""
         kernels, predictors, (gap, cross, move) = self.kernels, self.predictors, self.products
-        slopes, follow, factors = (
-            values[:6].reshape(2, 3).astype(_F),
-            _F(values[6]),
-            np.exp(values[7:], dtype=_F),
-        )
+        slopes = values[:6].reshape(2, 3).astype(_F)
+        follow = _F(values[6])
+        factors = np.exp(values[7:], dtype=_F)
         if len(factors):
             distances = self._offsets @ factors + _F(kernels.squared_distance_offset)
             predictors = np.vstack([predictors[:2], np.log(distances) - _F(kernels.predictor_means[2])])
-        boost, widen = (
-            (slopes @ predictors).clip(-kernels.log_limit, kernels.log_limit).reshape(2, *gap.shape)
-        )
+        logs = (slopes @ predictors).clip(-kernels.log_limit, kernels.log_limit)
+        boost, widen = logs.reshape(2, *gap.shape)
         odds, narrow = self.weights * np.exp(boost), np.exp(-2 * widen)
         square = (gap - 2 * follow * cross + follow**2 * move) * narrow
         terms = odds * np.exp((self.peaks - kernels.dim * widen - square / 2).clip(-30, 30))
@@ -145,9 +141,8 @@ class _Likelihood:
         ]
         excess = values - np.r_[_PRIOR, 0 * factors]
         prior = np.r_[_PRIOR_ROWS, np.full(len(factors), _METRIC_ROWS)] * excess
-        return float(prior @ excess / 2 - np.log(above / below).sum()) / len(gap), (prior - gradient) / len(
-            gap
-        )
+        loss = float(prior @ excess / 2 - np.log(above / below).sum())
+        return loss / len(gap), (prior - gradient) / len(gap)
 
     @cached_property
     def _offsets(self) -> Array:

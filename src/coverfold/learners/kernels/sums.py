@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from coverfold.compute.arrays import Array, require, require_indices
+from coverfold.compute.arrays import Array, packed, require, require_indices
 from coverfold.compute.jit import vector_kernel
 from coverfold.compute.threads import map_workers
 from coverfold.learners.kernels.tree import LEAF_ROWS, KernelTree
@@ -28,10 +28,8 @@ def weighted_sums(points: Array, centres: Array, rows: Array, weights: Array, ba
 
     `points` is `(m, k, D)`, `centres` `(n, D)`, and the others `(m, r)`. It runs on the calling thread.
     """
-    points, centres, weights, bandwidths = (
-        np.require(array, float, ["C", "W"]) for array in (points, centres, weights, bandwidths)
-    )
-    rows = np.require(rows, np.int32, ["C", "W"])
+    points, centres, weights, bandwidths = (packed(a, float) for a in (points, centres, weights, bandwidths))
+    rows = packed(rows, np.int32)
     require(rows.shape == weights.shape == bandwidths.shape, "a weight and a bandwidth for each kernel")
     require(points.shape[::2] == (len(rows), centres.shape[1]), "points that match their kernels")
     require_indices("rows", rows, len(centres))
@@ -154,10 +152,8 @@ def _weighted_sums(
             if weights[i, j] != 0:
                 for d in range(len(columns)):
                     columns[d, used] = centres[np.uint32(rows[i, j]), d]
-                heights[used], rates[used] = (
-                    weights[i, j],
-                    _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j]),
-                )
+                heights[used] = weights[i, j]
+                rates[used] = _HALF_LOG2_E / (bandwidths[i, j] * bandwidths[i, j])
                 used += 1
         while used % 16:
             heights[used] = 0.0
@@ -243,10 +239,8 @@ def _exact_sums(
 ) -> None:  # fmt: skip
     for i in range(len(cells)):
         cell, point, total = cells[i], points[i], 0.0
-        origin, count = (
-            tree.offsets[cell],
-            _runs_in_reach(tree, cell, tree.roots[cell], point, point, reach, runs),
-        )
+        origin = tree.offsets[cell]
+        count = _runs_in_reach(tree, cell, tree.roots[cell], point, point, reach, runs)
         for run in range(count):
             start, stop = runs[run, 0], runs[run, 1]
             total += _evaluate(point, tree.columns, start, stop, tree.rates[cell], values[start - origin :])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices, safe_root
+from coverfold.compute.arrays import Array, join_fields, require, require_array, require_indices, safe_root
 from coverfold.learners.members.summary import MEAN, Level, Summary
 from coverfold.manifolds import Manifold
 
@@ -130,4 +130,4 @@ def dress(parts: tuple[Part, ...], inputs: dict[int, Inputs], homes: Array) -> C
         roots = np.exp(scales)[..., None, None] * safe_root(matrices)
         own = (-1, np.arange(level.shares.shape[1]), homes)[part.level]
         found.append((level.bases, part.share * part.shares(level), means, roots, np.full(scales.shape, own)))
-    return Components(*(np.concatenate(column, axis=1) for column in zip(*found, strict=True)))
+    return Components(*join_fields(found, axis=1))

@@ -43,10 +43,8 @@ class Problem:
         errors = [np.nan_to_num(manifold.log(level.bases, points[:, None])) for level in summary.levels]
         modes, least = summary.levels[MODES], 1e-9 * manifold.tangent_scale(points)
         units = np.linalg.norm(pooled_root(errors[MEAN][:, 0], least, diagonal=True), axis=1)
-        nearest = (
-            rows,
-            np.where(modes.shares > 0, ((errors[MODES] / units) ** 2).sum(axis=2), np.inf).argmin(1),
-        )
+        squares = ((errors[MODES] / units) ** 2).sum(axis=2)
+        nearest = rows, np.where(modes.shares > 0, squares, np.inf).argmin(axis=1)
         spreads = np.array(
             [_typical(summary.levels[k].spreads[:, 0], units) for k in (MEAN, MEMBERS, MEMBERS)]
         )
@@ -99,9 +97,8 @@ def _regress(terms: Array, targets: Array) -> tuple[list[int], Array]:
     left, others = targets - targets.mean(axis=0), terms.copy()
     while len(chosen) < min(_MOST_TERMS, count // 10):
         lengths = (others**2).sum(axis=0)
-        gains = ((others.T @ (left / (root_mean_square(left) + 1e-300))) ** 2).sum(axis=1) / (
-            lengths + 1e-3 * count
-        )
+        products = others.T @ (left / (root_mean_square(left) + 1e-300))
+        gains = (products**2).sum(axis=1) / (lengths + 1e-3 * count)
         if not gains.max() > chdtri(dim, 0.05 / terms.shape[1]):
             break
         chosen.append(int(gains.argmax()))
@@ -202,11 +199,10 @@ class Fit:
             errors, turn = examples.errors[part.level] - means, self.problem.periods[wraps]
             errors[..., wraps] -= turn * np.rint(errors[..., wraps] / turn)
             inverses, log_determinants = _inverted(matrices)
-            solved = (
-                errors @ inverses[:, 0]
-                if inverses.shape[1] == 1
-                else (errors[..., None, :] @ inverses)[..., 0, :]
-            )
+            if inverses.shape[1] == 1:
+                solved = errors @ inverses[:, 0]
+            else:
+                solved = (errors[..., None, :] @ inverses)[..., 0, :]
             squares, shares = np.vecdot(errors, solved) * np.exp(-2 * scales), part.shares(given.level)
             logs = log_standard(squares, dim, DOF) - log_determinants / 2 - dim * scales
             terms.append(logs + np.log(part.share * shares + 1e-300) - examples.log_volumes[part.level])
@@ -216,7 +212,8 @@ class Fit:
         total = np.hstack(terms).sum(axis=1, keepdims=True)
         to = self._named(gradient)
         for k, part in enumerate(parts if with_gradient else ()):
-            (given, inverses, solved, squares, scales, shares), resp = kept[k], terms[k] / total
+            given, inverses, solved, squares, scales, shares = kept[k]
+            resp = terms[k] / total  # Each component's responsibility for the response
             weights = resp * (DOF + dim) / (DOF + squares)
             by_mean = (weights * np.exp(-2 * scales))[..., None] * solved
             by_linear = np.concatenate([by_mean @ root, (weights * squares - dim * resp)[..., None]], axis=2)

@@ -46,13 +46,10 @@ class Roles:
         errors = np.nan_to_num(manifold.log(members, points[:, None]))
         units = np.sqrt((winsorise(errors[is_there]) ** 2).mean(axis=0)) + 1e-300
         errors = (errors / units).clip(-5, 5)
-        values, there = (
-            np.concatenate([errors, np.linalg.norm(errors, axis=2)[..., None]], 2),
-            is_there[..., None],
-        )
-        values = (
-            values - (values * there).sum(axis=1, keepdims=True) / there.sum(axis=1, keepdims=True)
-        ) * there
+        values = np.concatenate([errors, np.linalg.norm(errors, axis=2)[..., None]], 2)
+        there = is_there[..., None]
+        row_means = (values * there).sum(axis=1, keepdims=True) / there.sum(axis=1, keepdims=True)
+        values = (values - row_means) * there
         squares = (values.sum(axis=0) ** 2 / ((values**2).sum(axis=0) + 1e-12)).sum(axis=0) * (1 - 1 / count)
         if squares.max() < chdtri(count - 1, _FALSE_ALARM / len(squares)):
             return []

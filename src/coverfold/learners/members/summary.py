@@ -55,11 +55,9 @@ def thinned(members: Array, weights: Array, count: int) -> tuple[Array, Array]:
     if weights.shape[1] <= count:
         return members, weights
     members, weights = in_order(members, weights)
-    kept, shares, middles = (
-        members[:, :count].copy(),
-        weights[:, :count].copy(),
-        np.arange(0.5, count) / count,
-    )
+    kept = members[:, :count].copy()
+    shares = weights[:, :count].copy()
+    middles = np.arange(0.5, count) / count
     for row in np.flatnonzero(weights[:, count]):
         kept[row], shares[row] = members[row, weights[row].cumsum().searchsorted(middles)], 1 / count
     return kept, shares

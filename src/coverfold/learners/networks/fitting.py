@@ -8,10 +8,10 @@ from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_workers
 from coverfold.learners.covariance import MOST_FULL_DIMS, pooled_root
 from coverfold.learners.effort import Effort
+from coverfold.learners.folds import assign_folds, enough_clusters
 from coverfold.learners.networks import network
 from coverfold.learners.networks.ensemble import NetworkInput, NetworkMixture, output_count, with_bias
 from coverfold.learners.networks.training import Member, best_weights, train
-from coverfold.learners.trees.forest import enough_clusters
 from coverfold.manifolds import Manifold
 
 _SAMPLE_ROWS = 20_000
@@ -26,7 +26,7 @@ def folds(clusters: Array, networks: int, rng: np.random.Generator) -> list[Arra
         return [np.arange(0)]
     clusters = enough_clusters(clusters)
     parts = min(5 if count < 500 else max(10, count // _HELD_OUT), clusters.max() + 1)
-    part = rng.permutation(clusters.max() + 1)[clusters] % parts
+    part = assign_folds(clusters, parts, rng)
     chosen = [np.flatnonzero(part == k) for k in range(min(networks, parts))]
     return [rows[:: 1 + len(rows) // (2 * _HELD_OUT)] for rows in chosen]
 
@@ -57,15 +57,13 @@ def fit_networks(
     # A fixed chart must earn its place, unless it is flat, so that a line in it can follow the pilot.
     margin = 0 if is_predicted else np.inf if manifold.is_euclidean else _FIXED_MARGIN
     fixed, moving = (manifold.log(base, points[inliers]) for base in (anchor, given.centres[inliers]))
-    is_fixed = bool(
-        np.log((abs(fixed).mean(axis=0) + least) / (abs(moving).mean(axis=0) + least)).mean() < margin
-    )
+    ratios = (abs(fixed).mean(axis=0) + least) / (abs(moving).mean(axis=0) + least)
+    is_fixed = bool(np.log(ratios).mean() < margin)
     coordinates, log_jacobians = np.empty((len(points), 2, dim)), np.empty((len(points), 2))
     bases, floors = np.empty((2, dim, dim)), np.empty(2)
     periods = np.zeros((2, dim))
-    for chart, (base, roots) in enumerate(
-        [(given.centres, given.roots), (anchor if is_fixed else given.centres, None)]
-    ):
+    charts = (given.centres, given.roots), (anchor if is_fixed else given.centres, None)
+    for chart, (base, roots) in enumerate(charts):
         v, usual = manifold.log(base, points), (inliers, every)[chart]
         jacobians = manifold.volume_density(base, v)
         floors[chart] = max(np.quantile(jacobians[usual], 0.02), 1e-3 * jacobians[usual].max(), 1e-100)
@@ -92,24 +90,12 @@ def fit_networks(
         np.repeat(np.arange(2), counts),
         periods.astype(np.float32),
     )
-    ends = network.layer_sizes(
-        data.inputs.shape[1], effort.hidden, output_count(counts, dim, correlated=correlated)
-    )
+    outputs = output_count(counts, dim, correlated=correlated)
+    ends = network.layer_sizes(data.inputs.shape[1], effort.hidden, outputs)
     members = [Member(fold, int(rng.integers(2**62))) for fold in folds]
     weights = best_weights(map_workers(partial(train, data, ends, effort, is_fixed), members, n_jobs))
-    law = network.DEGREES, network.LOG_SCALE_LIMIT
-    return NetworkMixture(
-        manifold,
-        anchor if is_fixed else None,
-        bases,
-        floors,
-        counts,
-        gains,
-        ends,
-        weights,
-        bool(is_atom.any()),
-        *law,
-    )
+    fitted = anchor if is_fixed else None, bases, floors, counts, gains, ends, weights
+    return NetworkMixture(manifold, *fitted, bool(is_atom.any()), network.DEGREES, network.LOG_SCALE_LIMIT)
 
 
 def _gains(inputs: Array, errors: Array) -> Array:

@@ -55,13 +55,8 @@ def train(data: TrainingData, ends: Array, effort: Effort, is_fixed: bool, membe
             if check:
                 rate, noise_size = _RATE * min(1, 2 * left), _NOISE * left**2
                 memory = float(min(_MEMORY, 2 * per_check // batch))
-                trainer.train(
-                    order[(check - 1) * per_check : check * per_check],
-                    noise * noise_size,
-                    rate,
-                    _DECAY,
-                    memory,
-                )
+                visited = order[(check - 1) * per_check : check * per_check]
+                trainer.train(visited, noise * noise_size, rate, _DECAY, memory)
             checks.append(Check(trainer.average.copy(), trainer.log_likelihoods(member.held_out)))
             if (fit := checks[-1].fits.mean()) > best_fit - _AS_GOOD:
                 best_fit, waited = max(fit, best_fit), 0

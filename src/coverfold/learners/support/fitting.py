@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from coverfold.compute.arrays import Array
+from coverfold.compute.arrays import Array, recoded
 from coverfold.inputs.covariates import Covariates
 from coverfold.learners.features import YEAR, Features
+from coverfold.learners.folds import enough_clusters
 from coverfold.learners.scaling import Scaling, winsorise
 from coverfold.learners.support.drift import displaced, measure_date_error, measure_drift
 from coverfold.learners.support.effects import measure_effects
 from coverfold.learners.support.ignorance import NORMAL_90, Support
 from coverfold.learners.support.nearest import distances, furthest
-from coverfold.learners.trees.forest import enough_clusters
 
 MOST_ROWS, _MOST_CELLS = 1024, 2**21
 _FEWEST_ROWS = 10
@@ -35,11 +35,9 @@ def fit_support(
     rng, learning, is_date = np.random.default_rng(0), values[learning_rows], covariates.is_date
     most = np.clip(_MOST_CELLS // max(len(covariates), targets.shape[1]), 128, MOST_ROWS)
     sample = rng.permutation(len(targets))[:most]
-    rows, targets, clusters = (
-        learning[sample],
-        targets[sample],
-        np.unique(clusters[sample], return_inverse=True)[1],
-    )
+    rows = learning[sample]
+    targets = targets[sample]
+    clusters = recoded(clusters[sample])
     features = Features.learn(covariates, rows)
     source, expanded = features.source, features.expand(rows)
     scaling = Scaling.learn(expanded)
@@ -126,9 +124,8 @@ def _learnt_gaps(covariates: Covariates, values: Array) -> Array:
 
 def _spreads(values: Array) -> Array:
     """Each covariate's standard deviation, which a few outliers do not move."""
-    filled = np.where(
-        np.isnan(values), np.nan_to_num(np.fmin.reduce(values) / 2 + np.fmax.reduce(values) / 2), values
-    )
+    middles = np.nan_to_num(np.fmin.reduce(values) / 2 + np.fmax.reduce(values) / 2)
+    filled = np.where(np.isnan(values), middles, values)
     with np.errstate(over="ignore"):
         plain = filled.std(axis=0)
     return np.fmin(Scaling.learn(filled).spread, np.where(plain > 0, plain, np.inf))

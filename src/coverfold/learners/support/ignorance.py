@@ -126,9 +126,8 @@ class Support:
     def _excess(self, values: Array) -> Array:
         """How far the response may have moved, on the way from the nearest rows to these."""
         nearest = distances(self.place(values), self.places, self.novelty)
-        squares = (
-            self.distance_factor * np.clip(self.onset_factor * (nearest - self.novelty), 0, nearest)
-        ) ** 2
+        steps = np.clip(self.onset_factor * (nearest - self.novelty), 0, nearest)
+        squares = (self.distance_factor * steps) ** 2
         if len(rows := np.unique(np.nonzero((values < self.ranges[0]) | (values > self.ranges[1]))[0])):
             squares[rows] += self._beyond_ranges(values[rows])
         return np.sqrt(squares * (squares > (self.min_error * self.noise) ** 2))

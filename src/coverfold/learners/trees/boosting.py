@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_indices, times_rows
+from coverfold.compute.arrays import Array, join_fields, require, require_array, require_indices, times_rows
 from coverfold.compute.threads import map_threads
 from coverfold.learners.effort import Effort
+from coverfold.learners.folds import assign_folds, enough_clusters
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.complete import LANES, Trees, add_trees, boost
-from coverfold.learners.trees.forest import enough_clusters
 
 _MOST_COLUMNS = 64
 _LINE_ROWS = 5000
@@ -60,7 +60,7 @@ class BoostedTrees:
         """Fit `(rows, outputs)` targets, and predict each row with the model that did not see its cluster."""
         clusters = enough_clusters(clusters)
         count = min(effort.folds, clusters.max() + 1)
-        fold = rng.permutation(clusters.max() + 1)[clusters] % count
+        fold = assign_folds(clusters, count, rng)
         # In this order, each model's rows are one run around the table, and so is a random sample of them.
         order = rng.permutation(len(fold))
         order = order[np.argsort(fold[order].astype(np.uint8), kind="stable")]
@@ -76,7 +76,7 @@ class BoostedTrees:
             grown.append(trees)
         ends = np.cumsum([sum(len(part.depths) for part in trees) for trees in grown])
         every = [Trees.blank(0, 0), *(part for trees in grown for part in trees)]
-        depths, lanes, threshold, values = (np.concatenate(field) for field in zip(*every, strict=True))
+        depths, lanes, threshold, values = join_fields(every)
         intercepts, slopes = (np.mean(part, axis=0) for part in zip(*lines, strict=True))
         arrays = depths, columns.astype(np.uint16)[lanes], threshold, values / np.float32(count)
         return cls(intercepts, np.ascontiguousarray(slopes), ends, *arrays), honest

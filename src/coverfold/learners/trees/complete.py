@@ -128,10 +128,8 @@ def _boost(
                     tallies[node, 1, c] = tallies[node, 2, c] = 0
             for c in range(width if is_symmetric else 0):
                 seed = seed * 6364136223846793005 + 1442695040888963407
-                u, v = (
-                    table[rows[(((seed >> 48) & 0xFFFF) * count) >> 16], c],
-                    table[rows[(((seed >> 32) & 0xFFFF) * count) >> 16], c],
-                )
+                u = table[rows[(((seed >> 48) & 0xFFFF) * count) >> 16], c]
+                v = table[rows[(((seed >> 32) & 0xFFFF) * count) >> 16], c]
                 for node in range(first, 2 * first):
                     tallies[node, 0, c] = u + mixes[(seed >> 22) & 1023] * (v - u)
             for i in sample:

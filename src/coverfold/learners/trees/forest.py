@@ -6,7 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require, require_array, require_constants, require_indices
+from coverfold.compute.arrays import (
+    Array,
+    join_fields,
+    require,
+    require_array,
+    require_constants,
+    require_indices,
+)
 from coverfold.compute.jit import kernel
 from coverfold.compute.threads import blocks, map_blocks, map_workers
 from coverfold.learners.trees.growing import Ranks, Tree, grow, pad_targets
@@ -85,7 +92,7 @@ class Forest:
             tree.left[tree.left > 0] += root
             tree.start[:] += first
             tree.stop[:] += first
-        *arrays, gains = (np.concatenate(field) for field in zip(*grown, strict=True))
+        *arrays, gains = join_fields(grown)
         gains = gains.reshape(trees, -1).sum(axis=0)
         feature, threshold, left, start, stop, members = arrays
         relevance = gains / (gains.sum() or 1)
@@ -135,11 +142,6 @@ class Forest:
         for tree, root in enumerate(self.roots):
             in_bag[self.members[self.start[root] : self.stop[root]], tree] = True
         return in_bag
-
-
-def enough_clusters(clusters: Array) -> Array:
-    """The rows' codes from 0; or a cluster for each row, if there are too few to hold any out."""
-    return clusters if clusters.max() >= 9 else np.arange(len(clusters))
 
 
 def _grow_trees(

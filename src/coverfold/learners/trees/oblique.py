@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, require_array, times_rows
+from coverfold.compute.arrays import Array, require_array, subsample, times_rows
 from coverfold.learners.reduction import leading_components
 from coverfold.learners.ridge import Ridge
 from coverfold.learners.trees.forest import Forest
@@ -48,7 +48,7 @@ class ObliqueForest:
     ) -> tuple[Self, Array, Array]:
         """A forest of `count` trees, with its rows' leaves and means out of bag."""
         rows = len(inputs)
-        sample = np.sort(rng.permutation(rows)[:_SAMPLE_ROWS])
+        sample = subsample(rows, _SAMPLE_ROWS, rng)
         directions = _directions(inputs[sample], embedded[sample], relevance, feature_weights, rng)
         mixed = np.c_[plain, times_rows(directions, inputs)]
         trees = Forest.grow(

@@ -59,10 +59,8 @@ def _judge(
     # Rows of one size are judged together, and one gross value that they all share is a code for missing.
     for tier in np.split(suspects, 1 + np.flatnonzero(np.diff(np.log(errors[suspects])) > np.log(_GAP))):
         far_out = np.where(errors[tier] > GROSS * ordinary, errors[tier] / ordinary, 0)
-        is_code = (
-            far_out.all()
-            and ((responses[tier] == responses[tier[0]]) & (responses[tier[0]] != middle)).all(axis=0).any()
-        )
+        first = responses[tier[0]]
+        is_code = far_out.all() and ((responses[tier] == first) & (first != middle)).all(axis=0).any()
         if is_code or len(tier) < _LEAST_PREDICTED or np.median(means[tier, 0]) < _PREDICTED:
             # Rows that merely lie far along a tail have no gap beneath them.
             gap = errors[tier[0]] / errors[errors < errors[tier[0]]].max()

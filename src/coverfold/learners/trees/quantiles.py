@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from coverfold.compute.arrays import Array, require_array, require_constants
-from coverfold.learners.feature_map import FeatureMap
+from coverfold.learners.features import FeatureMap
 from coverfold.learners.trees.forest import Forest
 from coverfold.learners.trees.growing import rank
 

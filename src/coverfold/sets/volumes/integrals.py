@@ -137,7 +137,7 @@ def component_means(manifold: Manifold, mixtures: Sequence[TangentMixture]) -> A
 def log_volumes(shapes: Shapes) -> Array:
     """`(m, 2)`: the logarithm of each set's volume, and its standard error."""
     shapes, (logs, errors) = solid(shapes), np.zeros((2, len(shapes)))
-    if shapes.exact_log_volume() is None and len(rows := np.flatnonzero(~shapes.whole & ~shapes.empty)):
+    if shapes.exact_log_volume() is None and len(rows := shapes.proper):
         proper = shapes.take(rows)
         logs[rows], errors[rows] = _by_rays(proper, mixtures := proper.cover()).T
         if len(left := np.flatnonzero(np.isnan(logs[rows]))):

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from coverfold.compute.arrays import Array, safe_root
+from coverfold.compute.arrays import Array, join_fields, safe_root
 from coverfold.learners.mixture import TangentMixture, standard_draws
 from coverfold.manifolds.base import Manifold
 from coverfold.scores.drawing import place
@@ -45,12 +45,8 @@ class Draw:
         """`(m, n)`: the proposal's log-density by volume."""
         manifold = self.proposal.manifold
         with np.errstate(all="ignore"):
-            terms = [
-                chart.log_density(v, manifold.tangent_periods) + jacobian
-                for chart, v, jacobian in zip(
-                    self.proposal.charts, self.coordinates, self.log_jacobians, strict=True
-                )
-            ]
+            each = zip(self.proposal.charts, self.coordinates, self.log_jacobians, strict=True)
+            terms = [chart.log_density(v, manifold.tangent_periods) + jacobian for chart, v, jacobian in each]
             if self.proposal.uniform.any():
                 terms.append(np.log(self.proposal.uniform / manifold.volume)[:, None])
             return reduce(np.logaddexp, terms)
@@ -131,13 +127,10 @@ class Proposal:
     def refitted(self, draw: Draw, weights: Array, log_density: Array) -> Self:
         """A step of EM towards the weighted points. Each row's `weights` sum to 1."""
         log_factors = np.where(weights > 0, np.log(weights) - log_density, -np.inf)
-        moments = [
-            chart.moments(v, log_factors + jacobian, self.manifold.tangent_periods)
-            for chart, v, jacobian in zip(
-                draw.proposal.charts, draw.coordinates, draw.log_jacobians, strict=True
-            )
-        ]
-        mass, square, first, second = (np.concatenate(part, axis=1) for part in zip(*moments, strict=True))
+        each = zip(draw.proposal.charts, draw.coordinates, draw.log_jacobians, strict=True)
+        periods = self.manifold.tangent_periods
+        moments = [chart.moments(v, log_factors + jacobian, periods) for chart, v, jacobian in each]
+        mass, square, first, second = join_fields(moments, axis=1)
         uniform = np.where(self.uniform > 0, np.maximum(1 - total(mass), 0), 0)
         shares = np.c_[mass, uniform] / (total(mass) + uniform)[:, None]
         defensive = self._starts[1:] - 1
@@ -145,13 +138,10 @@ class Proposal:
         count[:, defensive] = 0
         shift, stretch = _shrunk_fit(count, mass, first, second)
         stretch[:, defensive] = np.eye(self.manifold.dim)
+        changes = zip(self.charts, self._by_chart(shift), self._by_chart(stretch), strict=True)
         charts = tuple(
-            replace(
-                chart, means=chart.means + (chart.roots @ move[..., None])[..., 0], roots=chart.roots @ root
-            )
-            for chart, move, root in zip(
-                self.charts, self._by_chart(shift), self._by_chart(stretch), strict=True
-            )
+            replace(c, means=c.means + (c.roots @ move[..., None])[..., 0], roots=c.roots @ root)
+            for c, move, root in changes
         )
         return replace(self, charts=charts)._with_shares(_KEPT * self.first_shares + (1 - _KEPT) * shares)
 
