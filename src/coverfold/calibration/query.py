@@ -185,7 +185,7 @@ class SplitQuery(Query):
     def distributions(self, read: Callable[[Distributions, slice], Array], *shape: int, most: int) -> Array:
         if not self.has_distribution:
             raise ValueError(_NO_DENSITY)
-        if self.per_row:  # They are not needed, but a wrong one should not pass.
+        if self.per_row:  # A distribution needs no strata or ratios, but wrong ones should still be refused.
             self.calibrated.ranking.read(len(self), **self.per_row)
         return self.scorer.map(read, *shape, most=most)
 

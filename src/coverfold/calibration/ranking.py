@@ -68,7 +68,8 @@ class Calibrated:
     def of(cls, score: Score, scores: Array, info: RowInfo) -> Self:
         """Rank the rows that have these scores."""
         if isinstance(score, RescaledScore) and score.ranked_rows:
-            score = score.reordered(np.lexsort((scores, info.strata)))  # As the ranking's weights are
+            # The score's rows must be in the order of the ranking's weights.
+            score = score.reordered(np.lexsort((scores, info.strata)))
         ranking = Ranking.of(scores, info)
         # A user's score may be a density or a cosine, whose smallest differences still matter.
         return cls(score, ranking if isinstance(score, PreparedScore) else ranking.exact())

@@ -147,7 +147,8 @@ class Calibration:
     def _floors(self) -> Array:
         """By rank, from 0 to n + 1: the least score that ties with that row's."""
         sizes = abs(self.scores[np.isfinite(self.scores)])
-        typical = np.median(sizes) if len(sizes) else 0.0  # It follows the unit, as a constant would not.
+        # Near zero, ties are judged against a typical score, so that they do not depend on the unit.
+        typical = np.median(sizes) if len(sizes) else 0.0
         scores = np.minimum(self.scores, np.finfo(float).max)
         floors = scores * (1 - self.tolerance * np.sign(scores)) - self.tolerance * typical
         return np.r_[-np.inf, floors, np.inf]

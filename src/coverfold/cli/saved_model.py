@@ -39,7 +39,8 @@ class SavedModel:
     def save(self, path: Path, inputs: Iterable[Path]) -> None:
         """Write one file, which `coverfold.load` opens too."""
         self.estimator.n_jobs = -1  # The file must not depend on --jobs.
-        response = ResponseFormat(**asdict(self.response))  # Not a subclass that questions later tables
+        # The response may be of a subclass that checks later tables, and only the base class is saved.
+        response = ResponseFormat(**asdict(self.response))
         write_model(replace(self, response=response), path, None, inputs)
 
 

@@ -119,7 +119,8 @@ class ConformalBound(BaseEstimator):
         learning, ranked, clusters = split
 
         self.residual_quantiles_ = self.widening_ = None
-        if table and not model.takes_predictions:  # Predictions may roam far without erring more.
+        # Predictions may leave their usual range without erring more, so only covariates widen a bound.
+        if table and not model.takes_predictions:
             self.widening_ = Widening.learn(OneSided.manifold, table.covariates, table.values, values, split)
         if len(learning):
             feature_map = FeatureMap.learn(table.covariates, table.values[learning]) if table else None

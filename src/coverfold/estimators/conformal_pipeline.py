@@ -135,7 +135,8 @@ def with_answers(model: Any) -> Any:
 
 
 def _is_supervised(step: Any) -> bool:
-    if hasattr(step, "get_support"):  # A selector's tags do not say; only one by variance is blind.
+    # A selector's tags do not say whether it reads y. Only one that selects by variance does not.
+    if hasattr(step, "get_support"):
         return not hasattr(step, "variances_")
     return (
         isinstance(step, TransformerMixin)

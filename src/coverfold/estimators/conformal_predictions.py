@@ -385,7 +385,8 @@ class ConformalPredictions(BaseEstimator):
             features.append(self.manifold_.embed(centres))
             if roots is not None:
                 features.append(np.log(np.einsum("mii->mi", roots)))
-            if self.most_members_ and not self.manifold_.step_manifold:  # A step has its own.
+            # In a path, each step gets its members' features later.
+            if self.most_members_ and not self.manifold_.step_manifold:
                 features.append(member_features(self.manifold_, guesses, has_spread=self.shape != "density"))
         if self.feature_map_:
             features.append(self.feature_map_.features.expand(read_table(self.feature_map_.covariates, X)))

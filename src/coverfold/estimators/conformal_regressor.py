@@ -189,7 +189,8 @@ class ConformalRegressor(SetEstimator):
         predict = sample or getattr(self.estimator, "predict", self.estimator)
         if not callable(predict):
             raise TypeError(f"estimator must have a predict method or be a function; got {self.estimator!r}")
-        if hasattr(self, "manifold_") and getattr(X, "shape", ())[:1] == (0,):  # Most models refuse no rows.
+        # Most models refuse an empty table, so they are not asked.
+        if hasattr(self, "manifold_") and getattr(X, "shape", ())[:1] == (0,):
             none = np.empty((0, 1, *self.manifold_.shape))
             return Samples(none) if self.calibration_.most_members_ else none[:, 0]
         if sample:

@@ -33,7 +33,7 @@ def _refuse_signs(estimator: Any, X: Any, y: Any, predicted: Any) -> None:
     try:
         predicted, y = (np.asarray(part, float).reshape(len(part), -1) for part in (predicted, y))
     except (TypeError, ValueError):
-        return  # The calibration will say what is wrong, or they are rotations.
+        return  # They are SciPy's rotations, or bad input that the calibration will explain.
     if not hasattr(estimator, "fit") or predicted.shape != y.shape or len(y) < _FEWEST_ROWS:
         return
     model, inputs = _last_step(estimator, X)
@@ -99,7 +99,8 @@ def _sign_in_trees(model: Any, X: Any, y: Array) -> str | None:
     if len(trees) < 2 or not hasattr(trees[0], "tree_"):
         return None
     first, bag = trees[0].tree_, model.estimators_samples_[0]
-    is_varied = bag.max() < len(y) and len(np.unique(y)) > _FEWEST_ROWS  # Or the means may agree by chance.
+    # With few distinct responses, the two means could agree by chance.
+    is_varied = bag.max() < len(y) and len(np.unique(y)) > _FEWEST_ROWS
     if is_varied and np.allclose(y[bag].mean(axis=0), first.value[0, :, 0], 1e-12, 0):
         return "its first tree was grown on just these responses"
     rows = slice(None, None, 1 + len(y) // _MOST_ROWS)

@@ -103,7 +103,8 @@ class OnlineSubject(Subject):
 
     @property
     def score_names(self) -> list[str]:
-        return super().score_names[:-1]  # Its levels move the sets, and not the intervals.
+        # The interval score is left out, because online levels move the sets and not the intervals.
+        return super().score_names[:-1]
 
     def judge(self, arguments: dict[str, Any], y: Any) -> tuple[Array, Array]:
         p = self.online.p_value(arguments["X"], y, **_keywords(arguments))

@@ -66,7 +66,8 @@ def halves(tally: Tally, *, is_sorted: bool = False) -> tuple[Array, Array]:
         occupied = np.flatnonzero(tally.by_unit[0])
         searching = np.isin(sampled_units(tally), occupied[::2])
         return searching, ~searching
-    if is_sorted:  # A stretch would hold one range of the response.
+    # In sorted rows a stretch would hold only one range of the response, so take every other row.
+    if is_sorted:
         searching = np.arange(len(tally.sample)) % 2 == 0
         return searching, ~searching
     phase = tally.sample.fields["position"] * _SEGMENTS / tally.rows % 1

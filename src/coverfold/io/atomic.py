@@ -80,7 +80,7 @@ def _removed_at_end(draft: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
         signal.signal(ending, signal.SIG_DFL)
         signal.raise_signal(ending)
-        raise SystemExit(128 + ending)  # The first process of a container outlives that.
+        raise SystemExit(128 + ending)  # The first process of a container survives its own signal.
 
     _drafts.add(draft)
     for ending in caught:

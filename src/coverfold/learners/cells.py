@@ -86,7 +86,8 @@ class Boxes:
         w = (log n / n)^(1/(d + 2)) does, or about `CELL_ROWS` of the n rows that will be `ranked`.
         `strata` count from 1 to `strata_count`, or are all 0.
         """
-        if (is_outlier := isolated_rows(responses)).any():  # Or every cut would only set these apart.
+        # Outliers are clipped, or every cut would only set them apart.
+        if (is_outlier := isolated_rows(responses)).any():
             inliers = responses[~is_outlier]
             responses = responses.clip(inliers.min(axis=0), inliers.max(axis=0))
         varying = np.flatnonzero((values != values[:1]).any(axis=0))

@@ -170,7 +170,8 @@ def _factors(line: Array, inputs: Array) -> Array:
     factors = np.r_[best[:, None] == np.arange(len(line)), [line]]
     values = inputs[:: 1 + len(inputs) // _LINE_ROWS] @ factors.T
     spreads = values.std(axis=0)
-    varies = spreads > np.r_[np.full(len(best), 0.5), 1e-9]  # Not a rare flag, which scaling leaves small
+    # A rare flag, which scaling leaves small, does not count as varying.
+    varies = spreads > np.r_[np.full(len(best), 0.5), 1e-9]
     return np.c_[-values.mean(axis=0), factors][varies] / spreads[varies, None]
 
 

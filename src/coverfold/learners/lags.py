@@ -121,7 +121,8 @@ class Lags:
             is_ahead[features.source] if features else np.zeros(0, bool),
             tuple(history.labels[own] for own in lasting) if len(lasting) > 1 else (),
         )
-        if not lags.is_track.any() or duration < 2 * cls.swerves * step:  # A short track's would be noise.
+        # Swerves are measured only on tracks, and on a short one they would be noise.
+        if not lags.is_track.any() or duration < 2 * cls.swerves * step:
             return replace(lags, swerves=0)
         since = history.times[origins] - lags.memory
         units = np.nan_to_num(replace(lags, log_units=(0.0, np.nan))._units(history, origins, since))
@@ -208,7 +209,8 @@ class Lags:
                 [place, means[0], *(means[0] - means[1:]), speed, np.log(units).clip(*self.log_units)]
             )
             first = len(self.scale) * bool(self.swerves)  # A long track's own past says where it tends.
-            is_first = elapsed[-1, :, None] == 0  # It has no velocity, so its place must tell more.
+            # A track's first row has no velocity, so its place gets slopes of its own.
+            is_first = elapsed[-1, :, None] == 0
             blocks["all track"] = np.hstack([blocks["track"][:, first:], is_first, is_first * place])
         shared = [np.log1p(elapsed[[0, -1]]).T, self._roughness(described, elapsed) / units]
         every = [shared[1], waves(self.cycles, 0), waves(self.cycles / 2, 0)]
@@ -312,7 +314,8 @@ def _are_tracks(
         squares = ((embedded[ends] - embedded[starts]) ** 2).sum(axis=1)
         may_recur = manifold.has_edges or manifold.atoms or np.mean(squares == 0) >= 0.1
         if squares.mean() < (_WANDERING if may_recur else _TRACK) * spread:
-            late = history.times[starts] >= np.median(history.times[starts])  # It may have grown from 0.
+            # Only the later half is judged, since a series may have grown away from 0.
+            late = history.times[starts] >= np.median(history.times[starts])
             meets = _meet_edges(manifold, history.points, starts[late], ends[late], is_stated=is_stated)
             found[lead] = meets.mean() < _NEAR_EDGE
     return found

@@ -104,7 +104,8 @@ def reduce_columns(
         tests.append(_p_values(bins, abs(errors) / lengths))
     p_values, (slopes, fitted) = np.min(tests, axis=0), zip(*fits, strict=True)
     kept = np.union1d(chosen(p_values), [*range(given), p_values.argmin()])
-    if np.count_nonzero(kept < width) > width / 2:  # A table, in which a component's chief column serves
+    # Where most columns matter, each component gives way to its chief column.
+    if np.count_nonzero(kept < width) > width / 2:
         kept = np.union1d(kept[kept < width], abs(components[kept[kept >= width] - width]).argmax(axis=1))
     picks = (kept[kept < width, None] == np.arange(width)).astype(float)
     matrix = np.r_[picks, units * np.r_[components[kept[kept >= width] - width], *slopes]]

@@ -88,7 +88,8 @@ def wild_rows(
 ) -> Array:
     """Which rows are outliers. Zeros that lie far from the rest are not, unless they lie grossly far."""
     embedded = scaled_embedding(manifold, points, manifold.embedding_scale(points))
-    if not isolated_rows(embedded).any():  # Only these could set an end.
+    # Only an isolated row could set a false end, so without one the costly search is skipped.
+    if not isolated_rows(embedded).any():
         return np.zeros(len(points), bool)
     excess = find_outliers(features, embedded, clusters, n_jobs).excess
     return excess > np.where((embedded == 0).any(axis=1), GROSS, 0)

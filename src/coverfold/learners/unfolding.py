@@ -117,7 +117,7 @@ class NumberMap(Map):
     def within_ends(self) -> "NumberMap":
         """The map of the numbers that are at no end that holds probability."""
         line, (up, down) = self.manifold, (self.manifold.is_whole and depth > 0 for depth in self.depths)
-        if line.volume <= up + down:  # No count lies between.
+        if line.volume <= up + down:  # No count lies between the two ends, so neither is left out.
             up = down = False
         return replace(
             self, manifold=LearntLine(line.low + up, line.high - down, line.is_whole), depths=(0.0, 0.0)

@@ -88,7 +88,8 @@ def choose_warp(
     fits[Warp()] = _fit(Warp(), fitted, values)
     best = max(fits, key=fits.__getitem__)
     gain = fits[best][0] - fits[Warp()][0]
-    least = _LEAST_GAIN / 2 if is_whole and abs(values.min()) < 1 else _LEAST_GAIN  # Counts do so as a rule.
+    # The noise of counts nearly always grows with their level, so they need less evidence.
+    least = _LEAST_GAIN / 2 if is_whole and abs(values.min()) < 1 else _LEAST_GAIN
     best = best if gain > max(least, _LEAST_EVIDENCE / len(values)) else Warp()
     return best, fits[best][1]
 

@@ -30,6 +30,7 @@ def cap_log_volume(dim: int, radii: Array) -> Array:
 def half_disc_area(radii: Array, width: Array | float, height: Array | float) -> Array:
     """The area of a disc within |x| ≤ width and 0 ≤ y ≤ height."""
     top = np.minimum(height, radii)
-    straight = np.minimum(np.sqrt(np.maximum(radii**2 - width**2, 0)), top)  # Up to here x reaches the width.
+    # Up to this height, the disc spans the whole width.
+    straight = np.minimum(np.sqrt(np.maximum(radii**2 - width**2, 0)), top)
     upper, lower = (y * np.sqrt(radii**2 - y**2) + radii**2 * np.arcsin(y / radii) for y in (top, straight))
     return 2 * width * straight + upper - lower

@@ -233,7 +233,8 @@ class Product(Factored):
         for factor, part in self._parts(self._listed(points)):
             own, centre = factor.tangent_scale(part), factor.project(factor.embed(part).mean(axis=0))
             size = spread(factor.log(centre, part) / own)
-            scales.append(own * size / sqrt(factor.dim) if size > 1e-12 else own)  # Less is only rounding.
+            # A size below 1e-12 is only rounding.
+            scales.append(own * size / sqrt(factor.dim) if size > 1e-12 else own)
         return np.concatenate(scales)
 
     @property

@@ -38,7 +38,7 @@ def plot_tube(sets: Sets, ax: Axes | None = None, observed: Any = None, **option
     names = options.get("names")
     count = len(names) if isinstance(names, list | tuple) else 0
     if count == len(scene.manifold.coordinates) > len(manifold.coordinates):
-        options["names"] = None  # Those of a whole path's columns suit no axis.
+        options["names"] = None  # The names of a whole path's columns suit no single axis.
         scene = Scene(sets, observed, **options)
     if len(manifold.coordinates) == 1:
         return _fan(scene, style.own_axes(ax, size=(6.4, 4.6)))

@@ -40,7 +40,8 @@ def learn_with_edges(
     is_stated: bool,
 ) -> Any:
     """The density that `learn` makes from a manifold, rows, points and clusters, with any edges kept."""
-    settings = {"is_stated": is_stated, "may_warp": rows.roots is None}  # A given covariance knows its level.
+    # A given covariance already says how the noise grows, so the response is then not warped.
+    settings = {"is_stated": is_stated, "may_warp": rows.roots is None}
     if (rules := find_rules(manifold, rows.features, points, rows.predicted, **settings)) is None:
         return learn(manifold, rows, points, clusters)
     # A rule must not rest on a few wild responses, such as a code for missing.
@@ -77,7 +78,8 @@ def _edge_bonuses(model: "EdgedDensity", rows: Rows, points: Array) -> tuple[flo
     scores = Scorer(model, rows, None).scores(points)
     slope = np.polyfit(counts, scores.clip(np.quantile(scores, 0.02)), 1)[0]
     scores, bonuses = scores - slope * counts, -slope * np.arange(counts.max() + 1)
-    for count in np.unique(counts):  # Each leaves that line as far as its number of rows allows.
+    # Each count's bonus departs from the straight line as far as its number of rows supports.
+    for count in np.unique(counts):
         own = scores[counts == count]
         bonuses[count] += (np.quantile(scores, 0.15) - np.quantile(own, 0.15)) * len(own) / (len(own) + 20)
     return tuple((bonuses - bonuses[0]).tolist())
@@ -158,7 +160,7 @@ class EdgedDensity(PreparedScore):
             return rest
         if self.chances:
             chances = self.chances.at(rows.features)
-        else:  # They are ends, and the latent density has learnt what lies past them.
+        else:  # The atoms are a number's ends, and the latent density has learnt how much lies past them.
             own: Any = self.unfolding.maps[0]
             ends = rest.numbers.beyond[:, np.flatnonzero(own.depths)]
             chances = np.c_[ends, np.exp(rest.numbers.log_kept)].clip(1e-12)

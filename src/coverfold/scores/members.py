@@ -181,7 +181,8 @@ class MemberDensity(PreparedScore):
     def at(self, rows: Rows) -> "LocalMembers":
         summary = self.clustering.of(rows)
         dressed, errors, share = self._dressed(self.parts, rows, summary)[0], None, np.zeros(len(rows))
-        if self.errors:  # It knows only ensembles of the usual size.
+        # The learnt errors come from ensembles of the usual size, so they count for less in smaller ones.
+        if self.errors:
             errors, own = self.errors.at(self._about_emos(rows, summary)), sum(p.share for p in self.parts)
             share = (1 - own) * (1 - self.usual.lack(summary).ravel())
             dressed = dressed._replace(shares=dressed.shares * ((1 - share) / own)[:, None])

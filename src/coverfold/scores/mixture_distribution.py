@@ -58,7 +58,8 @@ class MixtureDistribution(LocalDistribution):
 
     def radii(self, thresholds: Array) -> Reach | None:
         manifold = self.model.manifold
-        if manifold.dim <= 3 or manifold.atoms:  # In few dimensions a search is sure, and closer.
+        # In few dimensions a search is reliable, and tighter than this bound.
+        if manifold.dim <= 3 or manifold.atoms:
             return None
         radii = mixture_radii(manifold, self.centre, self.charts, *self._over(thresholds))
         return Reach(radii, np.zeros_like(radii))

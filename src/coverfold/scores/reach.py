@@ -145,7 +145,8 @@ def _radii(
     diameter: float, scratch: Array, worst: Array, out: Array,
 ) -> None:  # fmt: skip
     """Go out along the worst directions until the sum is under 1, and then look for worse ones."""
-    every, one = units.shape[1], min(units.shape[1], 1)  # A literal would be compiled apart.
+    # A literal 1 would make Numba compile the callee a second time.
+    every, one = units.shape[1], min(units.shape[1], 1)
     for i in range(len(out)):
         h, mean, spread, r = heights[i], means[i], spreads[i], 0.0
         while r < diameter:

@@ -107,7 +107,8 @@ def _ends(shapes: Shapes, limits: tuple[float, float]) -> tuple[Array, Array, Ar
         return margins_of(shapes, rows, x.reshape(*x.shape, *manifold.shape))
 
     knots = _knots(shapes).clip(*limits)
-    for atom in atom_points(manifold).ravel():  # Its margin says nothing of the numbers beside it.
+    # An atom's margin says nothing of the numbers beside it, so its knots move just off it.
+    for atom in atom_points(manifold).ravel():
         knots[knots == atom] = atom + np.spacing(max(abs(atom), 1e-200)) * (-1 if atom == limits[1] else 1)
     heights = shapes.margin(knots.reshape(*knots.shape, *manifold.shape))
     _move_to_extremes(margins, knots, heights)

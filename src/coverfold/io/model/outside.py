@@ -39,7 +39,7 @@ def take_back(argument: str, label: str, given: Any) -> Any:
     """The code that the file calls `label`, out of what `load` was `given` for it."""
     if argument in ("manifold", "score", "shape"):
         offered = {label_of(own): own for own in _each(given)}
-        if argument == "shape":  # No answer depends on it. With too few rows, it was never even fitted.
+        if argument == "shape":  # The shape may be absent, because answers come from the fitted score alone.
             return offered.get(label, AbsentModel(label))
         if label in offered:
             if argument == "score" and not hasattr(offered[label], "manifold"):

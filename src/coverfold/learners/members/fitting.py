@@ -113,7 +113,8 @@ class Fit:
     def __init__(self, problem: Problem, levels: tuple[int, ...]) -> None:
         self.problem, self.levels, dim, count = problem, levels, len(problem.root), len(levels)
         is_fine, apart = np.array(levels) == MEMBERS, np.zeros((count, dim))
-        if levels.count(MEAN) > 1:  # Together they can be skewed, or have two modes.
+        # Two parts about the mean start apart, so that together they can be skewed or have two modes.
+        if levels.count(MEAN) > 1:
             apart[:2] = np.outer([0.5, -0.5], np.full(dim, dim**-0.5))
         priors = {
             "slopes": (problem.slopes, 2.0 * problem.is_free),

@@ -54,7 +54,7 @@ def fit_networks(
     anchor = manifold.project(manifold.embed(points[inliers]).mean(axis=0, keepdims=True))
     wraps = np.isfinite(manifold.tangent_periods)
     least = 1e-9 * manifold.tangent_scale(points[every])
-    # A fixed chart must earn its place, unless it is flat, so that a line in it can follow the pilot.
+    # A fixed chart must fit about as well as a moving one. In Euclidean space it always can.
     margin = 0 if is_predicted else np.inf if manifold.is_euclidean else _FIXED_MARGIN
     fixed, moving = (manifold.log(base, points[inliers]) for base in (anchor, given.centres[inliers]))
     ratios = (abs(fixed).mean(axis=0) + least) / (abs(moving).mean(axis=0) + least)

@@ -78,7 +78,8 @@ def fit_support(
         noise=float(np.sqrt(max(noise**2 - slow.max() ** 2, noise**2 / 100))),
     )
     ranked = support.place(values[ranked_rows[:: 1 + len(ranked_rows) // most]])
-    if is_path and len(ranked):  # Its few ranked runs show little of their furthest rows.
+    # A path has few ranked runs, so their greatest distance is unsteady and a quantile serves.
+    if is_path and len(ranked):
         return replace(support, novelty=float(np.quantile(distances(ranked, places, 0), 0.9)))
     # Doubled, the learning rows' own greatest distance is seldom passed even by a small table's new rows.
     return replace(support, novelty=max(furthest(ranked, places), 2 * furthest(places, places, own=True)))
