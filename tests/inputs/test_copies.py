@@ -145,3 +145,16 @@ def test_a_model_that_was_fitted_again_must_be_calibrated_again(theirs, tmp_path
     with pytest.raises(ValueError, match="fitted again"):
         wrapper.predict_set(X)
     assert wrapper.conformalize(X[100:200], y[100:200]).predict_set(X[200:]).contains(y[200:]).mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    "sizes", [2, 6, np.random.default_rng(0).geometric(0.35, 300)], ids=["2", "6", "mixed"]
+)
+def test_a_days_rows_that_agree_by_being_zero_all_stay(sizes):
+    rng = np.random.default_rng(1)
+    day = np.repeat(np.arange(300), sizes)
+    X, wetness = rng.random((300, 2))[day], rng.normal(size=300)[day]
+    rain = (wetness > 0.5) * rng.gamma(2, 2, len(day)).round(1)
+    for y in (rain, rng.logistic(size=len(day)) < 3 * wetness - 3):
+        assert len(kept(X, y)) == len(day)
+        assert len(kept(np.r_[X, X], np.r_[y, y])) == len(day)

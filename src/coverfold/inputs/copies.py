@@ -12,6 +12,7 @@ _TOLERATED = 0.03  # So small a share of copies costs under half a point of cove
 _FEWEST_DISTINCT, _MANY_DISTINCT = 20, 100
 # A row that recurs more often is a common case, which new rows will repeat too, unless many rows all do so.
 _MOST_COPIES = 10
+_AS_OFTEN = 0.75  # The least ratio between two rates of repeating that copying could explain
 
 
 def row_hashes(*tables: Array) -> Array:
@@ -85,8 +86,8 @@ def _beyond_chance(values: Array, embedded: Array, places: Array, responses: Arr
     at most about twice as often as they come with responses that differ by any one other amount.
     """
     order = np.lexsort((*embedded.T, *values.T))
-    embedded, places, responses, repeats = embedded[order], places[order], responses[order], counts[order] > 1
-    is_shared = places[1:] == places[:-1]
+    embedded, places, responses, extras = embedded[order], places[order], responses[order], counts[order] - 1
+    repeats, is_shared = extras > 0, places[1:] == places[:-1]
     steps = abs(np.diff(embedded, axis=0))[is_shared].astype(np.float32).astype(float)
     near_ties = 2 * np.unique(row_hashes(steps), return_counts=True)[1].max(initial=1)
 
@@ -96,5 +97,19 @@ def _beyond_chance(values: Array, embedded: Array, places: Array, responses: Arr
         return True  # Responses so fine that different rows seldom share one do not repeat by chance.
     is_alone = ~np.r_[is_shared, False] & ~np.r_[False, is_shared]
     repeated, mixed = np.sum(is_alone & repeats), len(np.unique(places[~is_alone]))
+    if mixed > _TOLERATED * repeated and _are_clusters(extras, is_alone, sharers[kinds]):
+        return False
     chance = np.mean((responses[1:] == responses[:-1])[~is_shared]) if not is_shared.all() else 1.0
     return bool(repeated > max(near_ties, (1 + 3 * chance) / 4 * (repeated + mixed)))
+
+
+def _are_clusters(extras: Array, is_alone: Array, sharers: Array) -> bool:
+    """Whether distinct rows repeat as a patient's or a day's do, which share covariates and often a response.
+
+    Copying takes no notice of the response. Such rows repeat less where they do not all agree, and more where
+    their response is a common one, such as 0.
+    """
+    if extras[~is_alone].mean() * is_alone.sum() < _AS_OFTEN * extras[is_alone].sum():
+        return True
+    products = (extras - extras.mean()) * (sharers - sharers.mean())
+    return bool(products.sum() > 2 * np.linalg.norm(products))
