@@ -20,6 +20,12 @@ def wander(rho, rows, rng):
     return lfilter([np.sqrt(1 - rho**2)], [1, -rho], rng.normal(size=rows + 200))[200:]
 
 
+def long_memory(hurst, columns, rng):
+    """A thousand rows of fractional Gaussian noise."""
+    powers = abs(np.arange(-1, 1001)) ** (2 * hurst)
+    return np.linalg.cholesky(toeplitz(np.diff(powers, 2) / 2)) @ rng.normal(size=(1000, columns))
+
+
 def fit(X, y, manifold=None, **rows):
     return cf.ForestRegressor(manifold=manifold, random_state=0, n_jobs=1).fit(X, y, **rows)
 
@@ -129,9 +135,7 @@ def test_copied_rows_count_once(rng, stated):
 
 @pytest.mark.parametrize("hurst", [0.5, 0.8])
 def test_long_memory_adds_what_the_blocks_miss_and_short_memory_does_not(rng, hurst):
-    gaps = np.arange(1000)
-    correlations = (abs(gaps + 1) ** (2 * hurst) - 2 * gaps ** (2 * hurst) + abs(gaps - 1) ** (2 * hurst)) / 2
-    noise = np.linalg.cholesky(toeplitz(correlations)) @ rng.normal(size=(1000, 9))
+    noise = long_memory(hurst, 9, rng)
     regions = (fit(rng.normal(size=(1000, 1)), y).confidence_region([[0.0]]) for y in noise.T)
     errors = np.median([region.standard_errors for region in regions])
     assert 0.75 < errors / 1000 ** (hurst - 1) < 1.4
@@ -166,3 +170,12 @@ def test_weights_and_files_follow_the_rows_own_order(rng, tmp_path):
 def test_bad_descriptions_of_the_rows_are_refused(rows, message):
     with pytest.raises(ValueError, match=message):
         fit(np.eye(3), np.arange(3.0), **rows)
+
+
+def test_long_memory_does_not_depend_on_where_north_is(rng):
+    X, turns = rng.normal(size=(1000, 1)), 0.3 * long_memory(0.9, 1, rng)[:, 0]
+    errors = [
+        fit(X, mean + turns, cf.Circle(2 * np.pi)).confidence_region([[0.0]]).standard_errors
+        for mean in (0.8, 2.4)
+    ]
+    np.testing.assert_allclose(*errors, rtol=0.15)

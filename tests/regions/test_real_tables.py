@@ -228,12 +228,16 @@ def test_a_region_prints_its_estimates():
     assert last == "and 5 more"
 
 
+def finely_detailed(rows, rng):
+    X = rng.normal(size=(rows, 6)) + 0.5 * rng.normal(size=(rows, 1))
+    pairs, cuts = rng.integers(6, size=(60, 2)), rng.normal(size=(60, 2))
+    return X, X[:, :3].sum(axis=1) + 0.25 * (X[:, pairs] > cuts).all(axis=2) @ rng.normal(size=60)
+
+
 def test_bands_and_ellipsoids_hold_a_mean_whose_detail_is_too_fine_for_the_rows(rng):
     results = []
     for _ in range(12):
-        X = rng.normal(size=(360, 6)) + 0.5 * rng.normal(size=(360, 1))
-        pairs, cuts = rng.integers(6, size=(60, 2)), rng.normal(size=(60, 2))
-        truth = X[:, :3].sum(axis=1) + 0.25 * (X[:, pairs] > cuts).all(axis=2) @ rng.normal(size=60)
+        X, truth = finely_detailed(360, rng)
         model = fit(X[:300], truth[:300] + 0.5 * rng.normal(size=300))
         for points, means in zip(X[300:].reshape(3, 20, 6), truth[300:].reshape(3, 20), strict=True):
             region, half = (model.confidence_region(points, level) for level in (0.95, 0.5))
@@ -267,4 +271,24 @@ def test_shares_that_crowd_their_ends_stay_in_range_and_a_line_that_stops_there_
     band = fit(X, np.maximum(5 * X[:, 0] + rng.normal(size=500), 0)).confidence_region(far).band()
     assert band.min() == 0
     assert band.max() > 10
+    both = np.c_[X > 0, rng.beta(0.5, 4 * expit(-4 * X))]
+    assert fit(X, both).confidence_region(far).band().min() == 0
     np.testing.assert_allclose(fit(X, (X[:, 0] + 1) / 2).predict(far), [-1, 0, 1, 2], atol=1e-3)
+
+
+def test_an_average_built_by_hand_is_not_pushed_up_by_the_end_of_a_range(rng):
+    X = rng.uniform(-1, 1, (600, 2))
+    y = (X[:, 0] > 0) * rng.gamma(1, 3 * abs(X[:, 0]))
+    average = fit(X, y).confidence_region(X).contrast(np.ones(600) / 600)
+    assert average.estimate[0] == pytest.approx(y.mean(), abs=0.01)
+
+
+def test_an_effect_is_covered_where_the_treatment_follows_detail_that_no_model_finds(rng):
+    limits = []
+    for _ in range(16):
+        X, truth = finely_detailed(400, rng)
+        treated = rng.random(400) < expit(1.5 * truth / truth.std())
+        X, y = np.c_[X, treated], truth + 0.2 * treated + 0.3 * rng.normal(size=400)
+        limits.append(fit(X, y).partial_dependence(X, {-1: [0, 1]}).contrast([-1, 1]).intervals()[0])
+    assert covered(np.array(limits), 0.2) > 0.8
+    assert np.median(np.diff(limits)) < 0.6

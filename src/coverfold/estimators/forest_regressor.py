@@ -149,9 +149,9 @@ class ForestRegressor(ManifoldEstimator):
             count = design.weights.sum() if design.clusters is None else design.clusters[-1] + 1
             self.scales_ = np.array([size])
             self.model_ = replace(self.model_, omitted=np.array([_NO_EVENTS / count]), bias_doubt=0.0)
-        if self.manifold is None and self.range_ is None:
+        if self.manifold is None and not family:
             errors = self.model_.residuals[:, self._mean.sources] * self.scales_
-            self.range_ = crowded_range(points[design.rows], errors)
+            self.range_ = crowded_range(points[design.rows], errors, self.range_)
         return self
 
     @by_partition

@@ -1,7 +1,7 @@
 """A `MeanModel` with its covariates and its responses' space, from which regions are made."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from coverfold.inputs.covariates import Covariates
 from coverfold.inputs.responses import Names
 from coverfold.learners.features import Features
 from coverfold.manifolds import Manifold
+from coverfold.manifolds.edges import without_edges
 from coverfold.regions.averages import average, stack
 from coverfold.regions.covariance import row_norms, unit_rows
 from coverfold.regions.diagnostics import outside_data
@@ -22,7 +23,7 @@ from coverfold.regions.link_scale import LinkScale
 from coverfold.regions.mean_model import Estimates, MeanModel, Points
 from coverfold.regions.propensity import Propensity, compared_columns
 from coverfold.regions.region import GaussianRegion
-from coverfold.regions.tangent import tangent_covariance
+from coverfold.regions.tangent import holds_numbers, tangent_covariance
 
 _BLOCK = 2048
 
@@ -130,7 +131,13 @@ class FittedMean:
         spread = sparse.csr_array(
             (contrasts.data, places, contrasts.indptr), (len(copies), len(points.values))
         )
-        return self._region(found, level, True), spread
+        # Points that were moved into a range would bias their sum.
+        free = (
+            self
+            if self.model.family or not holds_numbers(self.space)
+            else replace(self, space=without_edges(self.space))
+        )
+        return free._region(found, level, True), spread
 
     @property
     def _saw_no_event(self) -> bool:

@@ -12,7 +12,7 @@ from coverfold.learners.ridge import Ridge
 from coverfold.learners.scaling import Scaling
 from coverfold.learners.series.fitting import Problem
 from coverfold.learners.series.link import Link
-from coverfold.learners.series.memory import hidden_level_variances
+from coverfold.learners.series.memory import hidden_level_errors
 from coverfold.learners.series.terms import sample_rows
 from coverfold.regions.local_bias import LocalBias
 from coverfold.regions.mean_model import MeanModel, forest_inputs
@@ -140,9 +140,7 @@ def _correct(
     omitted = _omitted_effects(problem, sandwich, residuals - departures)
     level_errors = None
     if noise.units is not None and not problem.design.has_clusters:
-        level_errors = np.sqrt(
-            hidden_level_variances(residuals * noise.scales[:, None] ** 2 / np.mean(noise.scales**2))
-        )
+        level_errors = hidden_level_errors(residuals * noise.scales[:, None] ** 2 / np.mean(noise.scales**2))
     return MeanModel(
         series,
         bias,

@@ -61,7 +61,7 @@ class MeanModel:
     refit: Refit | None = None
     tail_share: float = 0.0  # The variance of the terms that were left out, over that of the series' value
     tail_floor: float = 0.0  # Added to the latter, over the noise's: detail is missed among dense rows too.
-    level_errors: Array | None = None  # For each output: that of noise too slow for the residuals to show
+    level_errors: Array | None = None  # (outputs, axes): those of noise too slow for the residuals to show
     bias_doubt: float = 0.25  # One over the degrees of freedom with which the size of the bias is known
 
     def __post_init__(self) -> None:
@@ -83,7 +83,7 @@ class MeanModel:
         if self.omitted is not None:
             require_array("omitted effects", self.omitted, np.float64, outputs)
         if self.level_errors is not None:
-            require_array("level errors", self.level_errors, np.float64, outputs)
+            require_array("level errors", self.level_errors, np.float64, outputs, None)
         if self.link is not None:
             require_array("residuals", self.residuals, np.float64, len(self.link.levels), 1)
         if self.trees:
@@ -176,7 +176,7 @@ class MeanModel:
             shared = np.dstack([shared, unexplained])
             whitened, gains = second.whiten(coordinates), np.ones_like(gains)
         if self.level_errors is not None:
-            shared = np.dstack([shared, np.broadcast_to(self.level_errors, levels.shape)])
+            shared = np.dstack([np.tile(self.level_errors, (len(levels), 1, 1)), shared])
         # An extra tree gives each distinct point its own leaf, or a fine grid's covariance would be singular.
         places = np.unique(points.features, axis=0, return_inverse=True)[1]
         cells = np.column_stack([leaves, len(self.bias.correction) + places])
@@ -209,10 +209,12 @@ class MeanModel:
         columns[..., -width - len(series.terms) :] += (own * sources[:, None]).astype(np.int32)
         weights = found.whitened @ design
         factor = _as_csr(entries, columns)
-        is_local = np.zeros(factor.shape[1], bool)
-        is_local[columns[..., -width:]] = True
+        is_guess = np.zeros(factor.shape[1], bool)
+        is_guess[columns[..., -width:]] = True
+        if self.level_errors is not None:  # They come first among the shared errors.
+            is_guess[scores.shape[2] + np.arange(self.level_errors.shape[1])] = True
         sketch = _as_csr(weights, np.indices(weights.shape, np.int32)[1])
-        return factor, sketch, Allowance(is_local, self.bias_doubt)
+        return factor, sketch, Allowance(is_guess, self.bias_doubt)
 
     def _locate(self, features: Array) -> tuple[Array, Array, Array]:
         """The axes' coordinates, the corrected series' values, and the forest's leaves."""

@@ -48,7 +48,7 @@ class Propensity:
         columns: list[int],
         n_jobs: int | None,
     ) -> Self | None:
-        """That of these `columns` of the training `values`, if they are confounded beyond simple curves."""
+        """That of these `columns` of the training `values`. Its terms count if curves leave confounding."""
         expanded, refit = features.expand(values), model.sandwich(True)
         is_own, varies = np.isin(features.source, columns), np.ptp(expanded, axis=0) > 0
         own = np.flatnonzero(is_own & varies)[:_MOST_TREATMENTS]
@@ -70,10 +70,18 @@ class Propensity:
         likeness = max(
             _correlations(actual, expected).diagonal().max(), abs(_correlations(actual, levels)).max()
         )
+        misfit, spare = _misfit(model, points), np.maximum(actual.var(axis=0), _LEAST_OVERLAP)[:, None]
+        # The treatment may follow what the model misses as it follows what the model finds. The refit's
+        # curves absorb a share of each.
+        biases = _gains(parts[0], parts[2], misfit) * misfit / spare * (dof / len(rows)) ** 2
+        followed, coefficients, errors = _solve(refit, unseen - trees.centre, units)
         if likeness * np.sqrt(dof) < _CLEAR:
-            return None
-        biases = _biases(model, points, actual, levels)
-        return cls(refit, trees, columns, own, scales, *_solve(refit, unseen - trees.centre, units), biases)
+            coefficients, errors = 0 * coefficients, 0 * errors
+        else:
+            gains = _gains(actual, levels, misfit)
+            left = actual.var(axis=0)[:, None] - gains**2 * (levels.var(axis=0) + misfit)
+            biases = np.maximum(abs(biases), abs(gains) * misfit / np.maximum(left, _LEAST_OVERLAP))
+        return cls(refit, trees, columns, own, scales, followed, coefficients, errors, biases)
 
     def adjust(self, found: Estimates, points: Points, where: Array | bool = True) -> Estimates:
         """The refit's estimates at these points, had it held the added terms `where` a column is true."""
@@ -133,16 +141,19 @@ def _correlations(first: Array, second: Array) -> Array:
     return np.asarray(first.T @ second / (sizes + 1e-300))
 
 
-def _biases(model: MeanModel, points: Points, treatments: Array, levels: Array) -> Array:
-    """Those of the treatment's slopes, if it follows the misfit as it follows these `levels`."""
+def _misfit(model: MeanModel, points: Points) -> Array:
+    """For each output, the mean squared bias of the refit's levels at these points."""
     refit = model.sandwich(True)
-    found = model.estimate(points, np.zeros((len(treatments), len(refit.series.noise))), refitted=True)
+    found = model.estimate(points, np.zeros((len(points.values), len(refit.series.noise))), refitted=True)
     shrinkage = refit.series.noise**2 * np.sum(refit.series.shrinkage(found.whitened) ** 2)
-    misfit = ((found.local**2).sum(axis=(0, 2)) + shrinkage) / np.sum(_slopes(refit, found) ** 2)
-    covariances = treatments.T @ levels / len(levels)
-    gains = covariances / (levels.var(axis=0) + misfit)
-    left = treatments.var(axis=0)[:, None] - gains * covariances
-    return np.asarray(gains * misfit / np.maximum(left, _LEAST_OVERLAP))
+    return np.asarray(((found.local**2).sum(axis=(0, 2)) + shrinkage) / np.sum(_slopes(refit, found) ** 2))
+
+
+def _gains(treatments: Array, levels: Array, misfit: Array) -> Array:
+    """`(treatments, outputs)`: the slopes of the treatments on the true levels."""
+    return np.asarray(
+        treatments.T @ (levels - levels.mean(axis=0)) / len(levels) / (levels.var(axis=0) + misfit)
+    )
 
 
 def _slopes(refit: Sandwich, found: Estimates) -> Array:

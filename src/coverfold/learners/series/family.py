@@ -99,13 +99,14 @@ def learn_range(points: Array) -> Manifold | None:
         if np.isin(column, (0, 1)).all():
             return Interval()
         has_zeros = np.sum(column == 0) >= max(_FEWEST_ZEROS, _LEAST_ZERO_SHARE * len(column))
-        return Counts() if has_zeros and column.min() == 0 and not np.any(column % 1) else Euclidean()
+        is_whole = column.max() < 2**40 and not np.any(column % 1)  # Every huge float is whole.
+        return Counts() if has_zeros and column.min() == 0 and is_whole else Euclidean()
 
     return _range_of(points, [line(column) for column in points.reshape(len(points), -1).T])
 
 
-def crowded_range(points: Array, errors: Array) -> Manifold | None:
-    """Where the means lie, if no response passes 0 or 1 although these `(rows, outputs)` errors would."""
+def crowded_range(points: Array, errors: Array, known: Manifold | None) -> Manifold | None:
+    """The `known` range, with ends at 0 or 1 if no response passes them although the `errors` would."""
 
     def line(column: Array, error: Array) -> Manifold:
         means, noise = column - error, float(root_mean_square(error))
@@ -116,7 +117,10 @@ def crowded_range(points: Array, errors: Array) -> Manifold | None:
         has_top = above and column.max() <= 1
         return Interval(0, 1 if has_top else np.inf) if below or has_top else Euclidean()
 
-    return _range_of(points, [*map(line, points.reshape(len(points), -1).T, errors.T)])
+    lines = [*map(line, points.reshape(len(points), -1).T, errors.T)]
+    for j, own in edges.lines_of(known).items() if known else ():
+        lines[j] = own
+    return _range_of(points, lines)
 
 
 def _range_of(points: Array, lines: list[Manifold]) -> Manifold | None:
