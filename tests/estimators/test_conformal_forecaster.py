@@ -193,7 +193,7 @@ def test_series_of_very_different_scales_are_each_covered():
     past = (
         quick().fit(y[time < 600], time[time < 600], series=names[time < 600]).backtest(y, time, series=names)
     )
-    assert [coverage(past[past.series == name], 1) for name in "0123"] == pytest.approx([0.9] * 4, abs=0.06)
+    assert [coverage(past[past.series == name], 1) for name in range(4)] == pytest.approx([0.9] * 4, abs=0.06)
 
 
 def test_a_trend_is_followed_beyond_the_fit():

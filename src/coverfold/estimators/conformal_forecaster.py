@@ -151,7 +151,7 @@ class ConformalForecaster(BaseEstimator):
             raise ValueError("baselines come with a backtest, and not with a forecast")
 
         model = self.models_.updated(history, ahead, self.n_jobs)
-        return self._issue([(model, origins)], history, ahead, confidence_level, no_baseline)
+        return self._issue([(model, origins)], history, ahead, series, confidence_level, no_baseline)
 
     def backtest(
         self,
@@ -218,7 +218,7 @@ class ConformalForecaster(BaseEstimator):
                     model = copy(own)._learn(history[is_past], ahead, kind)
                 known = history[history.times <= history.times[rows].max()]
                 parts.append((model.updated(known, ahead, own.n_jobs), rows))
-            return made.setdefault(kind, own._issue(parts, history, ahead, level, run))
+            return made.setdefault(kind, own._issue(parts, history, ahead, series, level, run))
 
         return run(self.effort)
 
@@ -344,6 +344,7 @@ class ConformalForecaster(BaseEstimator):
         parts: list[tuple[LeadModels, Array]],
         history: History,
         ahead: History,
+        series: Any,
         level: float,
         baseline: Any,
     ) -> Forecasts:
@@ -358,7 +359,9 @@ class ConformalForecaster(BaseEstimator):
         futures = models[0].lags.schedule.futures(history, origins)[0]
         observed = history.points[futures]
         observed[futures < 0] = np.nan
-        labels = history.labels if history.labels[history.series[origins[0]]] else None
+        labels = np.array(history.labels) if history.labels[history.series[origins[0]]] else None
+        if labels is not None and np.asarray(series).dtype.kind in "iu":  # Or `== 7` would match nothing.
+            labels = np.array([int(label) if label.lstrip("-").isdecimal() else -1 for label in labels])
         shared = self.leads_, self.clock_, level, self.response_names_, labels, history.name(), self.n_jobs
         fits = np.repeat(np.arange(len(parts)), list(map(len, groups)))
         own = history[origins]

@@ -11,7 +11,7 @@ from coverfold.calibration.leads import LeadModels
 from coverfold.calibration.query import level_sets
 from coverfold.compute.arguments import check_count, generator
 from coverfold.compute.arrays import Array
-from coverfold.compute.words import as_percent
+from coverfold.compute.words import as_percent, counted
 from coverfold.inputs.responses import Names, are_gaps
 from coverfold.inputs.times import Clock
 from coverfold.learners.lags import origins_of
@@ -30,7 +30,7 @@ class Issue(NamedTuple):
     clock: Clock
     level: float
     names: Names
-    labels: tuple[str, ...] | None
+    labels: Array | None
     where: str  # What messages call the series
     n_jobs: int | None
     baseline: Callable[[str], "Forecasts"]
@@ -47,7 +47,7 @@ class Forecasts:
     leads : tuple
         As the forecaster was given them, shortest first.
     times, series
-        Each origin's time, and its label as text. `series` is `None` if no labels were given.
+        Each origin's time, and its label: as text, unless integers were given. Without labels it is `None`.
     last : array of points
         The response at each origin.
     manifold, confidence_level
@@ -77,7 +77,7 @@ class Forecasts:
 
     def __repr__(self) -> str:
         return (
-            f"<{len(self):,} forecasts at {as_percent(self.confidence_level)} on {self.manifold!r}, "
+            f"<{counted(len(self), 'forecast')} at {as_percent(self.confidence_level)} on {self.manifold!r}, "
             f"for the leads {', '.join(map(str, self.leads))}>"
         )
 
@@ -103,8 +103,8 @@ class Forecasts:
 
     @property
     def series(self) -> Array | None:
-        """The origins' labels, as text."""
-        return None if self._issue.labels is None else np.array(self._issue.labels)[self._series]
+        """The origins' labels."""
+        return None if self._issue.labels is None else self._issue.labels[self._series]
 
     @property
     def last(self) -> Array:

@@ -169,7 +169,7 @@ def on_shared_origins(backtests: Mapping[Any, Forecasts]) -> dict[Any, Forecasts
     """Each backtest's forecasts from the series and times that all of them have, in one order."""
     keys = {
         name: pd.MultiIndex.from_arrays(
-            [_numbers(own.times), [""] * len(own) if own.series is None else own.series]
+            [_numbers(own.times), [""] * len(own) if own.series is None else own.series.astype(str)]
         )
         for name, own in backtests.items()
     }

@@ -100,7 +100,7 @@ def forecast_figure(
     for row in range(count):
         one, ax = forecasts[row], figure.add_subplot(down, across, row + 1)
         plot_forecast(one, ax, histories[row] if histories else None, names=axis_names(manifold, names))
-        label = "From" if one.series is None else f"{wording.shorten(one.series[0])}, from"
+        label = "From" if one.series is None else f"{wording.shorten(str(one.series[0]))}, from"
         ax.set_title(style.literal(f"{label} {wording.moment(one.times[0])}"))
     return figure
 

@@ -11,7 +11,7 @@ import numpy as np
 from coverfold.compute.arguments import check_lengths
 from coverfold.compute.arrays import Array
 from coverfold.compute.threads import map_blocks
-from coverfold.compute.words import as_percent
+from coverfold.compute.words import as_percent, counted
 from coverfold.inputs.responses import Names, by_name, read_points
 from coverfold.manifolds import Manifold
 from coverfold.sets import table
@@ -83,7 +83,8 @@ class PredictionSets(Readings[Array, Array, Radii, list[list[Arc]], list[list[Bo
         return chosen
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} prediction sets at {as_percent(self.confidence_level)} on {self.manifold!r}>"
+        level = as_percent(self.confidence_level)
+        return f"<{counted(len(self), 'prediction set')} at {level} on {self.manifold!r}>"
 
     def contains(self, y: Any) -> Array:
         """Whether each row's set holds that row's point.
