@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 import coverfold as cf
-from coverfold.cli import main
 from coverfold.io.model.records import ESTIMATORS, KINDS, RECORDS, UPGRADES, attributes, evaluator, record
 from tests.io.corruptions import pack, unpack
-from tests.io.models import edged_models, fitted_models, pooled_model, save, table
+from tests.io.models import fitted_models, save, table
 from tests.io.saved.write import write_command
-from tests.learners.test_label_effects import shops
 
 SAVED = Path(__file__).parent / "saved"
 LISTED = {kind: names for kind, *names in map(str.split, (SAVED / "records.txt").read_text().splitlines())}
@@ -70,36 +68,10 @@ def edit_table(monkeypatch):
     attributes.cache_clear()
 
 
-def test_the_files_of_a_release_hold_every_kind(tmp_path):
-    write_command(tmp_path)
-    for name, model in fitted_models().items():
-        save(model, tmp_path / f"{name}.model")
-    for name, (model, *_) in edged_models().items():
-        save(model, tmp_path / f"{name}.model")
-    errors = np.random.default_rng(0).normal(0, [1, 0.1, 3, 3], (120, 4))
-    save(
-        cf.conformalize(None, cf.Samples(errors[:, 1:] + errors[:, :1]), errors[:, 0]),
-        tmp_path / "members.model",
-    )
-    np.savetxt(tmp_path / "members.csv", errors[:9, :2], delimiter=",", header="y,m1", comments="")
-    options = ["--response", "y", "--members", "m*", "--out", str(tmp_path / "columns.model")]
-    assert main(["fit", str(tmp_path / "members.csv"), *options]) == 0
-    save(pooled_model()[0], tmp_path / "towns.model")
-    poses = np.eye(4)[None]
-    save(cf.conformalize(cf.Poses(), poses, poses, shape="ball"), tmp_path / "poses.model")
-    walks = np.random.default_rng(0).normal(size=(60, 2))
-    save(cf.conformalize(cf.Paths(cf.Euclidean(), 2), 0 * walks, walks), tmp_path / "paths.model")
-    X, shop = shops(600, np.random.default_rng(0))
-    save(cf.ConformalForest(effort="quick", random_state=0).fit(X, X.price + shop), tmp_path / "shops.model")
-    forecaster = cf.ConformalForecaster(leads=[1], effort="quick").fit(walks[:, 0], np.arange(60))
-    save(forecaster, tmp_path / "forecaster.model")
-    np.savetxt(
-        tmp_path / "walk.csv", np.c_[np.arange(60), walks[:, 0]], delimiter=",", header="t,y", comments=""
-    )
-    options = ["--response", "y", "--time", "t", "--leads", "1", "--effort", "quick", "--save"]
-    assert main(["forecast", str(tmp_path / "walk.csv"), *options, str(tmp_path / "series.model")]) == 0
-    documents = [document_of(path) for path in tmp_path.glob("*.model")]
-    assert {node["record"] for node in records_in(documents)} == set(KINDS.values())
+def test_the_files_of_the_releases_hold_every_kind():
+    """A new kind of record needs a model in `tests.io.saved.write`, and so a file."""
+    paths = [*SAVED.rglob("*.coverfold"), *SAVED.rglob("*.model")]
+    assert {node["record"] for node in records_in([*map(document_of, paths)])} == set(LISTED)
 
 
 def test_every_manifold_states_a_kind_of_its_own():

@@ -11,12 +11,17 @@ import coverfold as cf
 from coverfold.cli import main
 from coverfold.io.model_file import load_described
 from tests.io.corruptions import pack, unpack
+from tests.io.jobs import COMMANDS, job_answers, run
 from tests.io.models import answers, assert_same, load, save
-from tests.io.saved.write import write_command, write_small
+from tests.io.saved.write import write_command, write_jobs, write_small
 
 SAVED = Path(__file__).parent / "saved"
 FILES = sorted(SAVED.glob("*/*.coverfold"))
 FIRST = SAVED / "0.1.0"
+
+
+def release_and_name(path):
+    return f"{path.parents[1].name}-{path.stem}"
 
 
 def check_answers(path, again):
@@ -53,9 +58,33 @@ def test_an_old_model_of_the_command_line_gives_its_old_predictions(folder, tmp_
     check_predictions(folder, tmp_path / "out.csv")
 
 
+def check_job(path):
+    expected = dict(np.load(path.with_suffix(".npz")))
+    found = job_answers(path.stem, cf.load(path), expected.pop("X"), expected.pop("y"))
+    for method, values in expected.items():
+        np.testing.assert_allclose(found[method], values, 1e-3, 1e-3, err_msg=method)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/jobs/*.coverfold")), ids=release_and_name)
+def test_an_old_model_of_a_job_gives_its_old_answers(path):
+    check_job(path)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/jobs/*.model")), ids=release_and_name)
+def test_an_old_model_of_a_job_on_the_command_line_gives_its_old_table(path, tmp_path):
+    run(COMMANDS[path.stem][1], path.parent, path.stem, tmp_path / "out.csv")
+    found, expected = (
+        pd.read_csv(tmp_path / "out.csv"),
+        pd.read_csv(path.with_name(f"{path.stem}_answers.csv")),
+    )
+    pd.testing.assert_frame_equal(found[expected.columns], expected, rtol=0.01, atol=0.01)
+
+
 def test_the_files_of_a_release_can_be_written(tmp_path):
     write_small(tmp_path)
     write_command(tmp_path)
+    write_jobs(tmp_path / "jobs")
+    check_job(tmp_path / "jobs" / "forecaster.coverfold")
     check_answers(tmp_path / "pnn_forest.coverfold", tmp_path / "again")
     check_predictions(tmp_path, tmp_path / "out.csv")
 

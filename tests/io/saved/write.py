@@ -12,6 +12,7 @@ import pandas as pd
 
 import coverfold as cf
 from coverfold.cli import main
+from tests.io.jobs import COMMANDS, JOBS, fitted_job, job_answers, run
 from tests.io.large_models import fine_answers, large_models
 from tests.io.models import answers, edged_models, fitted_models, pooled_model, save, table
 
@@ -47,8 +48,24 @@ def write_command(folder):
     assert main(["predict", str(model), str(rows), "--out", str(folder / "predictions.csv")]) == 0
 
 
+def write_jobs(folder):
+    """The kinds of record that only some jobs need, from the library and from the command line."""
+    folder.mkdir(exist_ok=True)
+    for name in JOBS:
+        model, X, y = fitted_job(name)
+        save(model, folder / f"{name}.coverfold")
+        np.savez_compressed(folder / f"{name}.npz", X=X, y=y, **job_answers(name, model, X, y))
+    numbers = np.random.default_rng(0).normal(size=(3, 80)).cumsum(axis=0).round(3)
+    table = pd.DataFrame({"t": range(80), "y": numbers[0], "m1": numbers[1], "m2": numbers[2]})
+    for name, commands in COMMANDS.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+        for command in commands:
+            run(command, folder, name, folder / f"{name}_answers.csv")
+
+
 if __name__ == "__main__":
     release = Path(__file__).parent / cf.__version__
     write_small(release)
     write_command(release)
     write_large(release / "large")
+    write_jobs(release / "jobs")
