@@ -62,7 +62,12 @@ def packed(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 def recoded(keys: Array) -> Array:
     """Codes from 0 that stand for the distinct keys, in their order."""
-    if keys.dtype == np.int64 and keys.ndim == 1 and len(keys) and 0 <= keys.min() <= keys.max() < 4 * len(keys):
+    if (
+        keys.dtype == np.int64
+        and keys.ndim == 1
+        and len(keys)
+        and 0 <= keys.min() <= keys.max() < 4 * len(keys)
+    ):
         return np.asarray((np.cumsum(np.bincount(keys) > 0) - 1)[keys])  # Several times as fast as sorting
     return np.unique(keys, return_inverse=True)[1]
 

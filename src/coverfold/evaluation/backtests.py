@@ -247,7 +247,8 @@ def _timeline(backtest: Backtest) -> pd.DataFrame:
 
 
 def _by_series(backtest: Backtest) -> pd.DataFrame:
-    labels = backtest.forecasts.series
+    series = backtest.forecasts.series
+    labels = None if series is None else series.astype(str)
     longest = [] if labels is None else sorted(pd.Series(labels).value_counts().index[:_MOST_SERIES])
     return _coverages(backtest, [({"series": name}, labels == name) for name in longest if len(longest) > 1])
 

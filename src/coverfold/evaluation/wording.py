@@ -213,7 +213,9 @@ def describe(result: "Evaluation") -> str:
     lines = [*textwrap.wrap(result.verdict, 100, break_on_hyphens=False), *filter(None, [period(result)]), ""]
     shown_figures, title = figures(result) | scores(result), size_title(result)
     room = max(16, *(len(value) for value, _ in shown_figures.values()))
-    lines += [f"{name:<16}{value:<{room}} {remark}".rstrip() for name, (value, remark) in shown_figures.items()]
+    lines += [
+        f"{name:<16}{value:<{room}} {remark}".rstrip() for name, (value, remark) in shown_figures.items()
+    ]
     lines += [scores_note(result)] * bool(result.scores)
     for column, table in result.by_group.groupby("column", sort=False):
         shown = worst_groups(table, _GROUPS_PRINTED)

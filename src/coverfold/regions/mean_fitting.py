@@ -136,6 +136,7 @@ def _correct(
             explained = learnt**2 + (learnt > 0) * series.noise**2 * series.degrees_of_freedom / len(noise)
             rough = np.maximum(1 - explained / (squares.mean(axis=0) + 1e-300), 0)
         bias = bias.with_misfit(rough * trees.shares * squares / series.noise**2)
+        roughness *= float(rough.mean())
     departures = unseen - (targets - errors)
     omitted = _omitted_effects(problem, sandwich, residuals - departures)
     level_errors = None
