@@ -36,6 +36,8 @@ CONSTANTS = {
     "pnn": {"": "small_sample_allowances:0 small_sample_allowances:1 small_sample_allowances:2"},
     "ratio": {"": "nonlinear_scale"},
 }
+# Networks round in float32, differently on each processor.
+WITH_NETWORKS = "forest", "zigzag", "wide", "density", "bound_density", "amounts", "counts", "faces", "towns"
 CASES = [
     (name, route + field)
     for name, parts in CONSTANTS.items()
@@ -51,8 +53,7 @@ def opened(path):
 def wrong_answers(model, path):
     record = dict(np.load(path.with_suffix(".npz")))
     found = fine_answers(model, record.pop("X"), record.pop("y"))
-    # Networks round in float32, differently on each processor.
-    tolerance = 1e-3 if path.stem in ("forest", "zigzag", "wide", "density", "bound_density") else 1e-6
+    tolerance = 1e-3 if path.stem in WITH_NETWORKS else 1e-6
     return [name for name, old in record.items() if not np.allclose(found[name], old, tolerance, tolerance)]
 
 

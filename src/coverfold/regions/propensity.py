@@ -73,7 +73,9 @@ class Propensity:
         misfit, spare = _misfit(model, points), np.maximum(actual.var(axis=0), _LEAST_OVERLAP)[:, None]
         # The treatment may follow what the model misses as it follows what the model finds. Each counts
         # only as far as the mean is rough, and the refit's curves do not absorb it.
-        biases = _gains(parts[0], parts[2], misfit) * misfit / spare * (model.tail_share * dof / len(rows)) ** 2
+        biases = (
+            _gains(parts[0], parts[2], misfit) * misfit / spare * (model.tail_share * dof / len(rows)) ** 2
+        )
         followed, coefficients, errors = _solve(refit, unseen - trees.centre, units)
         if likeness * np.sqrt(dof) < _CLEAR:
             coefficients, errors = 0 * coefficients, 0 * errors
