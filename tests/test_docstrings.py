@@ -24,7 +24,13 @@ def callables(name):
     for key, member in inspect.getmembers(thing) if inspect.isclass(thing) else ():
         is_ours = (getattr(member, "__module__", None) or "").startswith("coverfold")
         is_field = key in getattr(thing, "__dataclass_fields__", ())
-        if is_ours and inspect.isroutine(member) and not is_field and not key.startswith("_"):
+        if (
+            is_ours
+            and callable(member)
+            and inspect.isroutine(member)
+            and not is_field
+            and not key.startswith("_")
+        ):
             yield f"{name}.{key}", member
 
 

@@ -1,6 +1,7 @@
 """Intervals, quantiles and the fitted distribution, written once for every estimator that gives sets."""
 
 import inspect
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import wraps
@@ -203,7 +204,6 @@ def from_predictions(answer: Any, on_dask: Any = by_partition) -> Callable[..., 
     vars(call)["__signature__"] = inspect.signature(method).replace(
         parameters=[own, first.replace(name="predicted"), *others]
     )
-    call.__doc__ = (
-        (method.__doc__ or "").replace(" X\n", " predicted\n").replace("Covariates,", "Predictions,")
-    )
+    text = re.sub(r"(?m)^( *)X$", r"\1predicted", method.__doc__ or "")
+    call.__doc__ = text.replace("Covariates,", "Predictions,")
     return on_dask(call)

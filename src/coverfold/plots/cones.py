@@ -15,6 +15,7 @@ from coverfold.plots.docstrings import documented
 from coverfold.plots.scene import Layer, Options, Scene, Sets
 
 _SPHERE = Sphere(2)
+_MARGIN = 0.03  # Of a cone's radius. A hull of points inside it falls short by about so much.
 
 
 @documented
@@ -96,6 +97,7 @@ def _pieces(layer: Layer, centre: Array) -> list[tuple[Array, Array]]:
 def _cap(axis: Array, tips: Array) -> Array:
     """`(rings, n, 3)`: the convex patch of the sphere that holds the tips. Its last ring is its outline."""
     hull = shapely.multipoints(_SPHERE.log(axis, tips)).convex_hull
+    hull = hull.buffer(_MARGIN * hull.length / (2 * np.pi) + 1e-12, quad_segs=2)
     outline = shapely.get_coordinates(shapely.segmentize(hull, 0.05))
     return _SPHERE.exp(axis, np.linspace(0, 1, 24)[:, None, None] * outline)
 
